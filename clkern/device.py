@@ -1,0 +1,59 @@
+"""Frozen facts about a device. Schedules see only these, so they can be tested for absent hardware."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from clkern.dtypes import ScalarType
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    platform: str = ""
+    driver: str = ""
+    vendor: str = ""  # "nvidia", "amd", "intel", "arm", "qualcomm", "apple" or ""
+    is_cpu: bool = False
+    compute_units: int = 1
+    max_group_size: int = 256
+    max_item_sizes: tuple[int, ...] = (256, 256, 256)
+    local_bytes: int = 32 << 10
+    # No query reports this, and PoCL overruns its threads' stacks without a word.
+    private_bytes: int = 16 << 10
+    max_allocation: int = 1 << 30
+    max_parameter_bytes: int = 1024
+    has_float64: bool = False
+    has_exact_divide: bool = False  # takes -cl-fp32-correctly-rounded-divide-sqrt
+    sub_group_extension: str = ""  # the extension that gives sub-groups, if there is one
+    # The rest comes from the probe: what the compiler targets, which is not always what the driver reports.
+    vector_width: int = 4  # float32 lanes
+    vector_registers: int = 32
+    isa: str = ""  # "avx512", "avx2", "sse" or "neon" where kernels can use that CPU's built-ins
+    integer_dots: tuple[str, ...] = ("portable",)  # proven int8 dot products, best first
+
+    @property
+    def slug(self) -> str:
+        """Names this device's file of tuning records."""
+        return re.sub(r"[^a-z0-9]+", "-", f"{self.platform} {self.name}".lower()).strip("-")[:120]
+
+    @property
+    def device_class(self) -> str:
+        """Devices of one class like the same configs."""
+        if self.is_cpu:
+            return f"cpu-{self.isa or f'width{self.vector_width}'}"
+        return f"gpu-{self.vendor or 'other'}"
+
+    def lanes(self, scalar: ScalarType) -> int:
+        """The natural vector width for arithmetic on `scalar`."""
+        return max(1, self.vector_width * 4 // max(4, scalar.size))
+
+    def fit_group(self, *wanted: int) -> tuple[int, ...]:
+        """A work-group shape, halved from its last axis on until the device takes it."""
+        shape, room = [], self.max_group_size
+        for size, limit in zip(wanted, self.max_item_sizes, strict=False):
+            while size > min(limit, room):
+                size //= 2
+            shape.append(size)
+            room //= size
+        return tuple(shape)

@@ -1,0 +1,151 @@
+"""Shapes and strides: broadcasting, merging axes and telling whether two views meet."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from clkern.dtypes import ScalarType
+
+Shape = tuple[int, ...]
+MAX_RANK = 16
+_OVERLAP_EFFORT = 100_000
+
+
+def ceil_div(size: int, step: int) -> int:
+    return -(-size // step)
+
+
+def round_up(size: int, step: int) -> int:
+    return ceil_div(size, step) * step
+
+
+def next_power_of_two(size: int) -> int:
+    return 1 << max(0, size - 1).bit_length()
+
+
+def contiguous_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(max(1, size) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An array without its memory. `name` says which argument it is; strides count elements."""
+
+    name: str
+    type: ScalarType
+    shape: Shape
+    strides: Shape
+
+    @staticmethod
+    def contiguous(name: str, scalar: ScalarType, shape: Shape) -> Tensor:
+        return Tensor(name, scalar, shape, contiguous_strides(shape)).normalised()
+
+    def normalised(self) -> Tensor:
+        """With zero for each stride that is never used, so that equal views compare equal."""
+        used = self.size > 0
+        return replace(self, strides=tuple(s * (n > 1 and used) for n, s in self.dims))
+
+    @property
+    def dims(self) -> list[tuple[int, int]]:
+        return list(zip(self.shape, self.strides, strict=True))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.type.size
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first element touched and one past the last, counted from element zero."""
+        if self.size == 0:
+            return 0, 0
+        reaches = [(size - 1) * stride for size, stride in self.dims]
+        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
+
+    def broadcasts_to(self, shape: Shape) -> bool:
+        pairs = zip(reversed(self.shape), reversed(shape), strict=False)
+        return self.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in pairs)
+
+    def broadcast(self, shape: Shape) -> Tensor:
+        strides = (0,) * (len(shape) - self.ndim) + tuple(s * (n != 1) for n, s in self.dims)
+        return Tensor(self.name, self.type, shape, strides)
+
+    def transposed(self, order: Iterable[int]) -> Tensor:
+        return self._with_dims([self.dims[axis] for axis in order])
+
+    def with_axis(self, position: int) -> Tensor:
+        """With an axis of size one at `position`."""
+        dims = self.dims
+        return self._with_dims([*dims[:position], (1, 0), *dims[position:]])
+
+    def split(self, axis: int, outer: int, inner: int) -> Tensor:
+        """With `axis` seen as two."""
+        dims, stride = self.dims, self.strides[axis]
+        return self._with_dims([*dims[:axis], (outer, stride * inner), (inner, stride), *dims[axis + 1 :]])
+
+    def _with_dims(self, dims: Sequence[tuple[int, int]]) -> Tensor:
+        return Tensor(self.name, self.type, tuple(n for n, _ in dims), tuple(s for _, s in dims))
+
+
+def merge_axes(tensors: Sequence[Tensor], axes: Iterable[int]) -> list[tuple[int, ...]]:
+    """Groups `axes`, kept in order, into runs that have one stride in each of the equally shaped tensors."""
+    shape = tensors[0].shape
+    runs: list[tuple[int, ...]] = []
+    for axis in axes:
+        if shape[axis] == 1:
+            continue
+        if runs and all(t.strides[runs[-1][-1]] == t.strides[axis] * shape[axis] for t in tensors):
+            runs[-1] += (axis,)
+        else:
+            runs.append((axis,))
+    return runs
+
+
+def memory_order(tensor: Tensor, axes: Iterable[int]) -> list[int]:
+    """`axes` from the longest stride to the shortest. Broadcast axes come first."""
+    return sorted(axes, key=lambda axis: -abs(tensor.strides[axis]) or -math.inf)
+
+
+def may_overlap(first: Tensor, second: Tensor, distance: int) -> bool:
+    """Whether two views share a byte when `second` starts `distance` bytes after `first`."""
+    try:
+        views = _unbacked(first, 0), _unbacked(second, distance)
+        return bool(np.shares_memory(*views, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type, unused-ignore]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def may_overlap_itself(tensor: Tensor) -> bool:
+    """Whether two indices can name one element. False only when it is proven that none do."""
+    reach = 0
+    for size, stride in sorted(tensor.dims, key=lambda dim: abs(dim[1])):
+        if size > 1 and abs(stride) <= reach:
+            return tensor.size > 0
+        reach += (size - 1) * abs(stride)
+    return False
+
+
+def _unbacked(tensor: Tensor, start: int) -> np.ndarray[Shape, np.dtype[np.void]]:
+    """A NumPy view at a made-up address, for NumPy's overlap solver. It must never be read."""
+
+    class Interface:
+        __array_interface__ = {  # noqa: RUF012
+            "version": 3,
+            "shape": tensor.shape,
+            "strides": tuple(stride * tensor.type.size for stride in tensor.strides),
+            "typestr": f"|V{tensor.type.size}",
+            "data": ((1 << 48) + start, True),
+        }
+
+    return np.asarray(Interface())

@@ -1,0 +1,90 @@
+"""Turns templates into OpenCL C.
+
+A kernel calls helpers by names such as `silu_f32x8`: a def in templates/common, then a vector's tag.
+Rendering finds those calls and puts each definition in front, so a source holds only what it uses.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from mako.lookup import TemplateLookup
+
+from clkern import dtypes
+from clkern.resources import TEMPLATES
+
+_LOOKUP = TemplateLookup([str(TEMPLATES)], strict_undefined=True, filesystem_checks=False)
+_HELPER_CALL = re.compile(rf"\b(\w+?)_({'|'.join(dtypes.BY_TAG)})x(\d+)\(")
+_DEF = re.compile(r'<%def name="(\w+)\(v\)"')
+_OWN_FUNCTION = re.compile(r"^(?:INLINE \w+|void) (\w+)\(", re.MULTILINE)
+_TYPES = {scalar.tag: scalar for scalar in (dtypes.INT32, dtypes.UINT32, dtypes.INT64, dtypes.FLOAT32)}
+
+
+def render(template: str, **arguments: Any) -> str:
+    """The text of one template, without the helpers that it calls. Templates also see `i32`, `f32`, ..."""
+    return str(_LOOKUP.get_template(f"/{template}.mako").render(**_TYPES, **arguments))
+
+
+def link(kernels: Iterable[str]) -> str:
+    """One program from rendered kernels: the prelude, the helpers that they call, then the kernels."""
+    body = "\n\n".join(_with_distinct_names(kernels))
+    helpers: dict[tuple[str, str, str], str] = {}
+    _collect_helpers(body, helpers)
+    text = "\n\n".join([*helpers.values(), body])
+    prelude = render("common/prelude", uses_double=bool(re.search(r"\bdouble", text)))
+    return _indented(f"{prelude}\n{text}")
+
+
+def _with_distinct_names(kernels: Iterable[str]) -> Iterable[str]:
+    """Numbers a function again when an earlier kernel of the program has one of its name."""
+    taken: set[str] = set()
+    for position, text in enumerate(dict.fromkeys(kernels), 1):
+        names = set(_OWN_FUNCTION.findall(text))
+        for name in names & taken:
+            text = re.sub(rf"\b{name}\(", f"{name}_{position}(", text)
+        taken |= names
+        yield text
+
+
+def _collect_helpers(text: str, found: dict[tuple[str, str, str], str]) -> None:
+    for call in _HELPER_CALL.findall(text):
+        if call not in found and call[0] in _helper_files():
+            definition = _helper(*call)
+            _collect_helpers(definition.replace("{}_{}x{}(".format(*call), ""), found)
+            found[call] = definition
+
+
+@cache
+def _helper(name: str, tag: str, width: str) -> str:
+    template = _LOOKUP.get_template(_helper_files()[name]).get_def(name)
+    return str(template.render(v=dtypes.BY_TAG[tag].vector(int(width)), **_TYPES)).strip()
+
+
+@cache
+def _helper_files() -> dict[str, str]:
+    paths = sorted((TEMPLATES / "common").glob("*.mako"))
+    return {name: f"/common/{path.name}" for path in paths for name in _DEF.findall(path.read_text("utf-8"))}
+
+
+def _indented(text: str) -> str:
+    """Indents by bracket depth, so templates can nest their pieces without minding white space."""
+    lines: list[str] = []
+    depth = 0
+    for raw in text.splitlines():
+        line = raw.strip()
+        if not line:
+            if lines and lines[-1] and not lines[-1].endswith("{"):
+                lines.append("")
+        elif depth == 0 and line.startswith("//"):
+            lines.append(line)
+        else:
+            if line.startswith("}") and not lines[-1]:
+                lines.pop()
+            continues = line[0] in "?:"
+            lines.append("    " * (depth - (line[0] in "})") + continues) + line)
+            code = line.partition("//")[0]
+            depth += sum(map(code.count, "{(")) - sum(map(code.count, "})"))
+    return "\n".join(lines).strip() + "\n"

@@ -1,0 +1,1 @@
+"""The Mako templates that hold all OpenCL C. This file only lets them ship as a package."""

@@ -1,0 +1,67 @@
+## The floats narrower than 32 bits. Their bits stand in the low end of each uint lane.
+## None of this needs a device extension, and none of it relies on subnormal float32.
+
+<%def name="decode(v)">
+INLINE ${v} decode_${v.tag}(${v.unsigned} bits) {
+% if v.scalar.tag == "bf16":
+    return as_${v}(bits << 16);
+% elif v.scalar.tag == "f16":
+    const ushort${v.suffix} halves = convert_ushort${v.suffix}(bits);
+    return vload_half${v.suffix}(0, (const half *)&halves);
+% elif v.scalar.tag == "e5m2":
+    return decode_f16x${v.width}(bits << 8);
+% else:
+    const ${v.mask} code = as_${v.mask}(bits & 0x7f);
+    const ${v} normal = code == 0x7f ? ${v.constant(float("nan"))} : as_${v}((code << 20) + (120 << 23));
+    const ${v} magnitude = code < 8 ? convert_${v}(code) * 0x1p-9f : normal;
+    return as_${v}(as_${v.unsigned}(magnitude) | (bits & 0x80) << 24);
+% endif
+}
+</%def>
+
+<%def name="encode(v)">
+// Rounds to nearest, ties to even.
+INLINE ${v.unsigned} encode_${v.tag}(${v} value) {
+% if v.scalar.tag == "bf16":
+    const ${v.unsigned} bits = as_${v.unsigned}(value);
+    return value != value ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+% elif v.scalar.tag == "f16":
+    ushort${v.suffix} halves;
+    vstore_half${v.suffix}_rte(value, 0, (half *)&halves);
+    return convert_${v.unsigned}(halves);
+% elif v.scalar.tag == "e4m3":
+    ${_encode_fp8(v, mantissa=3, bias=7, nan="0x7f")}
+% else:
+    ${_encode_fp8(v, mantissa=2, bias=15, nan="0x7e")}
+% endif
+}
+</%def>
+
+<%def name="_encode_fp8(v, mantissa, bias, nan)">\
+    const ${v} magnitude = fmin(fabs(value), ${v.constant(v.scalar.limits[1])});  // saturates
+    const ${v.unsigned} bits = as_${v.unsigned}(magnitude);
+    const ${v.unsigned} rounded = bits + ${hex((1 << 22 - mantissa) - 1)} + (bits >> ${23 - mantissa} & 1);
+    const ${v.unsigned} normal = (rounded >> ${23 - mantissa}) - ${(127 - bias) << mantissa};
+    // The last bit of this sum is worth one subnormal step, so the addition does the rounding.
+    const ${v.unsigned} subnormal = as_${v.unsigned}(magnitude + 0x1p${24 - bias - mantissa}f) & 0xff;
+    const ${v.unsigned} code = magnitude < 0x1p${1 - bias}f ? subnormal : normal;
+    return (value != value ? (${v.unsigned})${nan} : code) | (as_${v.unsigned}(value) >> 24 & 0x80);\
+</%def>
+
+<%def name="nearest(v)">
+// The closest value that ${v.scalar.name} holds.
+INLINE ${v} nearest_${v.tag}(${v} value) {
+    return decode_${v.tag}(encode_${v.tag}(value));
+}
+</%def>
+
+<%def name="narrow(v)">
+// To float by rounding to odd, so that a later rounding to 16 bits is the only one that shows.
+INLINE ${v.of(f32)} narrow_${v.tag}(${v} value) {
+    const ${v.of(f32)} closest = convert_${v.of(f32)}(value);
+    const ${v} back = convert_${v}(closest);
+    const ${v.of(i32)} overshot = convert_${v.of(i32)}(fabs(back) > fabs(value)) & 1;
+    const ${v.of(i32)} inexact = convert_${v.of(i32)}(back != value) & 1;
+    return as_${v.of(f32)}((as_${v.of(i32)}(closest) - overshot) | inexact);
+}
+</%def>

@@ -1,0 +1,75 @@
+## Integer arithmetic with NumPy's edge cases. C leaves signed overflow and division by zero undefined,
+## and OpenCL wraps shift counts.
+
+<%def name="_wrapping(v, name, operator)">
+INLINE ${v} ${name}_${v.tag}(${v} a, ${v} b) {
+% if v.scalar.size < 4:
+    return convert_${v}(convert_${v.of(u32)}(a) ${operator} convert_${v.of(u32)}(b));
+% else:
+    return as_${v}(as_${v.unsigned}(a) ${operator} as_${v.unsigned}(b));
+% endif
+}
+</%def>
+
+<%def name="add(v)">${_wrapping(v, "add", "+")}</%def>
+<%def name="subtract(v)">${_wrapping(v, "subtract", "-")}</%def>
+<%def name="multiply(v)">${_wrapping(v, "multiply", "*")}</%def>
+
+<%def name="negate(v)">
+INLINE ${v} negate_${v.tag}(${v} a) {
+    return subtract_${v.tag}((${v})0, a);
+}
+</%def>
+
+<%def name="magnitude(v)">
+INLINE ${v} magnitude_${v.tag}(${v} a) {
+    return a < (${v})0 ? negate_${v.tag}(a) : a;
+}
+</%def>
+
+<%def name="quotient(v)">
+// Rounds down; a zero divisor gives zero.
+INLINE ${v} quotient_${v.tag}(${v} a, ${v} b) {
+% if v.scalar.kind == "u":
+    return b == (${v})0 ? (${v})0 : a / max(b, (${v})1);
+% else:
+    const ${v} safe = (b == (${v})0) | (b == (${v})-1) ? (${v})1 : b;  // MIN / -1 traps
+    const ${v} truncated = a / safe;
+    const ${v} floored = (truncated * safe != a) & ((a ^ safe) < (${v})0) ? truncated - (${v})1 : truncated;
+    return b == (${v})0 ? (${v})0 : b == (${v})-1 ? negate_${v.tag}(a) : floored;
+% endif
+}
+</%def>
+
+<%def name="modulo(v)">
+INLINE ${v} modulo_${v.tag}(${v} a, ${v} b) {
+    return b == (${v})0 ? (${v})0 : subtract_${v.tag}(a, multiply_${v.tag}(quotient_${v.tag}(a, b), b));
+}
+</%def>
+
+<%def name="power(v)">
+// By squaring. A negative exponent gives the true value cut toward zero.
+INLINE ${v} power_${v.tag}(${v} base, ${v} exponent) {
+    ${v} result = (exponent < (${v})0) & (magnitude_${v.tag}(base) != (${v})1) ? (${v})0 : (${v})1;
+    for (int bit = 0; bit < ${8 * v.scalar.size}; bit++) {
+        result = (exponent & (${v})1) != (${v})0 ? multiply_${v.tag}(result, base) : result;
+        base = multiply_${v.tag}(base, base);
+        exponent >>= 1;
+    }
+    return result;
+}
+</%def>
+
+<%def name="shift_left(v)">
+INLINE ${v} shift_left_${v.tag}(${v} a, ${v} b) {
+    const ${v.unsigned} count = as_${v.unsigned}(b);
+    return count < (${v.unsigned})${8 * v.scalar.size} ? convert_${v}(as_${v.unsigned}(a) << count) : (${v})0;
+}
+</%def>
+
+<%def name="shift_right(v)">
+INLINE ${v} shift_right_${v.tag}(${v} a, ${v} b) {
+    const ${v} sign = a < (${v})0 ? (${v})-1 : (${v})0;
+    return as_${v.unsigned}(b) < (${v.unsigned})${8 * v.scalar.size} ? a >> b : sign;
+}
+</%def>

@@ -1,0 +1,74 @@
+## Moves between global memory and registers. Pointers need only their element's alignment.
+## Types narrower than float are stored as bits, and are floats in registers.
+
+<%def name="load(v)">
+INLINE ${v} load_${v.tag}(global const ${v.scalar.stored} *p) {
+% if v.scalar.tag == "f16":
+    return vload_half${v.suffix}(0, (global const half *)p);
+% elif v.scalar.stored != v.scalar.c:
+    return decode_${v.tag}(convert_${v.unsigned}(${v.vload("p")}));
+% else:
+    return ${v.vload("p")};
+% endif
+}
+</%def>
+
+<%def name="store(v)">
+INLINE void store_${v.tag}(${v} value, global ${v.scalar.stored} *p) {
+% if v.scalar.tag == "f16":
+    vstore_half${v.suffix}_rte(value, 0, (global half *)p);
+% elif v.scalar.stored != v.scalar.c:
+    ${v.vstore(f"convert_{v.scalar.stored}{v.suffix}(encode_{v.tag}(value))", "p")};
+% else:
+    ${v.vstore("value", "p")};
+% endif
+}
+</%def>
+
+<%def name="gather(v)">
+// Reads up to `count` elements that lie `stride` apart. The other lanes are zero.
+INLINE ${v} gather_${v.tag}(global const ${v.scalar.stored} *p, long stride, long count) {
+% if v.width == 1:
+    return count > 0 ? load_${v.tag}(p) : 0;
+% else:
+    ${v.scalar.stored}${v.suffix} lanes = 0;
+    % for lane in range(v.width):
+    if (count > ${lane}) ${v.lane("lanes", lane)} = p[${lane} * stride];
+    % endfor
+    % if v.scalar.stored != v.scalar.c:
+    return decode_${v.tag}(convert_${v.unsigned}(lanes));
+    % else:
+    return lanes;
+    % endif
+% endif
+}
+</%def>
+
+<%def name="scatter(v)">
+// Writes up to `count` elements that lie `stride` apart.
+INLINE void scatter_${v.tag}(${v} value, global ${v.scalar.stored} *p, long stride, long count) {
+% if v.scalar.stored != v.scalar.c:
+    const ${v.unsigned} lanes = encode_${v.tag}(value);
+% else:
+    const ${v} lanes = value;
+% endif
+% for lane in range(v.width):
+    if (count > ${lane}) p[${lane} * stride] = ${v.lane("lanes", lane)};
+% endfor
+}
+</%def>
+
+<%def name="read(v)">
+// Reads up to `count` adjacent elements. The other lanes are zero.
+INLINE ${v} read_${v.tag}(global const ${v.scalar.stored} *p, long count) {
+    return count >= ${v.width} ? load_${v.tag}(p) : gather_${v.tag}(p, 1, count);
+}
+</%def>
+
+<%def name="write(v)">
+// Writes up to `count` adjacent elements.
+INLINE void write_${v.tag}(${v} value, global ${v.scalar.stored} *p, long count) {
+    if (count >= ${v.width}) store_${v.tag}(value, p);
+    else scatter_${v.tag}(value, p, 1, count);
+}
+</%def>

@@ -1,0 +1,4 @@
+% if uses_double:
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+% endif
+#define INLINE static inline __attribute__((always_inline))

@@ -1,0 +1,29 @@
+## The loop of a streaming kernel. Its body runs once for each vector, with `row` and `col` set,
+## and is given `count`: None for a full vector, else the C text for the number of lanes left.
+##
+## A lone work-item takes adjacent vectors. The items of a larger group take turns, so their reads coalesce.
+
+<%def name="each_vector()">\
+    const ${index} item = get_global_id(0);
+    const ${index} first_row = item / row_items * item_rows;
+    const ${index} last_row = min(first_row + item_rows, rows);
+% if kernel.local_size == (1,):
+    const ${index} first_col = item % row_items * item_cols, step = ${width};
+    const ${index} last_col = min(first_col + item_cols, cols);
+% else:
+    const ${index} first_col = item % row_items * ${width}, step = row_items * ${width};
+    const ${index} last_col = cols;
+% endif
+    for (${index} row = first_row; row < last_row; row++) {
+        ${index} col = first_col;
+        for (; col <= last_col - ${width}; col += step) {
+            ${caller.body(count=None)}
+        }
+% if width > 1:
+        if (col < last_col) {
+            const int count = last_col - col;
+            ${caller.body(count="count")}
+        }
+% endif
+    }\
+</%def>

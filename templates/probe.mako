@@ -1,0 +1,16 @@
+// Reports what the compiler targets, and does a little vector arithmetic that the host checks.
+kernel void probe(global const float *in, global float *out, global int *isa) {
+#if defined(__AVX512F__) && defined(__AVX512BW__)
+    *isa = ${isas.index("avx512")};
+#elif defined(__AVX2__)
+    *isa = ${isas.index("avx2")};
+#elif defined(__x86_64__)
+    *isa = ${isas.index("sse")};
+#elif defined(__aarch64__)
+    *isa = ${isas.index("neon")};
+#else
+    *isa = ${isas.index("")};
+#endif
+    const float4 values = vload4(0, in + 1);
+    vstore4(nearest_f16x4(values * values + 1), 0, out);
+}
