@@ -1,0 +1,70 @@
+"""Expressions over broadcast operands. A copy is the simplest of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from clkern.device import Device
+from clkern.dtypes import ScalarType
+from clkern.expr.nodes import walk
+from clkern.kernels.fusion import Formula, Fusion
+from clkern.kernels.launch import Launch
+from clkern.kernels.stream import Stream, StreamProblem
+from clkern.layout import Tensor, memory_order, merge_axes
+
+
+@dataclass(frozen=True)
+class Elementwise(StreamProblem):
+    family = "elementwise"
+
+    op: str
+    formulas: tuple[Formula, ...]  # one for each shape among the results
+
+    @cached_property
+    def fusions(self) -> list[Fusion]:
+        return [_as_grid(formula) for formula in self.formulas]
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return max(map(_grid, self.fusions), key=lambda grid: grid[0] * grid[1])
+
+    @property
+    def kind(self) -> Mapping[str, str | int | bool]:
+        sources = [accessor for fusion in self.fusions for accessor in fusion.code.sources]
+        sinks = [accessor for fusion in self.fusions for accessor in fusion.code.sinks]
+        return {
+            "reads": " ".join(sorted({accessor.type.name for accessor in sources})),
+            "writes": " ".join(sorted({accessor.type.name for accessor in sinks})),
+            "contiguous": all(a.is_unit("col") or a.is_broadcast("col") for a in sources + sinks),
+        }
+
+    @cached_property
+    def accumulator(self) -> ScalarType:
+        nodes = walk(root for formula in self.formulas for root in formula.roots)
+        return max((node.type.computed for node in nodes), key=lambda scalar: (scalar.size, scalar.is_float))
+
+    def off_tile(self) -> Elementwise:
+        def trimmed(tensor: Tensor) -> Tensor:
+            return replace(tensor, shape=tuple(size - (size > 2) for size in tensor.shape))
+
+        return replace(self, formulas=tuple(formula.map(trimmed) for formula in self.formulas))
+
+    def lower(self, stream: Stream, device: Device) -> list[Launch]:
+        launches = []
+        for fusion in self.fusions:
+            name = "_".join([self.op, *dict.fromkeys(view.type.tag for view in fusion.sources + fusion.sinks)])
+            launches.append(stream.launch(_grid(fusion), "elementwise", name, {"fusion": fusion.code}, fusion.params()))
+        return launches
+
+
+def _as_grid(formula: Formula) -> Fusion:
+    """Columns are the longest run that all tensors share at the fast end of the first output."""
+    first = formula.sinks[0]
+    runs = merge_axes(formula.tensors, memory_order(first, range(first.ndim))) or [()]
+    return formula.along(row=[axis for run in runs[:-1] for axis in run], col=runs[-1])
+
+
+def _grid(fusion: Fusion) -> tuple[int, int]:
+    return fusion.sinks[0].size("row"), fusion.sinks[0].size("col")

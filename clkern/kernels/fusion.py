@@ -1,0 +1,108 @@
+"""The one way that expressions enter kernels: as epilogues, on the read side, or on their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from clkern.expr.emit import emit
+from clkern.expr.nodes import HostScalar, Input, Node, walk
+from clkern.kernels.launch import Param, Variable
+from clkern.kernels.view import Accessor, View
+from clkern.layout import Tensor
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Expressions, the tensors that they read, and the tensors that the first of them are stored to.
+
+    All the tensors have one shape. An Input that is not among `sources` is supplied by the kernel.
+    """
+
+    roots: tuple[Node, ...]
+    sources: tuple[Tensor, ...] = ()
+    sinks: tuple[Tensor, ...] = ()
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.sinks + self.sources
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Formula:
+        """With every tensor changed alike, as by splitting an axis."""
+        return Formula(self.roots, tuple(map(change, self.sources)), tuple(map(change, self.sinks)))
+
+    def along(self, label: str = "", /, **axes: Sequence[int]) -> Fusion:
+        """Seen along a kernel's axes. Two fusions in one kernel need different labels."""
+
+        def views(tensors: tuple[Tensor, ...]) -> tuple[View, ...]:
+            return tuple(View.of(tensor, label + tensor.name, **axes) for tensor in tensors)
+
+        return Fusion(label, self.roots, views(self.sources), views(self.sinks))
+
+
+@dataclass(frozen=True)
+class Fusion:
+    label: str
+    roots: tuple[Node, ...]
+    sources: tuple[View, ...]
+    sinks: tuple[View, ...]
+
+    @cached_property
+    def code(self) -> FusionCode:
+        sources, sinks = (tuple(view.accessor for view in views) for views in (self.sources, self.sinks))
+        return FusionCode(self.label, self.roots, sources, sinks)
+
+    def params(self) -> list[Param]:
+        return [
+            *(param for view in self.sources for param in view.params()),
+            *(param for view in self.sinks for param in view.params(writes=True)),
+            *(Variable(name, scalar) for scalar, name in self.code.scalars.items()),
+        ]
+
+
+@dataclass(frozen=True)
+class FusionCode:
+    """The part of a Fusion that a program bakes in."""
+
+    label: str
+    roots: tuple[Node, ...]
+    sources: tuple[Accessor, ...]
+    sinks: tuple[Accessor, ...]
+
+    @cached_property
+    def scalars(self) -> dict[HostScalar, str]:
+        found = [node for node in walk(self.roots) if isinstance(node, HostScalar)]
+        return {node: f"{self.label}scalar{position}" for position, node in enumerate(found)}
+
+    def statements(
+        self,
+        width: int,
+        axis: str,
+        count: str | None = None,
+        given: Mapping[str, str] | None = None,
+        declares: Sequence[str] = (),
+        **coordinates: Any,
+    ) -> str:
+        """C that reads, computes and stores one vector along `axis`; with `count`, only that many lanes.
+
+        `given` has the C text of the Inputs that the kernel supplies. The roots that have no sink become
+        the variables named in `declares`. Every read comes before any write, so a sink may be a source.
+        """
+        sources = {accessor.name: accessor for accessor in self.sources}
+        leaves: dict[Node, str] = {}
+        for node in walk(self.roots):
+            if isinstance(node, HostScalar):
+                leaves[node] = self.scalars[node]
+            elif isinstance(node, Input) and given and node.name in given:
+                leaves[node] = given[node.name]
+            elif isinstance(node, Input):
+                leaves[node] = sources[self.label + node.name].read(width, axis, count, **coordinates)
+        lines, values = emit(self.roots, width, leaves, f"{self.label}t")
+        for sink, value in zip(self.sinks, values, strict=False):
+            lines.append(sink.write(value, width, axis, count, **coordinates))
+        stored = len(self.sinks)
+        for name, root, value in zip(declares, self.roots[stored:], values[stored:], strict=False):
+            lines.append(f"const {root.type.vector(width)} {name} = {value};")
+        return "\n".join(lines)

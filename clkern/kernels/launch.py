@@ -1,0 +1,160 @@
+"""One kernel launch. Its C parameter list and its arguments both come from `Launch.params`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from clkern.device import Device
+from clkern.dtypes import ScalarType, index_type
+from clkern.expr.nodes import HostScalar
+from clkern.layout import Tensor, round_up
+from clkern.render import render
+
+WORKSPACE = "workspace"
+
+
+def workspace(label: str, scalar: ScalarType, *shape: int) -> Tensor:
+    """Scratch memory that the launches of one plan share. Its content is undefined until one writes it."""
+    return Tensor.contiguous(f"{WORKSPACE}_{label}", scalar, shape)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A pointer `name` to element zero of `tensor`. It is passed as a buffer and a byte offset."""
+
+    name: str
+    tensor: Tensor
+    writes: bool = False
+
+    @property
+    def declaration(self) -> str:
+        return f"{self._space}uchar *{self.name}_buffer, ulong {self.name}_offset"
+
+    @property
+    def definition(self) -> str:
+        pointer = f"{self._space}{self.tensor.type.stored} *"
+        return f"{pointer}{self.name} = ({pointer})({self.name}_buffer + {self.name}_offset);"
+
+    @property
+    def _space(self) -> str:
+        return "global " if self.writes else "global const "
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A number that is fixed for the plan but not baked into the program."""
+
+    name: str
+    value: int | float
+    type: ScalarType
+
+    @property
+    def declaration(self) -> str:
+        return f"{self.type.c} {self.name}"
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A number that comes from the Python scalars of each call."""
+
+    name: str
+    scalar: HostScalar
+
+    @property
+    def type(self) -> ScalarType:
+        return self.scalar.type.computed
+
+    @property
+    def declaration(self) -> str:
+        return f"{self.type.c} {self.name}"
+
+
+Param = Pointer | Constant | Variable
+
+
+def sizes(index: ScalarType | None = None, /, **values: int) -> list[Param]:
+    """Integer parameters, all of one type: `index`, or else the narrowest that serves."""
+    index = index or index_type(*map(abs, values.values()))
+    return [Constant(name, value, index) for name, value in values.items()]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What a template sees as `kernel`."""
+
+    signature: str
+    pointers: str  # statements that apply the offsets; they open the kernel's body
+    local_size: tuple[int, ...]
+
+
+class Launch:
+    """`arguments` go to the template. They must be hashable and hold no sizes, as they key the source."""
+
+    def __init__(
+        self,
+        template: str,
+        name: str,
+        arguments: Mapping[str, Any],
+        params: Iterable[Param],
+        *,
+        items: tuple[int, ...],
+        local_size: tuple[int, ...],
+        local_bytes: int = 0,
+        private_bytes: int = 0,
+    ) -> None:
+        self.template = template
+        self.name = name
+        self.arguments = arguments
+        unique = list({param.name: param for param in params}.values())
+        self.pointers = [param for param in unique if isinstance(param, Pointer)]
+        self.variables = [param for param in unique if isinstance(param, Variable)]
+        self.constants = [param for param in unique if isinstance(param, Constant)]
+        self.local_size = local_size
+        # Whole groups only, so a kernel must idle the items past the end.
+        self.global_size = tuple(map(round_up, items, local_size))
+        self.local_bytes = local_bytes
+        self.private_bytes = private_bytes
+
+    def why_not(self, device: Device) -> str | None:
+        """The device limit that this launch passes, if any."""
+        group = math.prod(self.local_size)
+        limits = zip(self.local_size, device.max_item_sizes, strict=False)
+        if group > device.max_group_size or any(size > limit for size, limit in limits):
+            return (
+                f"its work-group {self.local_size} is past the device's limit of "
+                f"{device.max_group_size} items within {device.max_item_sizes}"
+            )
+        private = self.private_bytes * (group if device.is_cpu else 1)  # a CPU keeps a group on one stack
+        numbers: list[Constant | Variable] = [*self.variables, *self.constants]
+        parameters = 16 * len(self.pointers) + sum(max(4, number.type.size) for number in numbers)
+        for what, needed, limit in (
+            ("local memory", self.local_bytes, device.local_bytes),
+            ("private memory", private, device.private_bytes),
+            ("kernel arguments", parameters, device.max_parameter_bytes),
+        ):
+            if needed > limit:
+                return f"it needs {needed} bytes of {what} and the device has {limit}"
+        return None
+
+    def text(self, device: Device) -> str:
+        """The kernel's source, without the helpers that `render.link` adds."""
+        attributes = "reqd_work_group_size({}, {}, {})".format(*self.local_size, 1, 1)
+        if device.isa == "avx512":
+            attributes += ", min_vector_width(512)"  # else LLVM splits each 16-lane vector in two
+        params: list[Param] = [*self.pointers, *self.variables, *self.constants]
+        declarations = ",\n".join(param.declaration for param in params)
+        kernel = Kernel(
+            f"kernel __attribute__(({attributes}))\nvoid {self.name}(\n{declarations})",
+            "\n".join(pointer.definition for pointer in self.pointers),
+            self.local_size,
+        )
+        return _render(self.template, kernel, tuple(self.arguments.items()))
+
+
+@lru_cache(maxsize=512)
+def _render(template: str, kernel: Kernel, arguments: tuple[tuple[str, Any], ...]) -> str:
+    return render(template, kernel=kernel, **dict(arguments))

@@ -1,0 +1,149 @@
+"""How a kernel addresses any strided tensor along its own few axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from clkern.dtypes import ScalarType, index_type
+from clkern.kernels.launch import Param, Pointer, sizes
+from clkern.layout import Tensor, merge_axes
+
+_UNIT = 0  # in an Accessor: one run, of stride one
+
+
+@dataclass(frozen=True)
+class Accessor:
+    """The part of a View that a program bakes in. It writes the C that reads and writes the tensor.
+
+    A coordinate defaults to the C variable named as its axis; pass `row="row + 1"` for another.
+    """
+
+    name: str
+    type: ScalarType
+    runs: tuple[tuple[str, int], ...]  # each axis that moves the address, and how many strides it takes
+
+    def is_unit(self, axis: str) -> bool:
+        return dict(self.runs).get(axis) == _UNIT
+
+    def is_broadcast(self, axis: str) -> bool:
+        return axis not in dict(self.runs)
+
+    def at(self, **coordinates: Any) -> str:
+        """A pointer to one element."""
+        terms = (self.offset(axis, coordinates.get(axis, axis)) for axis, _ in self.runs)
+        return " + ".join([self.name, *(term for term in terms if term != "0")])
+
+    def offset(self, axis: str, coordinate: object) -> str:
+        """How many elements `coordinate` along `axis` moves the address."""
+        runs = dict(self.runs).get(axis)
+        index = _grouped(str(coordinate))
+        if runs is None or index == "0":
+            return "0"
+        if runs <= 1:
+            return index if runs == _UNIT else f"{index} * {self.name}_{axis}_stride"
+        terms = []
+        for run in range(runs - 1, 0, -1):
+            terms.append(f"{index} % {self.name}_{axis}_size{run} * {self.name}_{axis}_stride{run}")
+            index += f" / {self.name}_{axis}_size{run}"
+        return " + ".join([f"{index} * {self.name}_{axis}_stride", *reversed(terms)])
+
+    def read(self, width: int, axis: str, count: str | None = None, **coordinates: Any) -> str:
+        """A vector along `axis`. With `count`, only that many lanes are read and the rest are unspecified."""
+        vector = self.type.vector(width)
+        if dict(self.runs).get(axis, 0) > 1 and width > 1:
+            first = coordinates.get(axis, axis)
+            lanes = (f"min({lane}, (int)({count}) - 1)" if count else lane for lane in range(width))
+            return vector.join(self.read(1, axis, **{**coordinates, axis: f"{first} + {n}"}) for n in lanes)
+        if self.is_broadcast(axis) and width > 1:
+            return f"({vector})({self.read(1, axis, **coordinates)})"
+        return self.read_at(self.at(**coordinates), width, axis, count if width > 1 else None)
+
+    def read_at(self, pointer: str, width: int, axis: str, count: str | None = None) -> str:
+        """A vector from `pointer` on, along an axis of one stride. Lanes past `count` are zero."""
+        vector = self.type.vector(width)
+        if self.is_unit(axis) or width == 1:
+            return f"read_{vector.tag}({pointer}, {count})" if count else vector.load(pointer)
+        return f"gather_{vector.tag}({pointer}, {self.stride(axis)}, {count or width})"
+
+    def write(self, value: str, width: int, axis: str, count: str | None = None, **coordinates: Any) -> str:
+        """Statements that store the vector `value` along `axis`; with `count`, only that many lanes."""
+        vector, pointer = self.type.vector(width), self.at(**coordinates)
+        if width == 1 or (self.is_unit(axis) and not count):
+            return f"{vector.store(value, pointer)};"
+        if self.is_unit(axis):
+            return f"write_{vector.tag}({value}, {pointer}, {count});"
+        if dict(self.runs).get(axis, 0) <= 1:
+            return f"scatter_{vector.tag}({value}, {pointer}, {self.stride(axis)}, {count or width});"
+        first = coordinates.get(axis, axis)
+        return "\n".join(
+            f"if ({count or width} > {lane}) "
+            + self.write(vector.lane(f"({value})", lane), 1, axis, **{**coordinates, axis: f"{first} + {lane}"})
+            for lane in range(width)
+        )
+
+    def stride(self, axis: str) -> str:
+        """The stride of an axis that has only one."""
+        return "0" if self.is_broadcast(axis) else "1" if self.is_unit(axis) else f"{self.name}_{axis}_stride"
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor whose axes are gathered into a kernel's named axes, such as batch, row and col.
+
+    A named axis counts through its tensor axes in C order. Where they do not merge into one stride,
+    the kernel divides to find each, so a schedule should put its vectors along an axis that does merge.
+    """
+
+    name: str  # of the pointer in C
+    tensor: Tensor
+    axes: tuple[tuple[str, tuple[int, ...]], ...]
+
+    @staticmethod
+    def of(tensor: Tensor, name: str | None = None, /, **axes: Sequence[int]) -> View:
+        return View(name or tensor.name, tensor, tuple((axis, tuple(of)) for axis, of in axes.items()))
+
+    @property
+    def type(self) -> ScalarType:
+        return self.tensor.type
+
+    def size(self, axis: str) -> int:
+        return math.prod(self.tensor.shape[of] for of in dict(self.axes)[axis])
+
+    @cached_property
+    def accessor(self) -> Accessor:
+        runs = ((axis, _UNIT if self._is_unit(axis) else len(dims)) for axis, dims in self._dims.items())
+        return Accessor(self.name, self.type, tuple(runs))
+
+    def params(self, writes: bool = False) -> list[Param]:
+        numbers = {}
+        for axis, dims in self._dims.items():
+            if not self._is_unit(axis):
+                numbers[f"{self.name}_{axis}_stride"] = dims[0][1]
+                for run, (size, stride) in enumerate(dims[1:], 1):
+                    numbers[f"{self.name}_{axis}_size{run}"] = size
+                    numbers[f"{self.name}_{axis}_stride{run}"] = stride
+        # 64-bit strides make C do the products in 64 bits, whatever type the coordinates have.
+        low, high = self.tensor.span
+        index = index_type(high - low, self.tensor.size)
+        return [Pointer(self.name, self.tensor, writes), *sizes(index, **numbers)]
+
+    def _is_unit(self, axis: str) -> bool:
+        return [stride for _, stride in self._dims[axis]] == [1]
+
+    @cached_property
+    def _dims(self) -> dict[str, list[tuple[int, int]]]:
+        """The merged (size, stride) runs of each axis that moves the address."""
+        shape, strides = self.tensor.shape, self.tensor.strides
+        merged = {
+            axis: [(math.prod(shape[a] for a in run), strides[run[-1]]) for run in merge_axes([self.tensor], of)]
+            for axis, of in self.axes
+        }
+        return {axis: dims for axis, dims in merged.items() if any(stride for _, stride in dims)}
+
+
+def _grouped(text: str) -> str:
+    return text if text.replace("_", "").isalnum() else f"({text})"

@@ -1,0 +1,102 @@
+"""`copy` and `elementwise`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from pyopencl.array import Array
+
+from clkern.errors import InvalidProblemError
+from clkern.expr.inference import convert
+from clkern.expr.nodes import Input, Node
+from clkern.kernels.elementwise import Elementwise
+from clkern.kernels.fusion import Formula
+from clkern.layout import Shape, Tensor
+from clkern.ops.dispatch import Call, Config, Events, Queue, operation
+from clkern.ops.expressions import Expression, broadcast_shape, broadcast_to
+from clkern.runtime.arguments import Arguments, Slot
+
+MAX_OUTPUTS = 16
+
+
+def _describe_copy(args: Arguments, dtype: object) -> Elementwise:
+    x = args.tensor("x")
+    out = args.result(_output_shape(args, x.shape), args.asked_type(dtype) or x.type)
+    args.in_place.add("x")
+    root = convert(Input("x", x.type), out.type)
+    return Elementwise("copy", (Formula((root,), broadcast_to([args.inputs["x"]], out.shape), (out,)),))
+
+
+@operation(_describe_copy, "x")
+def copy(
+    x: Array,
+    *,
+    dtype: Any = None,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """A C-contiguous copy of any view `x`, cast to `dtype`. With `out`, fills that view; `x` broadcasts to it."""
+    return (x,), (dtype,), None, out, queue, wait_for, config
+
+
+def _describe_elementwise(args: Arguments, expr: object, dtype: object) -> Elementwise:
+    texts = list(expr) if isinstance(expr, (tuple, list)) else [expr]
+    if not 1 <= len(texts) <= MAX_OUTPUTS:
+        raise InvalidProblemError(f"expr has {len(texts)} expressions; expected 1 to {MAX_OUTPUTS}")
+    dtypes = list(dtype) if isinstance(dtype, (tuple, list)) else [dtype] * len(texts)
+    if len(dtypes) != len(texts):
+        raise InvalidProblemError(f"dtype has {len(dtypes)} entries; expected one type, or {len(texts)}")
+    by_shape: dict[Shape, list[tuple[Node, list[Slot], Tensor]]] = {}
+    for text, wanted in zip(texts, dtypes, strict=True):
+        expression = Expression(args, text, "expr")
+        root = expression.node(args.asked_type(wanted))
+        out = args.result(_output_shape(args, broadcast_shape(expression.arrays)), root.type)
+        by_shape.setdefault(out.shape, []).append((root, expression.arrays, out))
+    formulas = []
+    for shape, parts in by_shape.items():
+        roots, arrays, outs = zip(*parts, strict=True)
+        formulas.append(Formula(roots, broadcast_to(chain(*arrays), shape), outs))
+    # Each shape has its own launch, and a later one must not read what an earlier one overwrote.
+    if len(formulas) == 1:
+        args.in_place.update(tensor.name for tensor in formulas[0].sources)
+    if isinstance(expr, (tuple, list)):
+        args.returns = tuple
+    return Elementwise("elementwise", tuple(formulas))
+
+
+@operation(_describe_elementwise)
+def elementwise(
+    expr: str | Sequence[str],
+    operands: Mapping[str, Any],
+    *,
+    dtype: Any = None,
+    out: Array | Sequence[Array] | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Computes `expr` over `operands`, which are arrays or Python scalars, in one pass.
+
+    The result has the broadcast shape of the operands that `expr` names, and NumPy's type unless `dtype` or
+    `out` gives another. A sequence of expressions gives a tuple, from one launch for each shape among
+    the results. `out` may be exactly an operand.
+    """
+    return (
+        (),
+        (tuple(expr) if isinstance(expr, list) else expr, dtype),
+        operands,
+        out,
+        queue,
+        wait_for,
+        config,
+    )
+
+
+def _output_shape(args: Arguments, natural: Shape) -> Shape:
+    """As in NumPy, `out` may be larger than the inputs, which then broadcast to it."""
+    asked = args.asked_shape()
+    return natural if asked is None else asked

@@ -1,0 +1,80 @@
+"""A call as JSON. It holds only the public arguments, so it means the same in every release."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from clkern.dtypes import ALL_TYPES, scalar_type
+from clkern.errors import ClkernError, InvalidProblemError
+from clkern.ops.dispatch import OPERATIONS, Call, Operation
+from clkern.ops.packed import Packed, placeholder
+from clkern.ops.signature import python_scalar
+
+_NOT_STORED = ("queue", "wait_for", "config")
+_MAX_ELEMENTS = 2**62
+
+
+def encode_call(op: Operation, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    bound = inspect.signature(op.bind).bind(*args, **kwargs).arguments
+    return {"op": op.name, "arguments": {k: _encode(v) for k, v in bound.items() if k not in _NOT_STORED}}
+
+
+def decode_call(stored: Any, queue: cl.CommandQueue) -> tuple[Operation, Call]:
+    """The call on arrays without memory."""
+    if not isinstance(stored, dict) or not isinstance(stored.get("arguments"), dict):
+        raise InvalidProblemError("a stored call must be an object with 'op' and 'arguments'")
+    name = stored.get("op")
+    if not isinstance(name, str) or name not in OPERATIONS:
+        raise InvalidProblemError(f"a stored call has the op {name!r}; expected one of {sorted(OPERATIONS)}")
+    try:
+        arguments = {key: _decode(value, queue) for key, value in stored["arguments"].items()}
+        return OPERATIONS[name], OPERATIONS[name].bind(**arguments, queue=queue)
+    except ClkernError:
+        raise
+    except (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        raise InvalidProblemError(f"the stored arguments of {name} are malformed: {error!r}") from None
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, Packed):
+        return {type(value).__name__: value._description()}
+    if isinstance(value, Array):
+        return {
+            "array": {
+                "dtype": value.dtype.name,
+                "shape": _encode(value.shape),
+                "strides": _encode(value.strides),
+            }
+        }
+    if isinstance(value, Mapping):
+        return {"dict": {key: _encode(entry) for key, entry in value.items()}}
+    if isinstance(value, (tuple, list)):
+        return [_encode(entry) for entry in value]
+    if value is None or isinstance(value, str):
+        return value
+    scalar = python_scalar(value)
+    return np.dtype(value).name if scalar is None else scalar
+
+
+def _decode(value: Any, queue: cl.CommandQueue) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(entry, queue) for entry in value)
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    if tag == "dict":
+        return {key: _decode(entry, queue) for key, entry in content.items()}
+    shape, strides = content["shape"], content.get("strides")
+    if not all(type(n) is int and abs(n) < _MAX_ELEMENTS for n in [*shape, *(strides or ())]):
+        raise ValueError(f"shape {shape} and strides {strides} must hold integers")
+    if tag != "array":
+        return Packed._kinds[tag]._placeholder(content, queue)
+    if strides is not None and len(strides) != len(shape):
+        raise ValueError(f"shape {shape} and strides {strides} differ in length")
+    return placeholder(queue, shape, scalar_type(content["dtype"], "a stored dtype", ALL_TYPES).dtype, strides)

@@ -1,0 +1,54 @@
+"""The public face of the tuner."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from clkern.errors import InvalidProblemError
+from clkern.ops.dispatch import AUTOTUNE_BUDGET_S, Call, Operation, autotune_budgets, operation_of, plans
+from clkern.ops.signature import python_scalar
+from clkern.runtime.choose import choose
+from clkern.tuner.search import TuneResult
+from clkern.tuner.tune import tune_problem
+
+
+def tune(op: Callable[..., Any], /, *args: Any, budget_s: float = 10, **kwargs: Any) -> TuneResult:
+    """Searches for the fastest config of `op(*args, **kwargs)` for about `budget_s` seconds, and stores it.
+
+    The winner serves nearby sizes too, in this process and in later ones. The search runs on its own queue
+    and buffers: only the shapes, strides and types of the arguments matter. Ctrl-C keeps what was found.
+    """
+    operation = operation_of(op)
+    return tune_call(operation, operation.bind(*args, **kwargs), budget_s, operation.name)
+
+
+@contextmanager
+def autotune(*, budget_s: float = AUTOTUNE_BUDGET_S) -> Iterator[None]:
+    """Inside the block, in every thread, each problem that has no record of yours is tuned on first use."""
+    budget_s = _checked_budget(budget_s)
+    autotune_budgets.append(budget_s)
+    plans.drop(lambda executable: executable.origin in ("heuristic", "shipped"))
+    try:
+        yield
+    finally:
+        autotune_budgets.remove(budget_s)
+
+
+def tune_call(op: Operation, call: Call, budget_s: float, label: str) -> TuneResult:
+    budget_s = _checked_budget(budget_s)
+    _, values, state = op.key(call)
+    problem, args = op.describe(call, state)
+    try:
+        return tune_problem(choose(problem, args, state.target, call[6]), values, budget_s, label)
+    finally:
+        plans.drop(lambda executable: executable.problem.family == problem.family)
+
+
+def _checked_budget(budget_s: object) -> float:
+    seconds = python_scalar(budget_s)
+    if seconds is None or math.isnan(seconds) or seconds < 0:
+        raise InvalidProblemError(f"budget_s is {budget_s!r}; expected a number of seconds, zero or more")
+    return max(float(seconds), 1e-9)

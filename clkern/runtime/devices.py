@@ -1,0 +1,83 @@
+"""Finds the devices of this machine, and keeps the default queue."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+import pyopencl as cl
+
+from clkern.errors import NoDeviceError, UnsupportedError
+from clkern.runtime.fork import use_opencl
+from clkern.runtime.probe import probe
+
+INSTALL_ADVICE = (
+    "Install your GPU's OpenCL driver, or a CPU runtime: Debian's `pocl-opencl-icd` "
+    "(apt-get install pocl-opencl-icd), the `pocl` extra (pip install '.[pocl]' in clkern's folder) "
+    "or the `intel` extra (pip install '.[intel]'). PoCL also needs a cache folder that it can write: "
+    "see XDG_CACHE_HOME."
+)
+
+_lock = threading.Lock()
+_default: list[cl.CommandQueue] = []
+_contexts: list[cl.Context] = []  # Intel's runtime needs the Context object to outlive its queue
+
+
+def list_devices() -> list[cl.Device]:
+    """Every device that a driver lists, working or not, the most promising first."""
+    use_opencl()
+    devices: list[cl.Device] = []
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    for platform in platforms:
+        try:
+            devices += platform.get_devices()
+        except cl.Error:
+            continue
+    return sorted(devices, key=_promise, reverse=True)
+
+
+def default_queue() -> cl.CommandQueue:
+    """One shared in-order queue: on the device that PYOPENCL_CTX names, else on the best that works.
+
+    A GPU is preferred to a CPU. Raises NoDeviceError, which says what to install, if none works.
+    """
+    use_opencl()
+    with _lock:
+        if not _default:
+            _default.append(_open_first_working(_chosen() if os.environ.get("PYOPENCL_CTX") else list_devices()))
+        return _default[0]
+
+
+def _chosen() -> list[cl.Device]:
+    choice = os.environ["PYOPENCL_CTX"]
+    try:
+        return list(cl.choose_devices(interactive=False, answers=choice.split(":")))
+    except (cl.Error, RuntimeError, IndexError) as error:
+        raise NoDeviceError(
+            f"PYOPENCL_CTX is {choice!r}, which names no device ({error}); "
+            f"`clkern devices` lists the choices. {INSTALL_ADVICE}"
+        ) from None
+
+
+def _open_first_working(devices: list[cl.Device]) -> cl.CommandQueue:
+    failures = []
+    for device in devices:
+        try:
+            probe(device)
+        except UnsupportedError as error:
+            failures.append(f"\n  {error}")
+        else:
+            context = cl.Context([device])
+            _contexts.append(context)
+            return cl.CommandQueue(context)
+    found = f"No OpenCL device works:{''.join(failures)}\n" if failures else "No OpenCL device was found. "
+    raise NoDeviceError(found + INSTALL_ADVICE)
+
+
+def _promise(device: cl.Device) -> tuple[bool, bool, int]:
+    is_gpu = not device.type & cl.device_type.CPU
+    is_pocl = device.platform.name == "Portable Computing Language"  # gives kernels the CPU's own built-ins
+    return is_gpu, not is_gpu and is_pocl, device.max_compute_units * device.max_clock_frequency

@@ -1,0 +1,115 @@
+"""Learns the facts about a device. A listed device is not a working one until a kernel has run on it."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from clkern.device import Device
+from clkern.errors import BuildError, UnsupportedError
+from clkern.render import link, render
+from clkern.runtime.fork import use_opencl
+
+_ISA_VECTORS = {"avx512": (16, 32), "avx2": (8, 16), "sse": (4, 16), "neon": (4, 32)}  # lanes, registers
+_ISAS = ("", *_ISA_VECTORS)
+_VENDORS = {
+    "nvidia": "nvidia", "advanced micro": "amd", "amd": "amd", "intel": "intel",
+    "qualcomm": "qualcomm", "apple": "apple", "arm": "arm",
+}  # fmt: skip
+_SUB_GROUP_EXTENSIONS = ("cl_intel_subgroups", "cl_khr_subgroups")
+_CPU_PRIVATE_BYTES = 1 << 20  # half of the smallest stack that a driver's thread is likely to get
+
+_known: dict[int, Device] = {}
+# Facts to believe about a context's device in place of its own, so that other devices' paths can be run.
+described: dict[cl.Context, Device] = {}
+
+
+def probe(device: cl.Device, context: cl.Context | None = None) -> Device:
+    """The facts about `device`. Raises UnsupportedError, with the reason, if it cannot run kernels."""
+    use_opencl()
+    if context is not None and context in described:
+        return described[context]
+    if device.int_ptr not in _known:
+        try:
+            _known[device.int_ptr] = _probed(_queried(device), cl.CommandQueue(context or cl.Context([device]), device))
+        except BuildError as error:
+            raise UnsupportedError(f"{device.name} cannot build kernels: {error.log.strip()[:600]}") from error
+        except (cl.Error, OSError) as error:
+            raise UnsupportedError(f"{device.name} cannot run kernels: {error}") from error
+    return _known[device.int_ptr]
+
+
+def build(context: cl.Context, device: cl.Device, source: str, options: list[str]) -> cl.Program:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program: cl.Program = cl.Program(context, source).build(["-w", *options], devices=[device])
+            return program
+    except cl.Error as error:
+        raise BuildError(f"{device.name} could not build a kernel", str(error), source) from None
+    except KeyError as error:
+        log = f"pyopencl's cache failed ({error}); point XDG_CACHE_HOME at a folder that can be written"
+        raise BuildError(f"{device.name} could not build a kernel", log, source) from None
+
+
+def _queried(device: cl.Device) -> Device:
+    extensions = device.extensions.split()
+    is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+    exact_divide = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    facts = Device(
+        name=device.name.strip(),
+        platform=device.platform.name.strip(),
+        driver=device.driver_version.strip(),
+        vendor=next((short for word, short in _VENDORS.items() if word in device.vendor.lower()), ""),
+        is_cpu=is_cpu,
+        compute_units=device.max_compute_units,
+        max_group_size=device.max_work_group_size,
+        max_item_sizes=tuple(device.max_work_item_sizes),
+        local_bytes=device.local_mem_size,
+        max_allocation=device.max_mem_alloc_size,
+        max_parameter_bytes=device.max_parameter_size,
+        has_float64="cl_khr_fp64" in extensions,
+        has_exact_divide=bool(exact_divide),
+        sub_group_extension=next((name for name in _SUB_GROUP_EXTENSIONS if name in extensions), ""),
+    )
+    if not is_cpu:
+        return facts
+    width = max(4, min(16, device.native_vector_width_float))
+    registers = 16 if width == 8 else 32
+    return replace(facts, private_bytes=_CPU_PRIVATE_BYTES, vector_width=width, vector_registers=registers)
+
+
+def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
+    _require_linker(facts)
+    values, squares, isa = np.arange(5, dtype=np.float32), np.zeros(4, np.float32), np.zeros(1, np.int32)
+    _run(queue, render("probe", isas=_ISAS), values, squares, isa)
+    if squares.tolist() != [2, 5, 10, 17]:
+        raise UnsupportedError(f"{facts.name} computed {squares.tolist()} where [2, 5, 10, 17] is right")
+    if facts.is_cpu and (name := _ISAS[isa[0]]):
+        width, registers = _ISA_VECTORS[name]
+        facts = replace(facts, isa=name, vector_width=width, vector_registers=registers)
+    return facts
+
+
+def _require_linker(facts: Device) -> None:
+    """Old PoCL aborts the whole process when it cannot link, so this has to be known beforehand."""
+    old_pocl = facts.platform == "Portable Computing Language" and re.match(r"[0-4]\.", facts.driver)
+    if old_pocl and facts.is_cpu and not (shutil.which("ld") or shutil.which("ld", path="/usr/bin")):
+        raise UnsupportedError(f"{facts.name} needs the linker `ld`; install binutils, libgcc and libc6-dev")
+
+
+def _run(queue: cl.CommandQueue, kernel_text: str, *arrays: NDArray[Any]) -> None:
+    """Runs one work-item on copies of `arrays`, and copies them back."""
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    buffers = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
+    (kernel,) = build(queue.context, queue.device, link([kernel_text]), []).all_kernels()
+    kernel(queue, (1,), (1,), *buffers).wait()
+    for array, buffer in zip(arrays, buffers, strict=True):
+        cl.enqueue_copy(queue, array, buffer)

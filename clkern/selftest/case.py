@@ -1,0 +1,65 @@
+"""One call with its right answer. Each `cases_*.py` beside this file yields some from `cases(queue, rng)`."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from clkern.transfer import to_host
+
+_PREFIX = "cases_"
+
+
+@dataclass(frozen=True)
+class Case:
+    """Keep the sizes small enough for a simulator, and off the tile multiples."""
+
+    label: str
+    op: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    expected: Sequence[NDArray[Any]]  # one for each result
+    tolerance: float = 1e-5  # as a share of the largest expected value; 0 asks for equality
+    # For an op that works in place or packs: runs it under a config, and returns the arrays to compare.
+    custom_run: Callable[[Mapping[str, Any] | None], Any] | None = field(default=None, kw_only=True)
+
+    def fault(self, config: Mapping[str, Any] | None = None) -> str | None:
+        """Runs the call, and says what is wrong with its results, if anything."""
+        results = self.custom_run(config) if self.custom_run else self.op(*self.args, **self.kwargs, config=config)
+        arrays = results if isinstance(results, tuple) else (results,)
+        for array, expected in zip(arrays, self.expected, strict=True):
+            if problem := mismatch(to_host(array), expected, self.tolerance):
+                return problem
+        return None
+
+
+def mismatch(got: NDArray[Any], expected: NDArray[Any], tolerance: float) -> str | None:
+    if got.shape != expected.shape:
+        return f"shape {got.shape} where {expected.shape} is right"
+    if got.dtype.kind in "biu" and expected.dtype.kind in "biu":
+        wrong = got != expected
+    else:
+        got, expected = got.astype(np.float64), expected.astype(np.float64)
+        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        wrong = ~np.isclose(got, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
+    if not wrong.any():
+        return None
+    first = tuple(map(int, np.argwhere(wrong)[0]))
+    return f"{wrong.sum()} of {wrong.size} wrong; at {first}, {got[first]} where {expected[first]} is right"
+
+
+def families() -> list[str]:
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    return sorted(module.name.removeprefix(_PREFIX) for module in modules if module.name.startswith(_PREFIX))
+
+
+def cases_of(family: str, queue: cl.CommandQueue) -> Iterator[Case]:
+    yield from importlib.import_module(f"{__package__}.{_PREFIX}{family}").cases(queue, np.random.default_rng(0))

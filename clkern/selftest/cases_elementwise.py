@@ -1,0 +1,30 @@
+"""Copies and expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import ml_dtypes
+import numpy as np
+import pyopencl as cl
+
+import clkern as ck
+from clkern.selftest.case import Case
+from clkern.transfer import to_device
+
+
+def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
+    a, b = rng.standard_normal((5, 37), np.float32), rng.standard_normal(37).astype(np.float16)
+    operands = {"a": to_device(queue, a), "b": to_device(queue, b), "s": 0.5}
+    rounded = a.T.astype(ml_dtypes.bfloat16)
+    yield Case("transposed copy to bfloat16", ck.copy, [to_device(queue, a).T], {"dtype": "bfloat16"}, [rounded], 0)
+
+    wide = a.astype(np.float64)
+    expected = [wide / (1 + np.exp(-wide)) * b + 0.5, a > b]
+    yield Case("two float expressions", ck.elementwise, [["silu(a) * b + s", "a > b"], operands], {}, expected)
+
+    i, j = rng.integers(-128, 128, 75, np.int8), rng.integers(-9, 10, 75, np.int8)
+    with np.errstate(all="ignore"):
+        expected = [i // j + (i << j) * (i % j)]
+    operands = {"i": to_device(queue, i), "j": to_device(queue, j)}
+    yield Case("integer edge cases", ck.elementwise, ["i // j + (i << j) * (i % j)", operands], {}, expected, 0)

@@ -1,0 +1,110 @@
+"""The search itself. It takes its times from a `Bench`, so it can be tested with invented ones."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+Config = dict[str, Any]
+
+_FINALISTS = 3
+_FINAL_ROUNDS = 5
+_HOPELESS = 1.5  # a candidate this much slower than the best after one run gets no more
+_MARGIN = 0.02  # the least that counts as a win
+_SEARCH_SHARE = 0.8  # of the budget; the rest is for the final
+
+
+class Bench(Protocol):
+    def check(self, config: Config) -> bool:
+        """Builds and runs `config` once, and says whether its result is right."""
+
+    def check_off_tile(self, config: Config) -> bool:
+        """The same, on sizes that are not tile multiples."""
+
+    def time(self, config: Config) -> float:
+        """Seconds for one call."""
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    """What `tune` found. A trial's seconds are None if it failed to build or gave a wrong result."""
+
+    config: Config
+    best_s: float
+    default_s: float
+    trials: list[tuple[Config, float | None]]
+
+
+class Search:
+    """Climbs from the best config so far to its untried neighbours. `result` is valid at any moment."""
+
+    def __init__(self, bench: Bench, default: Config, clock: Callable[[], float] = time.monotonic) -> None:
+        self._bench = bench
+        self._default = default
+        self._clock = clock
+        self._started = clock()
+        self._trials: list[tuple[Config, float | None]] = []
+        self._try(default)
+
+    def run(
+        self,
+        first: Sequence[Config],
+        others: Sequence[Config],
+        budget_s: float,
+        report: Callable[[float], None],
+    ) -> None:
+        """Tries `first` in order, then `others` nearest first, reporting the share of the work done."""
+        tried = [self._default]
+        total = 1 + len([config for config in (*first, *others) if config != self._default])
+        while (spent := (self._clock() - self._started) / (_SEARCH_SHARE * budget_s)) < 1:
+            best = self._ranked()[0][0]
+            untried = [config for config in first if config not in tried] or sorted(
+                (config for config in others if config not in tried),
+                key=lambda config: _distance(config, best),
+            )
+            if not untried:
+                break
+            report(max(spent, len(tried) / total))
+            tried.append(untried[0])
+            self._try(untried[0])
+
+    def result(self) -> TuneResult:
+        """Times the leaders in turn with the default, and prefers one only if it wins by more than the noise."""
+        leaders: list[Config] = []
+        for config, _ in self._ranked():
+            if config == self._default or len(leaders) == _FINALISTS:
+                break
+            if self._bench.check_off_tile(config):
+                leaders.append(config)
+            else:
+                self._trials = [(c, None if c == config else seconds) for c, seconds in self._trials]
+        entrants = [self._default, *leaders]
+        if not leaders:
+            default_s = self._ranked()[0][1]
+            return TuneResult(self._default, default_s, default_s, self._trials)
+        rounds = [[self._bench.time(config) for config in entrants] for _ in range(_FINAL_ROUNDS)]
+        times = [sorted(column) for column in zip(*rounds, strict=True)]
+        winner = min(range(len(entrants)), key=lambda entrant: times[entrant][1])
+        # Even its middle time must beat the default's best.
+        if times[winner][_FINAL_ROUNDS // 2] >= times[0][0] * (1 - _MARGIN):
+            winner = 0
+        return TuneResult(entrants[winner], times[winner][0], times[0][0], self._trials)
+
+    def _ranked(self) -> list[tuple[Config, float]]:
+        return sorted(((c, seconds) for c, seconds in self._trials if seconds is not None), key=lambda t: t[1])
+
+    def _try(self, config: Config) -> None:
+        seconds = None
+        if config == self._default or self._bench.check(config):
+            seconds = self._bench.time(config)
+            if not self._trials or seconds < _HOPELESS * self._ranked()[0][1]:
+                seconds = min(seconds, self._bench.time(config), self._bench.time(config))
+        self._trials.append((config, seconds))
+
+
+def _distance(config: Config, other: Config) -> float:
+    if config["schedule"] != other["schedule"]:
+        return float("inf")
+    return sum(value != other[key] for key, value in config.items())

@@ -1,0 +1,1 @@
+"""The standard workloads and the shipped tuning records."""
