@@ -1,0 +1,98 @@
+"""The method: compare the results, then time the sides in turn and keep each one's best round."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clkern.selftest.case import mismatch
+from clkern.transfer import to_host
+
+_PAUSE_S = 0.25  # the other library's threads keep spinning for a while
+_ROUND_S = 0.15
+_MIN_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Contest:
+    """One workload, ready to run. Each side returns its result. The fastest of `peers` is the one compared."""
+
+    ours: Callable[[], Any]
+    peers: Mapping[str, Callable[[], Any]]
+    tolerance: float = 1e-4  # between the results, as a share of the largest
+    flops: float = 0  # float32 multiplications and additions, where they can bind
+    bytes: float = 0  # that must cross the memory bus or come from the last cache
+    # Replaces the comparison of the results. It raises if they disagree.
+    check: Callable[[], None] | None = None
+    # Replaces "call and wait" as the way to time one call of a side, in seconds.
+    timer: Callable[[Callable[[], Any]], float] | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    target: float | None  # the peer's time divided by ours; None for a row that only informs
+    prepare: Callable[[cl.CommandQueue], Contest]
+
+
+def measure(row: Row, queue: cl.CommandQueue, rounds: int) -> dict[str, Any]:
+    contest = row.prepare(queue)
+    if contest.check:
+        contest.check()
+    else:
+        ours = as_numpy(contest.ours())
+        for name, peer in contest.peers.items():
+            if problem := mismatch(ours, as_numpy(peer()), contest.tolerance):
+                raise AssertionError(f"{row.name} differs from {name}: {problem}")
+
+    sides = {"clkern": contest.ours, **contest.peers}
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(rounds):
+        for name, side in sides.items():
+            time.sleep(_PAUSE_S)
+            times[name].append(round_median(side, queue, contest.timer))
+    peer_name = min(contest.peers, key=lambda name: min(times[name]))
+    ratios = [theirs / own for theirs, own in zip(times[peer_name], times["clkern"], strict=True)]
+    return {
+        "name": row.name,
+        "title": row.title,
+        "target": row.target,
+        "peer": peer_name,
+        "seconds": min(times["clkern"]),
+        "peer_seconds": min(times[peer_name]),
+        "ratio": min(times[peer_name]) / min(times["clkern"]),
+        "spread": [min(ratios), max(ratios)],
+        "flops": contest.flops,
+        "bytes": contest.bytes,
+        "notes": contest.notes,
+    }
+
+
+def round_median(
+    side: Callable[[], Any], queue: cl.CommandQueue, timer: Callable[[Callable[[], Any]], float] | None = None
+) -> float:
+    """The median seconds of a call in one round, the wait for the device included."""
+
+    def call_and_wait(run: Callable[[], Any]) -> float:
+        start = time.perf_counter()
+        run()
+        queue.finish()
+        return time.perf_counter() - start
+
+    samples: list[float] = []
+    deadline = time.perf_counter() + _ROUND_S
+    while len(samples) < _MIN_CALLS or time.perf_counter() < deadline:
+        samples.append((timer or call_and_wait)(side))
+    return statistics.median(samples)
+
+
+def as_numpy(result: Any) -> np.ndarray:
+    return to_host(result) if isinstance(result, cl.array.Array) else np.asarray(result)

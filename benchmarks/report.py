@@ -1,0 +1,121 @@
+"""Writes a run as JSON, a Markdown table and a plot."""
+
+from __future__ import annotations
+
+import json
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+import threadpoolctl
+
+from benchmarks.ceilings import Ceilings
+
+Result = dict[str, Any]
+_PACKAGES = ("pyopencl", "numpy", "torch", "onnxruntime", "pyclblast", "llama-cpp-python")
+
+
+def one_line(result: Result) -> str:
+    ours, theirs = duration(result["seconds"]), duration(result["peer_seconds"])
+    return f"{result['name']}: {ours} against {theirs} for {result['peer']}, {result['ratio']:.2f}x"
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("us", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def write(
+    folder: Path, queue: cl.CommandQueue, results: list[Result], skipped: dict[str, str], ceilings: Ceilings
+) -> None:
+    for result in results:
+        floors = {"arithmetic": result["flops"] / ceilings.flops_per_s}
+        floors["read"] = result["bytes"] and result["bytes"] / ceilings.bytes_per_s[result["bytes"]]
+        result["bound_by"] = bound = max(floors, key=floors.__getitem__)
+        result["share"] = floors[bound] / result["seconds"]
+        result["peer_share"] = floors[bound] / result["peer_seconds"]
+    machine = _machine(queue)
+    machine["multiply-add ceiling"] = f"{ceilings.flops_per_s / 1e9:.0f} GFLOP/s"
+    reads = sorted(ceilings.bytes_per_s.items())
+    machine["read ceiling"] = ", ".join(f"{rate / 1e9:.0f} GB/s at {size / 1e6:.0f} MB" for size, rate in reads)
+    table = _table(results, skipped, machine)
+    print(table)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.json").write_text(
+        json.dumps({"machine": machine, "rows": results, "skipped": skipped}, indent=1)
+    )
+    (folder / "results.md").write_text(table)
+    if results:
+        _plot(results, machine, folder / "results.png")
+
+
+def _machine(queue: cl.CommandQueue) -> dict[str, str]:
+    cpuinfo = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    model = [re.search(rf"^{key}\s*: (.*)", cpuinfo, re.MULTILINE) for key in ("model name", "cpu family", "model")]
+    machine = {
+        "processor": "{} (family {}, model {})".format(*(m[1] for m in model)) if all(model) else platform.processor(),
+        "matrix units (AMX)": "yes" if "amx_tile" in cpuinfo else "no",
+        "device": f"{queue.device.name}, {queue.device.max_compute_units} compute units",
+        "runtime": f"{queue.device.platform.name} {queue.device.driver_version}",
+    }
+    for package in _PACKAGES:
+        try:
+            machine[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue
+    kernels = {pool["architecture"] for pool in threadpoolctl.threadpool_info() if "architecture" in pool}
+    return {**machine, "OpenBLAS kernel": ", ".join(sorted(kernels))}
+
+
+def _table(results: list[Result], skipped: dict[str, str], machine: dict[str, str]) -> str:
+    lines = [
+        "| Workload | Peer | Peer's time | clkern | Ratio | Spread | Target | Share of ceiling (peer's) |",
+        "|---|---|--:|--:|--:|--:|--:|---|",
+    ]
+    for r in results:
+        target = "" if r["target"] is None else f"{r['target']}{'' if r['ratio'] >= r['target'] else ', missed'}"
+        share = f"{r['share']:.0%} of {r['bound_by']} ({r['peer_share']:.0%})" if r["share"] else ""
+        times = duration(r["peer_seconds"]), duration(r["seconds"])
+        cells = [
+            r["title"],
+            r["peer"],
+            *times,
+            f"**{r['ratio']:.2f}**",
+            "{:.2f} to {:.2f}".format(*r["spread"]),
+        ]
+        lines.append(f"| {' | '.join([*cells, target, share])} |")
+    lines.append("")
+    lines += [f"- {r['name']}, {key}: {value}" for r in results for key, value in r["notes"].items()]
+    lines += [f"- {name} was not run: {reason}" for name, reason in skipped.items()]
+    lines += [f"- {key}: {value}" for key, value in machine.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _plot(results: list[Result], machine: dict[str, str], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 1.2 + 0.3 * len(results)), layout="constrained")
+    ratios, shares = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
+    for row, r in enumerate(results):
+        colour = "tab:red" if r["target"] and r["ratio"] < r["target"] else "tab:blue"
+        ratios.barh(row, r["ratio"] - 1, left=1, color=colour, height=0.6)
+        ratios.plot(r["spread"], [row, row], color="black", linewidth=1)
+        ratios.annotate(f" {r['ratio']:.2f}", (max(1, r["ratio"], r["spread"][1]), row), va="center", fontsize=8)
+        if r["target"]:
+            ratios.plot(r["target"], row, marker="|", markersize=12, color="tab:orange", markeredgewidth=2)
+        shares.barh(row, 100 * r["share"], color="tab:gray", height=0.6)
+    ratios.set_yticks(range(len(results)), [f"{r['title']} / {r['peer']}" for r in results], fontsize=8)
+    ratios.set_ylim(len(results) - 0.5, -0.5)
+    ratios.set_xscale("log", base=2)
+    ratios.xaxis.set_major_formatter("{x:g}x")
+    ratios.margins(x=0.08)
+    ratios.axvline(1, color="black", linewidth=0.8)
+    ratios.set_xlabel("peer's time / clkern's (line: spread; orange: target)")
+    shares.set_xlabel("% of the measured ceiling")
+    figure.suptitle(f"{machine['processor']}; {machine['runtime']}", fontsize=10)
+    figure.savefig(path, dpi=110)

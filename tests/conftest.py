@@ -1,0 +1,43 @@
+import os
+
+import hypothesis
+import numpy as np
+import pytest
+
+import clkern as ck
+from clkern.ops.dispatch import plans
+from tests.support import GPU_FACTS, queue_as
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_user_records(tmp_path_factory):
+    os.environ["CLKERN_TUNING_DIR"] = str(tmp_path_factory.mktemp("records"))
+    os.environ.pop("CLKERN_AUTOTUNE", None)
+
+
+@pytest.fixture
+def tuning_dir(tmp_path, monkeypatch):
+    """An empty folder of records, for a test that tunes."""
+    monkeypatch.setenv("CLKERN_TUNING_DIR", str(tmp_path / "records"))
+    plans.drop(lambda executable: True)
+    yield tmp_path / "records"
+    plans.drop(lambda executable: True)
+
+
+@pytest.fixture(scope="session")
+def queue():
+    return ck.default_queue()
+
+
+@pytest.fixture(scope="session")
+def gpu_queue(queue):
+    """The same device, which clkern takes for a small GPU: GPU layouts, heuristics and limits."""
+    return queue_as(queue, **GPU_FACTS)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,81 @@
+"""What the tests share."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pyopencl as cl
+
+from clkern.runtime import probe
+from clkern.runtime.target import state_of
+from clkern.selftest.case import mismatch
+from clkern.transfer import to_device as to_device
+from clkern.transfer import to_host as to_host
+
+ROOT = Path(__file__).resolve().parent.parent
+bfloat16 = ml_dtypes.bfloat16
+FLOAT_TYPES = [np.float32, np.float16, bfloat16, np.float64]
+# As a share of the largest expected value: half an ulp for the 16-bit types, and room for long sums otherwise.
+TOLERANCE = {"float64": 1e-13, "float32": 4e-6, "float16": 5e-4, "bfloat16": 4e-3}
+GPU_FACTS = {
+    "name": "described GPU",
+    "vendor": "",
+    "is_cpu": False,
+    "compute_units": 8,
+    "max_group_size": 256,
+    "max_item_sizes": (256, 256, 256),
+    "local_bytes": 32 << 10,
+    "private_bytes": 16 << 10,
+    "vector_width": 4,
+    "vector_registers": 32,
+    "isa": "",
+    "integer_dots": ("portable",),
+}
+
+
+def queue_as(queue, **facts):
+    """A queue in a new context on the same device, about which clkern believes `facts`."""
+    context = cl.Context([queue.device])
+    probe.described[context] = dataclasses.replace(state_of(queue).target.device, **facts)
+    return cl.CommandQueue(context)
+
+
+def assert_close(got, expected, tolerance=None):
+    """`got` is a device or NumPy array. The tolerance defaults to that of its type; integers must be equal."""
+    got = got if isinstance(got, np.ndarray) else to_host(got)
+    tolerance = TOLERANCE.get(got.dtype.name, 0) if tolerance is None else tolerance
+    problem = mismatch(got, np.asarray(expected), tolerance)
+    assert problem is None, problem
+
+
+def scattered(queue, values, rng):
+    """`values` as a view with an offset, gaps, and shuffled and reversed axes. The gaps hold NaN or -91."""
+    values = np.asarray(values)
+    order = rng.permutation(values.ndim)
+    steps = [int(step) for step in rng.choice([1, 1, 2, -1], values.ndim)]
+    shape = [values.shape[axis] * abs(step) + 2 for axis, step in zip(order, steps, strict=True)]
+    gap = np.array(-91).astype(values.dtype) if values.dtype.kind in "biu" else np.nan
+    backing = np.full([2, *shape], gap, values.dtype)
+    inner = backing[(1, *[slice(1, -1)] * values.ndim, ...)]
+    view = inner[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
+    view[...] = values
+    offset = view.ctypes.data - backing.ctypes.data
+    data = to_device(queue, backing).base_data
+    return cl.array.Array(queue, view.shape, view.dtype, data=data, offset=offset, strides=view.strides)
+
+
+def one_of_each_schedule(plan):
+    """Each schedule's default config."""
+    return list({config["schedule"]: config for config in reversed(plan.candidates)}.values())[::-1]
+
+
+def run_python(code, *, prefix=(), timeout=300, **environment):
+    """Runs `code` in a new process, in the repository's root. None unsets a variable."""
+    merged = {name: str(value) for name, value in {**os.environ, **environment}.items() if value is not None}
+    command = [*prefix, sys.executable, "-c", textwrap.dedent(code)]
+    return subprocess.run(command, env=merged, cwd=ROOT, capture_output=True, text=True, timeout=timeout)
