@@ -38,7 +38,8 @@ def probe(device: cl.Device, context: cl.Context | None = None) -> Device:
         return described[context]
     if device.int_ptr not in _known:
         try:
-            _known[device.int_ptr] = _probed(_queried(device), cl.CommandQueue(context or cl.Context([device]), device))
+            context = context or cl.Context([device])  # Intel's runtime needs this to outlive the queue
+            _known[device.int_ptr] = _probed(_queried(device), cl.CommandQueue(context, device))
         except BuildError as error:
             raise UnsupportedError(f"{device.name} cannot build kernels: {error.log.strip()[:600]}") from error
         except (cl.Error, OSError) as error:
