@@ -6,7 +6,7 @@ A node's `type` is the one that NumPy would give it. Its value in a kernel has t
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,15 @@ def walk(roots: Iterable[Node]) -> list[Node]:
     for root in roots:
         visit(root)
     return list(seen)
+
+
+def substitute(node: Node, replacements: Mapping[Node, Node]) -> Node:
+    """`node` with each of the keys that stands in it replaced."""
+    if node in replacements:
+        return replacements[node]
+    if isinstance(node, Apply):
+        return replace(node, arguments=tuple(substitute(argument, replacements) for argument in node.arguments))
+    return replace(node, argument=substitute(node.argument, replacements)) if isinstance(node, Convert) else node
 
 
 def evaluate(tree: Tree, scalars: Mapping[str, Any]) -> Any:

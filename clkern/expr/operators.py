@@ -123,11 +123,12 @@ OPERATORS: dict[str, Operator] = {
     "minimum": Operator(2, Rule.COMMON, _helper("minimum"), "min({0}, {1})", "{0} & {1}"),
     "maximum": Operator(2, Rule.COMMON, _helper("maximum"), "max({0}, {1})", "{0} | {1}"),
     "relu": Operator(1, Rule.COMMON, _helper("relu", 1), _helper("relu", 1), "{0}"),
+    **{name: _float_function(f"{name}({{0}})") for name in ("log", "log1p", "sqrt", "rsqrt", "sin", "cos")},
     **{
-        name: _float_function(f"{name}({{0}})")
-        for name in ("exp", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf")
+        name: _float_function(_helper(name, 1))
+        for name in ("exp", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh")
     },
-    **{name: _float_function(_helper(name, 1)) for name in ("sigmoid", "silu", "gelu", "gelu_tanh")},
+    "normal exp": _float_function(_helper("normal_exp", 1)),  # not in the language: softmax builds it
 }
 
 # These are typed apart, because their arguments do not all share one type.

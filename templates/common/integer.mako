@@ -3,7 +3,9 @@
 
 <%def name="_wrapping(v, name, operator)">
 INLINE ${v} ${name}_${v.tag}(${v} a, ${v} b) {
-% if v.scalar.size < 4:
+% if v.scalar.is_float:
+    return a ${operator} b;
+% elif v.scalar.size < 4:
     return convert_${v}(convert_${v.of(u32)}(a) ${operator} convert_${v.of(u32)}(b));
 % else:
     return as_${v}(as_${v.unsigned}(a) ${operator} as_${v.unsigned}(b));

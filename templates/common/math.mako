@@ -20,20 +20,21 @@ INLINE ${v} relu_${v.tag}(${v} a) {
 
 <%def name="sigmoid(v)">
 INLINE ${v} sigmoid_${v.tag}(${v} a) {
-    return 1 / (1 + exp(-a));
+    return 1 / (1 + normal_exp_${v.tag}(-a));
 }
 </%def>
 
 <%def name="silu(v)">
 INLINE ${v} silu_${v.tag}(${v} a) {
-    return a / (1 + exp(-a));
+    return a / (1 + normal_exp_${v.tag}(-a));
 }
 </%def>
 
 <%def name="gelu(v)">
-// erfc keeps the digits of the negative tail, which 1 + erf would cancel.
+// The normal distribution's tail keeps the digits that 1 + erf would cancel.
 INLINE ${v} gelu_${v.tag}(${v} a) {
-    return ${v.scalar.literal(0.5)} * a * erfc(a * ${v.scalar.literal(-(0.5**0.5))});
+    const ${v} tail = normal_tail_${v.tag}(fabs(a));
+    return a * (a < 0 ? tail : 1 - tail);
 }
 </%def>
 

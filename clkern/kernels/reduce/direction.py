@@ -1,0 +1,73 @@
+"""Estimates whether vectors do better along the reduced axes or across them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from clkern.device import Device
+from clkern.dtypes import FLOAT32, FLOAT64
+from clkern.kernels.reduce.reduction import NOTHING, Reduction
+from clkern.kernels.reduce.tiling import columns
+
+# Costs, in steps on one vector of adjacent elements.
+_GATHER = 3
+_TAIL = 4
+_START_OF_RUN = 6
+_FOLD_OF_LANES = 6
+_TWO_MORE_LAUNCHES = 20_000
+_MIN_DEFERRED_SHARE = 32  # keeps the states of deferred axes far smaller than the input
+
+
+def natural_width(reduction: Reduction, device: Device) -> int:
+    types = [reducer.type for reducer in reduction.reducers]
+    if device.is_cpu and all(scalar.size <= 2 for scalar in types):
+        return 16
+    return device.lanes(FLOAT64 if FLOAT64 in types else FLOAT32)
+
+
+def deferred_axes(reduction: Reduction) -> list[int]:
+    """Reduced axes that are the fastest in memory while others are slow, as a group's channels are when last.
+
+    Vectors that go across keep these apart, so that they read adjacent elements. A second pass merges them.
+    """
+    if reduction.needs_positions or reduction.resumes or reduction.outputs == 0:
+        return []
+    slow, fast = reduction.last_run(reduction.reduced, reduction.read)
+    return fast if reduction.extent(slow) >= _MIN_DEFERRED_SHARE and is_adjacent(reduction, fast) else []
+
+
+def first_pass_across(reduction: Reduction) -> Reduction:
+    """The geometry that vectors across would meet."""
+    if deferred := deferred_axes(reduction):
+        axes = tuple(axis for axis in reduction.axes if axis not in deferred)
+        return replace(reduction, axes=axes, finish=NOTHING, carry=NOTHING)
+    return reduction
+
+
+def vector_axes(reduction: Reduction, across: bool) -> list[int]:
+    if across:
+        return columns(first_pass_across(reduction))[1]
+    return reduction.last_run(reduction.reduced, reduction.read)[1]
+
+
+def is_adjacent(reduction: Reduction, axes: list[int]) -> bool:
+    return bool(axes) and reduction.lead.strides[axes[-1]] == 1
+
+
+def prefers_across(reduction: Reduction, device: Device) -> bool:
+    elements = reduction.size * reduction.outputs
+    if elements == 0:
+        return False
+    width = natural_width(reduction, device)
+
+    def cost(axes: list[int], overhead: int) -> float:
+        whole, tail = divmod(reduction.extent(axes), width)
+        stride = abs(reduction.lead.strides[axes[-1]]) if axes else 0
+        # A long stride also wastes most of each cache line.
+        step = 1 if is_adjacent(reduction, axes) else _GATHER * (1 + (stride > 32) + (not device.is_cpu))
+        return (whole * step + _TAIL * (tail > 0) + overhead) / reduction.extent(axes)
+
+    run = vector_axes(reduction, across=False)
+    along = cost(run, _START_OF_RUN * (reduction.extent(run) < reduction.size)) + _FOLD_OF_LANES / reduction.size
+    across = cost(vector_axes(reduction, across=True), 0)
+    return across + _TWO_MORE_LAUNCHES * bool(deferred_axes(reduction)) / elements < along

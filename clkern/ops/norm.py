@@ -1,0 +1,164 @@
+"""`group_norm`, `instance_norm`, `layer_norm` and `rms_norm`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+from pyopencl.array import Array
+
+from clkern.dtypes import FLOATS
+from clkern.errors import InvalidProblemError
+from clkern.kernels.norm.forward import Norm, normalise, normalised
+from clkern.kernels.reduce.reduction import formula_over
+from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
+from clkern.ops.expressions import combined, epilogue_formula, run_time_scalar
+from clkern.ops.grouping import Grouping, by_groups, by_instances, by_trailing_axes
+from clkern.ops.signature import python_scalar
+from clkern.runtime.arguments import Arguments
+
+Outs = Array | Sequence[Array | None] | None
+
+
+def _describe(
+    op: str, args: Arguments, grouping: Grouping, return_stats: object, epilogue: object, dtype: object
+) -> Norm:
+    given, centred = args.tensor("x", FLOATS), op != "rms_norm"
+    x, working = grouping.grouped(given), given.type.computed
+    weight, bias = grouping.parameter(args, "weight"), grouping.parameter(args, "bias")
+    out = args.result(given.shape, args.asked_type(dtype) or x.type)
+    stats = [args.result(grouping.stats_shape, working) for _ in range(1 + centred)] if return_stats else []
+
+    y = combined("+", combined("*", normalised(x, centred), weight), bias)
+    fused = epilogue_formula(args, epilogue, y, out).map(grouping.grouped)
+    sources = [x, *filter(None, (weight, bias)), *fused.sources]
+    sweep = replace(formula_over(x.shape, sources, {}, fused.roots), sinks=fused.sinks)
+    args.in_place.add("x")
+    if any(slot.position is not None for slot in args.results[1:]):
+        # The statistics are written before the sweep reads, so they must not pass for a result in place.
+        args.in_place -= {s.name for s in args.slots if s.tensor and s.tensor.broadcasts_to(grouping.stats_shape)}
+    return Norm(op, (normalise(x, grouping.axes, centred, run_time_scalar("eps", working), sweep, stats),))
+
+
+def _checked(eps: Any) -> float:
+    value = eps if type(eps) is float else python_scalar(eps)
+    if value is None or not 0 <= value < inf:
+        raise InvalidProblemError(f"eps is {eps!r}; expected a finite number that is not negative")
+    return value
+
+
+def _describe_group_norm(args: Arguments, num_groups: object, channels_last: object, *rest: object) -> Norm:
+    return _describe("group_norm", args, by_groups(args.tensor("x", FLOATS), num_groups, channels_last), *rest)
+
+
+@operation(_describe_group_norm, "x", "weight", "bias", "eps")
+def group_norm(
+    x: Array,
+    num_groups: int,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    channels_last: bool = False,
+    return_stats: bool = False,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Outs = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Normalises each of `num_groups` groups of channels of `x[N, C, *spatial]`, or of `x[N, *spatial, C]`.
+
+    `weight` and `bias` are `[C]`. `return_stats` gives `(y, mean, rstd)`, the last two shaped `[N, num_groups]`.
+    """
+    options = num_groups, channels_last, return_stats, epilogue, dtype
+    return (x, weight, bias, _checked(eps)), options, operands, out, queue, wait_for, config
+
+
+def _describe_instance_norm(args: Arguments, channels_last: object, *rest: object) -> Norm:
+    return _describe("instance_norm", args, by_instances(args.tensor("x", FLOATS), channels_last), *rest)
+
+
+@operation(_describe_instance_norm, "x", "weight", "bias", "eps")
+def instance_norm(
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    channels_last: bool = False,
+    return_stats: bool = False,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Outs = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Normalises each channel of each sample of `x[N, C, *spatial]`, or of `x[N, *spatial, C]`.
+
+    `weight` and `bias` are `[C]`. `return_stats` gives `(y, mean, rstd)`, the last two shaped `[N, C]`.
+    """
+    options = channels_last, return_stats, epilogue, dtype
+    return (x, weight, bias, _checked(eps)), options, operands, out, queue, wait_for, config
+
+
+def _describe_layer_norm(args: Arguments, axis: object, *rest: object) -> Norm:
+    return _describe("layer_norm", args, by_trailing_axes(args.tensor("x", FLOATS), axis), *rest)
+
+
+@operation(_describe_layer_norm, "x", "weight", "bias", "eps")
+def layer_norm(
+    x: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    axis: int = -1,
+    return_stats: bool = False,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Outs = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Normalises `x` over `axis` and all the axes after it.
+
+    `weight` and `bias` are `x.shape[axis:]`. `return_stats` gives `(y, mean, rstd)`, the last two `x.shape[:axis]`.
+    """
+    options = axis, return_stats, epilogue, dtype
+    return (x, weight, bias, _checked(eps)), options, operands, out, queue, wait_for, config
+
+
+def _describe_rms_norm(args: Arguments, axis: object, *rest: object) -> Norm:
+    return _describe("rms_norm", args, by_trailing_axes(args.tensor("x", FLOATS), axis), *rest)
+
+
+@operation(_describe_rms_norm, "x", "weight", "eps")
+def rms_norm(
+    x: Array,
+    weight: Array | None = None,
+    eps: float = 1e-6,
+    *,
+    axis: int = -1,
+    return_stats: bool = False,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Outs = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Divides `x` by its root mean square over `axis` and all the axes after it.
+
+    `weight` is `x.shape[axis:]`. `return_stats` gives `(y, rstd)`, with `rstd` shaped `x.shape[:axis]`.
+    """
+    return (x, weight, _checked(eps)), (axis, return_stats, epilogue, dtype), operands, out, queue, wait_for, config

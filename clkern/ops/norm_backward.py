@@ -1,0 +1,114 @@
+"""The gradients of `group_norm`, `layer_norm` and `rms_norm`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pyopencl.array import Array
+
+from clkern.dtypes import FLOATS, accumulator
+from clkern.errors import InvalidProblemError
+from clkern.kernels.norm.backward import gradients
+from clkern.kernels.norm.forward import Norm
+from clkern.layout import Shape, Tensor
+from clkern.ops.dispatch import Call, Config, Events, Queue, operation
+from clkern.ops.grouping import Grouping, by_groups, by_trailing_axes
+from clkern.runtime.arguments import Arguments
+
+Outs = Sequence[Array | None] | None
+
+
+def _describe(op: str, args: Arguments, grouping: Grouping) -> Norm:
+    dy, x = args.tensor("dy", FLOATS), args.tensor("x", FLOATS)
+    if dy.shape != x.shape:
+        raise InvalidProblemError(f"dy has shape {dy.shape}; expected that of x, {x.shape}")
+    stats = [grouping.statistic(args, name) for name in ("mean", "rstd") if name in args.inputs]
+    weight = grouping.parameter(args, "weight")
+
+    def result(shape: Shape) -> Tensor:
+        return args.result(shape, args.asked_type(None, FLOATS) or x.type)
+
+    dx = result(x.shape)
+    dparameters = [grouping.placed(result(grouping.parameter_shape)) for _ in stats]
+    # dweight and dbias are written before dx, so they must not pass for a result in place.
+    if not x.broadcasts_to(grouping.parameter_shape) or all(slot.position is None for slot in args.results[1:]):
+        args.in_place.update(("dy", "x"))
+    working = accumulator(x.type, dy.type)
+    dy, x, dx = map(grouping.grouped, (dy, x, dx))
+    steps = gradients(dy, x, stats, weight, dx, dparameters, grouping.axes, grouping.batch_axes, working)
+    return Norm(op, steps, main_step=len(steps) - 1)
+
+
+def _describe_group_norm_backward(args: Arguments, num_groups: object, channels_last: object) -> Norm:
+    return _describe("group_norm_backward", args, by_groups(args.tensor("x", FLOATS), num_groups, channels_last))
+
+
+@operation(_describe_group_norm_backward, "dy", "x", "mean", "rstd", "weight")
+def group_norm_backward(
+    dy: Array,
+    x: Array,
+    num_groups: int,
+    mean: Array,
+    rstd: Array,
+    weight: Array | None = None,
+    *,
+    channels_last: bool = False,
+    out: Outs = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """`(dx, dweight, dbias)` of `group_norm`, from the `mean` and `rstd` `[N, num_groups]` that it returned.
+
+    `dy` and `dx` have the shape of `x`; `weight`, `dweight` and `dbias` are `[C]`. A missing weight counts as ones.
+    """
+    return (dy, x, mean, rstd, weight), (num_groups, channels_last), None, out, queue, wait_for, config
+
+
+def _describe_layer_norm_backward(args: Arguments, axis: object) -> Norm:
+    return _describe("layer_norm_backward", args, by_trailing_axes(args.tensor("x", FLOATS), axis))
+
+
+@operation(_describe_layer_norm_backward, "dy", "x", "mean", "rstd", "weight")
+def layer_norm_backward(
+    dy: Array,
+    x: Array,
+    mean: Array,
+    rstd: Array,
+    weight: Array | None = None,
+    *,
+    axis: int = -1,
+    out: Outs = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """`(dx, dweight, dbias)` of `layer_norm`, from the `mean` and `rstd` `x.shape[:axis]` that it returned.
+
+    `dy` and `dx` have the shape of `x`, and the others `x.shape[axis:]`. A missing weight counts as ones.
+    """
+    return (dy, x, mean, rstd, weight), (axis,), None, out, queue, wait_for, config
+
+
+def _describe_rms_norm_backward(args: Arguments, axis: object) -> Norm:
+    return _describe("rms_norm_backward", args, by_trailing_axes(args.tensor("x", FLOATS), axis))
+
+
+@operation(_describe_rms_norm_backward, "dy", "x", "rstd", "weight")
+def rms_norm_backward(
+    dy: Array,
+    x: Array,
+    rstd: Array,
+    weight: Array | None = None,
+    *,
+    axis: int = -1,
+    out: Outs = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """`(dx, dweight)` of `rms_norm`, from the `rstd` `x.shape[:axis]` that it returned.
+
+    `dy` and `dx` have the shape of `x`, and the others `x.shape[axis:]`. A missing weight counts as ones.
+    """
+    return (dy, x, rstd, weight), (axis,), None, out, queue, wait_for, config

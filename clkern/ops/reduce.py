@@ -1,0 +1,157 @@
+"""`reduce`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pyopencl.array import Array
+
+from clkern.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, ScalarType
+from clkern.errors import InvalidProblemError
+from clkern.expr.inference import convert
+from clkern.expr.nodes import Apply, Node
+from clkern.kernels.fusion import Formula
+from clkern.kernels.reduce.problem import Reductions
+from clkern.kernels.reduce.reducers import Reducer
+from clkern.kernels.reduce.reduction import Reduction, count_as, element, formula_over, kept_shape, with_axes
+from clkern.layout import Shape, Tensor
+from clkern.ops.axes import some_axes
+from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
+from clkern.ops.expressions import Expression, broadcast_shape, broadcast_to, epilogue_formula
+from clkern.runtime.arguments import Arguments, Slot
+
+MAX_STORES = 8
+_REDUCERS = {
+    "sum": "sum", "mean": "sum", "prod": "product", "max": "largest", "min": "smallest", "maxabs": "largest",
+    "argmax": "argmax", "argmin": "argmin", "any": "largest", "all": "smallest",
+}  # fmt: skip
+_NEEDS_AN_ELEMENT = ("max", "min", "maxabs", "argmax", "argmin")
+_ARITHMETIC = ("sum", "mean", "prod")
+
+
+def _describe_reduce(
+    args: Arguments,
+    op: object,
+    text: str | None,
+    axis: object,
+    keepdims: object,
+    stored_texts: Sequence[object],
+    epilogue: object,
+    dtype: object,
+) -> Reductions:
+    if not isinstance(op, str) or op not in _REDUCERS:
+        raise InvalidProblemError(f"op is {op!r}; expected one of {', '.join(_REDUCERS)}")
+    asked = args.asked_type(dtype)
+    value: Node
+    if text is None:
+        slots, value = [args.inputs["x"]], element(args.tensor("x"))
+    else:
+        expression = Expression(args, text, "x")
+        slots, value = expression.arrays, expression.node(FLOAT64 if op in _ARITHMETIC and asked is FLOAT64 else None)
+    shape = broadcast_shape(slots)
+    axes = some_axes(axis, shape)
+    size = math.prod(shape[axis] for axis in axes)
+    if op in _NEEDS_AN_ELEMENT and size == 0:
+        raise InvalidProblemError(f"axis is {axis!r}, which is empty in the shape {shape}; {op} needs an element")
+
+    reducer, value, y = _reducer(op, value, asked, is_final=epilogue is None)
+    out_type = asked or (y if epilogue is None else Expression(args, epilogue, "epilogue", {"y": y}).node()).type
+    kept = kept_shape(shape, axes)
+    out = args.result(kept if keepdims else tuple(n for a, n in enumerate(shape) if a not in axes), out_type)
+    finish = epilogue_formula(args, epilogue, y, out)
+
+    stores, smaller, stored_slots = _stores(args, stored_texts, shape)
+    # A result may be an array that is read only where it is written: by the epilogue alone, or else element by element.
+    read = {slot.name: slot.tensor.size for slot in slots + stored_slots if slot.tensor}
+    args.in_place ^= {name for name, count in read.items() if count == math.prod(shape) or name in args.in_place}
+    if smaller or (stores and size == 1):
+        args.in_place.clear()
+
+    reduction = Reduction(
+        shape,
+        axes,
+        (reducer,),
+        read=formula_over(shape, broadcast_to(slots + stored_slots, shape), stores, [value]),
+        finish=finish if keepdims else finish.map(lambda tensor: with_axes(tensor, axes)),
+    )
+    return Reductions(op, (reduction, *smaller))
+
+
+@operation(_describe_reduce, "x", "store")
+def reduce(
+    op: str,
+    x: Array | str,
+    axis: int | Sequence[int] | None = None,
+    *,
+    keepdims: bool = False,
+    store: Mapping[str, Array] | None = None,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Reduces `x`, an array or an expression over `operands`, along `axis`: None for all, an int or a tuple.
+
+    `op` is sum, mean, prod, max, min, maxabs, argmax, argmin, any or all. The result has the shape of `x` without
+    those axes, or with ones in their place under `keepdims`, and NumPy's type. `store={"a - b": d}` also writes that
+    expression into `d` in the same pass. `epilogue` is an expression over the result `y` and `operands`.
+    """
+    array, text = (None, x) if isinstance(x, str) else (x, None)
+    if store is None:
+        return (array,), (op, text, axis, keepdims, (), epilogue, dtype), operands, out, queue, wait_for, config
+    if not isinstance(store, Mapping):
+        raise InvalidProblemError(f"store is of type {type(store).__name__}; expected a dict of expressions to arrays")
+    options = op, text, axis, keepdims, tuple(store), epilogue, dtype
+    return (array, *store.values()), options, operands, out, queue, wait_for, config
+
+
+def _reducer(op: str, value: Node, asked: ScalarType | None, is_final: bool) -> tuple[Reducer, Node, Node]:
+    """The reducer, what it is fed, and its result with NumPy's type."""
+    given = result = working = value.type
+    if op in ("any", "all"):
+        result = working = BOOL
+    elif op == "maxabs":
+        value = Apply("abs", (value,), given)
+    elif op in _ARITHMETIC and asked is FLOAT64:
+        result = working = FLOAT64
+    elif op in _ARITHMETIC and not given.is_float:
+        integer = UINT64 if given.kind == "u" else INT64
+        # A 64-bit total is exact. It gives way to floats only where it could wrap and the result is a float.
+        wants_float = op == "mean" or (is_final and asked is not None and asked.is_float)
+        working = FLOAT32 if wants_float and (op == "prod" or given.size == 8) else integer
+        result = FLOAT32 if op == "mean" else working
+
+    kind = "tally" if _REDUCERS[op] == "sum" and not working.is_float else _REDUCERS[op]
+    reducer = Reducer("total" if op in _ARITHMETIC else "extreme", kind, working.computed)
+    y: Node = reducer["value"]
+    if op == "mean":
+        y = Apply("/", (convert(y, result.computed), count_as(result.computed)), result.computed)
+    return reducer, convert(value, reducer.type), y if reducer.is_positional else convert(y, result)
+
+
+def _stores(
+    args: Arguments, texts: Sequence[object], shape: Shape
+) -> tuple[dict[Tensor, Node], list[Formula], list[Slot]]:
+    """What the reduction's pass stores, formulas for arrays of other shapes, and the arrays that the first read."""
+    if len(texts) > MAX_STORES:
+        raise InvalidProblemError(f"store has {len(texts)} entries; the limit is {MAX_STORES}")
+    stores, smaller, slots = {}, [], []
+    for text, name in zip(texts, list(args.inputs)[1:], strict=True):
+        slot = args.inputs[name] = replace(args.inputs[name], label=f"store[{text!r}]")
+        target = args.writable(args.tensor_of(slot), slot.label)
+        expression = Expression(args, text, "store")
+        own_shape = broadcast_shape(expression.arrays)
+        if target.shape == shape and all(tensor.broadcasts_to(shape) for tensor in expression.tensors):
+            stores[target] = expression.node(target.type)
+            slots += expression.arrays
+        elif target.shape == own_shape:
+            smaller.append(formula_over(own_shape, expression.tensors, {target: expression.node(target.type)}))
+        else:
+            raise InvalidProblemError(f"{slot.label} has shape {target.shape}; expected its expression's, {own_shape}")
+    return stores, smaller, slots

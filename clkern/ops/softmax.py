@@ -1,0 +1,75 @@
+"""`softmax` and `cross_entropy`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pyopencl.array import Array
+
+from clkern.dtypes import FLOATS, INTEGERS
+from clkern.errors import InvalidProblemError
+from clkern.kernels.norm import softmax as problems
+from clkern.ops.axes import some_axes
+from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
+from clkern.ops.expressions import epilogue_formula
+from clkern.runtime.arguments import Arguments
+
+MAX_CLASSES = 2**30
+
+
+def _describe_softmax(args: Arguments, axis: object, epilogue: object, dtype: object) -> problems.Softmax:
+    x = args.tensor("x", FLOATS)
+    axes = some_axes(axis, x.shape)
+    out = args.result(x.shape, args.asked_type(dtype) or x.type)
+    args.in_place.add("x")
+    return problems.softmax(x, axes, epilogue_formula(args, epilogue, problems.probability(x), out, [x]))
+
+
+@operation(_describe_softmax, "x")
+def softmax(
+    x: Array,
+    axis: int | Sequence[int] | None = -1,
+    *,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """exp(x) over its sum along `axis`, without overflow. The result has the shape of `x`, and `out` may be `x`."""
+    return (x,), (axis, epilogue, dtype), operands, out, queue, wait_for, config
+
+
+def _describe_cross_entropy(args: Arguments) -> problems.Softmax:
+    logits, labels = args.tensor("logits", FLOATS), args.tensor("labels", INTEGERS)
+    if logits.ndim == 0 or not 0 < logits.shape[-1] <= MAX_CLASSES:
+        raise InvalidProblemError(f"logits has shape {logits.shape}; expected [..., C] with C from 1 to {MAX_CLASSES}")
+    if labels.shape != logits.shape[:-1]:
+        raise InvalidProblemError(
+            f"labels has shape {labels.shape}; expected {logits.shape[:-1]}, one for each row of logits"
+        )
+    loss = args.result((), args.asked_type(None, FLOATS) or logits.type)
+    dlogits = args.result(logits.shape, args.asked_type(None, FLOATS) or logits.type)
+    args.in_place.add("logits")
+    return problems.cross_entropy(logits, labels, loss, dlogits)
+
+
+@operation(_describe_cross_entropy, "logits", "labels")
+def cross_entropy(
+    logits: Array,
+    labels: Array,
+    *,
+    out: Sequence[Array | None] | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """`(loss, dlogits)` for `logits[..., C]` and integer `labels[...]`.
+
+    The loss is 0-d: the mean of -log(softmax(logits)[label]) over the labels that are not negative. The other rows
+    have a gradient of zero. A label of C or more gives NaN in its row, and so in the loss.
+    """
+    return (logits, labels), (), None, out, queue, wait_for, config

@@ -1,0 +1,46 @@
+## The position of the largest or smallest element. NaN beats every number, and the first position wins a tie.
+<%namespace name="record" file="/reduce/record.mako"/>
+
+<%def name="_start(v, kind, worst)">
+INLINE ${kind}_${v.tag} ${kind}_start_${v.tag}() {
+    return ${kind}_state_${v.tag}(${v.constant(worst)}, LONG_MAX);
+}
+</%def>
+
+<%def name="_beats(v, a, b, no_better)">\
+${f"!({a} {no_better} {b}) & ({b} == {b})" if v.scalar.is_float else f"!({a} {no_better} {b})"}\
+</%def>
+
+<%def name="_of(v, kind, no_better)">
+// values[i] stands at first + i * step.
+INLINE ${kind}_${v.tag} ${kind}_of_${v.tag}(const ${v} *values, int n, ${v.of(i64)} first, int step) {
+    ${v} best = values[0];
+    ${v.mask} which = 0;
+    #pragma unroll
+    for (int i = 1; i < n; i++) {
+        const ${v.mask} wins = ${_beats(v, "values[i]", "best", no_better)};
+        best = wins ? values[i] : best;
+        which = wins ? (${v.mask})(i) : which;
+    }
+    return ${kind}_state_${v.tag}(best, first + convert_${v.of(i64)}(convert_${v.of(i32)}(which) * step));
+}
+</%def>
+
+<%def name="_merge(v, kind, no_better)">
+INLINE ${kind}_${v.tag} ${kind}_merge_${v.tag}(${kind}_${v.tag} a, ${kind}_${v.tag} b) {
+    const ${v.mask} wins = ${_beats(v, "b.best", "a.best", no_better)};
+    const ${v.mask} loses = ${_beats(v, "a.best", "b.best", no_better)};
+    const ${v.mask} takes = wins | (!loses & convert_${v.mask}(b.value < a.value));
+    return ${kind}_state_${v.tag}(takes ? b.best : a.best, convert_${v.of(i64)}(takes) ? b.value : a.value);
+}
+</%def>
+
+<%def name="argmax_state(v)">${record.define(v, "argmax", best=v, value=v.of(i64))}</%def>
+<%def name="argmax_start(v)">${_start(v, "argmax", -float("inf") if v.scalar.is_float else v.scalar.limits[0])}</%def>
+<%def name="argmax_of(v)">${_of(v, "argmax", "<=")}</%def>
+<%def name="argmax_merge(v)">${_merge(v, "argmax", "<=")}</%def>
+
+<%def name="argmin_state(v)">${record.define(v, "argmin", best=v, value=v.of(i64))}</%def>
+<%def name="argmin_start(v)">${_start(v, "argmin", float("inf") if v.scalar.is_float else v.scalar.limits[1])}</%def>
+<%def name="argmin_of(v)">${_of(v, "argmin", ">=")}</%def>
+<%def name="argmin_merge(v)">${_merge(v, "argmin", ">=")}</%def>

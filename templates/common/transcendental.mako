@@ -1,0 +1,80 @@
+## float32 functions as inline polynomials, because a CPU runtime's built-ins are calls, some of them lane by lane.
+## The coefficients are minimax fits. float64 takes the built-ins.
+
+<%def name="_horner(x, *coefficients)">\
+${" + ".join(f"{f32.literal(c)}" if n == 0 else f"{x} * ({f32.literal(c)}" for n, c in enumerate(coefficients))}${")" * (len(coefficients) - 1)}\
+</%def>
+
+## Splits `a` into n ln 2 + r. It leaves exp(r) in `near_one`, and n + 127 in the low bits of `shifted`.
+<%def name="_reduced_exp(v, lowest)">\
+    a = a < ${lowest} ? (${v})(${lowest}) : a;
+    a = a > 89 ? ${v.constant(89)} : a;
+    const ${v} shifted = a * M_LOG2E_F + 0x1.8000fep23f, n = shifted - 0x1.8000fep23f;
+    const ${v} coarse = a - n * 0x1.62e4p-1f, r = coarse - n * 0x1.7f7d1cp-20f;
+    const ${v} near_one = ${_horner("r", 1, 1, 0.499999935, 0.166665207, 0.0416683823, 0.00836870954, 0.00138148977)};\
+</%def>
+
+<%def name="normal_exp(v)">
+// exp for results well inside the normal range: the subnormal ones may be 0, and the last octave infinite.
+INLINE ${v} normal_exp_${v.tag}(${v} a) {
+% if v.scalar.size == 8:
+    return exp(a);
+% else:
+    ${_reduced_exp(v, -88)}
+    return near_one * as_${v}(as_${v.unsigned}(shifted) << 23);
+% endif
+}
+</%def>
+
+<%def name="exp(v)">
+INLINE ${v} exp_${v.tag}(${v} a) {
+% if v.scalar.size == 8:
+    return exp(a);
+% else:
+    ${_reduced_exp(v, -105)}
+    // Two factors, since the power of two may itself be out of range.
+    const ${v.unsigned} exponents = (as_${v.unsigned}(shifted) + 127) & 0x1ff, first = exponents >> 1;
+    return near_one * as_${v}(first << 23) * as_${v}((exponents - first) << 23);
+% endif
+}
+</%def>
+
+<%def name="normal_tail(v)">
+// The chance that a standard normal variable passes `a`, which is not negative.
+INLINE ${v} normal_tail_${v.tag}(${v} a) {
+% if v.scalar.size == 8:
+    return 0.5 * erfc(a * M_SQRT1_2);
+% else:
+    const ${v} t = 1 / (1 + 0.3f * a);
+    const ${v} high = ${_horner("t", -0.0560953612, 0.208963996, -0.158713246, 0.0360362097)};
+    const ${v} ratio = 0.119625166f + t * (0.12081688f + t * (0.0995231397f + t * (0.129843155f + t * high)));
+    return t * ratio * normal_exp_${v.tag}(-0.5f * a * a);
+% endif
+}
+</%def>
+
+<%def name="erf(v)">
+INLINE ${v} erf_${v.tag}(${v} a) {
+% if v.scalar.size == 8:
+    return erf(a);
+% else:
+    const ${v} s = a * a;
+    const ${v} ratio = ${_horner("s", 1.12837917, -0.376126258, 0.112835851, -0.026853812, 0.00518832771, -0.000801019369, 7.85386113e-05)};
+    const ${v} far = 1 - 2 * normal_tail_${v.tag}(fabs(a) * M_SQRT2_F);
+    return s < 1 ? a * ratio : a < 0 ? -far : far;
+% endif
+}
+</%def>
+
+<%def name="tanh(v)">
+INLINE ${v} tanh_${v.tag}(${v} a) {
+% if v.scalar.size == 8:
+    return tanh(a);
+% else:
+    const ${v} s = a * a;
+    const ${v} ratio = ${_horner("s", 1, -0.333332839, 0.133314913, -0.0537434974, 0.0206505849, -0.00571704234)};
+    const ${v} far = 1 - 2 / (normal_exp_${v.tag}(2 * fabs(a)) + 1);
+    return s < 0.39f ? a * ratio : a < 0 ? -far : far;
+% endif
+}
+</%def>
