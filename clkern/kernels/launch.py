@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from clkern.device import Device
-from clkern.dtypes import ScalarType, index_type
+from clkern.dtypes import ScalarType, Vector, index_type
 from clkern.expr.nodes import HostScalar
 from clkern.layout import Tensor, round_up
 from clkern.render import render
@@ -89,6 +89,11 @@ class Kernel:
     signature: str
     pointers: str  # statements that apply the offsets; they open the kernel's body
     local_size: tuple[int, ...]
+    has_exact_divide: bool
+
+    def exact_quotient(self, vector: Vector, a: str, b: str) -> str:
+        """C text for a correctly rounded float32 a / b."""
+        return f"{a} / {b}" if self.has_exact_divide else f"exact_quotient_{vector.tag}({a}, {b})"
 
 
 class Launch:
@@ -151,6 +156,7 @@ class Launch:
             f"kernel __attribute__(({attributes}))\nvoid {self.name}(\n{declarations})",
             "\n".join(pointer.definition for pointer in self.pointers),
             self.local_size,
+            device.has_exact_divide,
         )
         return _render(self.template, kernel, tuple(self.arguments.items()))
 

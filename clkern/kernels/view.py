@@ -62,6 +62,14 @@ class Accessor:
             return f"({vector})({self.read(1, axis, **coordinates)})"
         return self.read_at(self.at(**coordinates), width, axis, count if width > 1 else None)
 
+    def read_from(self, base: str, width: int, axis: str, first: str, count: str | None = None) -> str:
+        """A vector along any `axis`, whose start is at the pointer `base`. Lanes past `count` are zero."""
+        if dict(self.runs).get(axis, 0) <= 1:
+            return self.read_at(f"{base} + {self.offset(axis, first)}", width, axis, count)
+        pointers = (f"{base} + {self.offset(axis, f'{first} + {lane}')}" for lane in range(width))
+        lanes = (self.read_at(p, 1, axis, count and f"{count} - {lane}") for lane, p in enumerate(pointers))
+        return self.type.vector(width).join(lanes)
+
     def read_at(self, pointer: str, width: int, axis: str, count: str | None = None) -> str:
         """A vector from `pointer` on, along an axis of one stride. Lanes past `count` are zero."""
         vector = self.type.vector(width)

@@ -6,6 +6,7 @@ import re
 import shutil
 import warnings
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from clkern.device import Device
+from clkern.dtypes import INT32
 from clkern.errors import BuildError, UnsupportedError
 from clkern.render import link, render
 from clkern.runtime.fork import use_opencl
@@ -96,7 +98,35 @@ def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
     if facts.is_cpu and (name := _ISAS[isa[0]]):
         width, registers = _ISA_VECTORS[name]
         facts = replace(facts, isa=name, vector_width=width, vector_registers=registers)
-    return facts
+    proven = [name for name in _claimed_dots(facts, queue.device) if _dot_is_exact(queue, facts, name)]
+    return replace(facts, integer_dots=(*proven, "portable"))
+
+
+def _claimed_dots(facts: Device, device: cl.Device) -> list[str]:
+    """Nothing checks that a processor has an instruction before it runs, so only these may be tried."""
+    if facts.isa not in ("avx2", "avx512"):
+        claims = {"dp4a": facts.vendor == "nvidia", "khr": "cl_khr_integer_dot_product" in device.extensions}
+        return [name for name, claimed in claims.items() if claimed]
+    try:
+        flags = Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        flags = []
+    if "avx512_vnni" in flags and "avx512vl" in flags:
+        return ["vnni", "x86"]
+    return ["avxvnni", "x86"] if "avx_vnni" in flags and facts.isa == "avx2" else ["x86"]
+
+
+def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
+    width = facts.vector_width
+    codes = np.resize(np.array([255, 255, 255, 255, 0, 1, 128, 254, 7, 200, 31, 99], np.uint8), 4 * width)
+    values = np.resize(np.array([127, 127, 127, 127, -127, -127, -127, 5], np.int8), 4 * width)
+    sums = np.arange(width, dtype=np.int32)
+    expected = sums + (codes.astype(np.int32) * values).reshape(width, 4).sum(axis=1)
+    try:
+        _run(queue, render("probe_dot", name=name, v=INT32.vector(width)), codes, values, sums)
+    except (BuildError, cl.Error):
+        return False
+    return bool((sums == expected).all())
 
 
 def _require_linker(facts: Device) -> None:

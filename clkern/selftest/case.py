@@ -34,7 +34,7 @@ class Case:
     def fault(self, config: Mapping[str, Any] | None = None) -> str | None:
         """Runs the call, and says what is wrong with its results, if anything."""
         results = self.custom_run(config) if self.custom_run else self.op(*self.args, **self.kwargs, config=config)
-        arrays = results if isinstance(results, tuple) else (results,)
+        arrays = [array for array in (results if isinstance(results, tuple) else [results]) if array is not None]
         for array, expected in zip(arrays, self.expected, strict=True):
             if problem := mismatch(to_host(array), expected, self.tolerance):
                 return problem

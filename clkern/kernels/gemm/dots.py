@@ -1,0 +1,58 @@
+"""The arithmetic. A dot takes each quad of K as a few 32-bit pieces, and adds their products to a sum."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from clkern.device import Device
+from clkern.dtypes import FLOAT32, INT32, UINT32, ScalarType
+from clkern.packing import INT4, QUAD, Format
+
+INT32_RUN = 1 << 16  # products of 255 and 127 that an int32 holds
+_FLOAT_RUN = 1024  # products of 128 and 127 that a float32 sums exactly; it also bounds a float sum's error
+_NIBBLE_RUN = 32  # half of these go to each int16 lane, which holds 17 products of 15 and 127
+
+
+@dataclass(frozen=True)
+class Dot:
+    name: str  # in a config
+    file: str  # in templates/gemm/dot
+    pieces: int  # in a quad: four floats, two words of two shorts, or one word of four bytes
+    piece: ScalarType
+    sum: ScalarType
+    run: int  # how much of K one sum may take before it is moved to a wider one
+    is_integer: bool = True
+    needs_native_width: bool = False
+
+    @property
+    def template(self) -> str:
+        return f"/gemm/dot/{self.file}.mako"
+
+    @property
+    def takes_codes(self) -> bool:
+        """Whether it multiplies the weights' unsigned codes, which leaves their offset to be taken out."""
+        return self.pieces < QUAD
+
+
+NAMES = ("float", "portable", "x86", "vnni", "avxvnni", "khr", "dp4a")
+
+
+def float_dot(accumulator: ScalarType) -> Dot:
+    return Dot("float", "float", QUAD, accumulator, accumulator, _FLOAT_RUN, is_integer=False)
+
+
+def integer_dot(name: str, weights: Format) -> Dot:
+    if name == "portable":
+        return Dot(name, "float", QUAD, FLOAT32, FLOAT32, _FLOAT_RUN)
+    if name != "x86":
+        return Dot(name, "bytes", 1, UINT32, INT32, INT32_RUN, needs_native_width=name.endswith("vnni"))
+    if weights is INT4:
+        return Dot(name, "x86_nibbles", 1, UINT32, INT32, _NIBBLE_RUN, needs_native_width=True)
+    # The byte instruction saturates on full-range int8, so these go through 16 bits.
+    return Dot(name, "x86_shorts", 2, UINT32, INT32, INT32_RUN, needs_native_width=True)
+
+
+def integer_dots(device: Device, weights: Format, width: int) -> list[Dot]:
+    """The dots that `device` has proven and that work on vectors of `width`, best first."""
+    dots = (integer_dot(name, weights) for name in device.integer_dots)
+    return [dot for dot in dots if width == device.vector_width or not dot.needs_native_width]

@@ -1,0 +1,80 @@
+"""Left-hand loaders: where the rows of a product come from."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from clkern.device import Device
+from clkern.kernels.gemm.tile import Tile
+from clkern.kernels.launch import Launch, Param
+from clkern.kernels.view import Accessor, View
+from clkern.layout import round_up
+
+
+class Lhs(ABC):
+    """Its template has the defs that templates/gemm/lhs/strided.mako describes, and sees `code` as `a`."""
+
+    template: ClassVar[str]
+    is_direct: ClassVar[bool] = False  # whether the hot loop may read it in place, with no copy to a tile
+
+    @property
+    @abstractmethod
+    def tag(self) -> str:
+        """Stands in the kernel's name."""
+
+    @property
+    @abstractmethod
+    def kind(self) -> str:
+        """Its type and layout class, for the tuning key."""
+
+    @property
+    @abstractmethod
+    def code(self) -> Hashable:
+        """What the program bakes in."""
+
+    @abstractmethod
+    def params(self, tile: Tile) -> list[Param]: ...
+
+    @property
+    def is_integer(self) -> bool:
+        return False
+
+    def prologue(self, tile: Tile, device: Device) -> list[Launch]:
+        """Launches that come before the product."""
+        return []
+
+    def staged_steps(self, tile: Tile, depth: int) -> tuple[int, int]:
+        """The distances between rows, and between values of k, in the private tile that `stage` fills."""
+        return depth + tile.width, 1  # room for the last vector, which also keeps the rows off one cache set
+
+
+@dataclass(frozen=True)
+class StridedLhs(Lhs):
+    """A float array, seen along batch, row and depth."""
+
+    template = "/gemm/lhs/strided.mako"
+
+    view: View
+
+    @property
+    def tag(self) -> str:
+        return self.view.type.tag
+
+    @property
+    def kind(self) -> str:
+        return f"{self.view.type}{'' if self.code.is_unit('depth') else ' transposed'}"
+
+    @property
+    def code(self) -> Accessor:
+        return self.view.accessor
+
+    def params(self, tile: Tile) -> list[Param]:
+        return self.view.params()
+
+    def staged_steps(self, tile: Tile, depth: int) -> tuple[int, int]:
+        if self.code.is_unit("row") and not tile.depth.pads_groups:
+            return 1, round_up(tile.rows, tile.width)
+        return super().staged_steps(tile, depth)

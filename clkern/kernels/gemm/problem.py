@@ -1,0 +1,142 @@
+"""A product, and what all its schedules share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clkern.device import Device
+from clkern.dtypes import INT32, ScalarType
+from clkern.kernels.base import Problem
+from clkern.kernels.fusion import Fusion
+from clkern.kernels.gemm.dots import INT32_RUN, Dot, float_dot, integer_dots
+from clkern.kernels.gemm.lhs import Lhs
+from clkern.kernels.gemm.rhs import PackedRhs, Rhs, TransposedRhs
+from clkern.kernels.gemm.tile import Tile
+from clkern.kernels.launch import Launch, Param, sizes
+from clkern.kernels.pack.sample import sample_storage
+from clkern.layout import Tensor, next_power_of_two
+from clkern.packing import Depth
+
+FEW_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Product(Problem):
+    """`epilogue` is seen along batch, row and col, and is given the product as `y`."""
+
+    family = "gemm"
+
+    op: str
+    batch: int
+    m: int
+    n: int
+    k: int
+    lhs: Lhs
+    rhs: Rhs
+    epilogue: Fusion
+    accumulate_in: ScalarType
+
+    @property
+    def accumulator(self) -> ScalarType:
+        return self.accumulate_in
+
+    @property
+    def depth(self) -> Depth:
+        return Depth.of(self.k, self.rhs.group_size)
+
+    @property
+    def padded_k(self) -> int:
+        return self.depth.padded(self.k)
+
+    @property
+    def kind(self) -> Mapping[str, str | int | bool]:
+        return {
+            "lhs": self.lhs.kind,
+            "rhs": self.rhs.kind,
+            "group": self.depth.group or 0,
+            "accumulator": self.accumulator.name,
+            "rows": "one" if self.m == 1 else "few" if self.m <= FEW_ROWS else "many",
+        }
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return {"batch": self.batch, "m": self.m, "n": self.n, "k": self.k}
+
+    def off_tile(self) -> Product:
+        # Quantized rows and groups fix K. The other sizes can shrink inside the same tensors.
+        k = self.k if self.rhs.format.is_quantized else _odd(self.k)
+        return replace(self, m=_odd(self.m), n=_odd(self.n), k=k)
+
+    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        if isinstance(self.rhs, (PackedRhs, TransposedRhs)) and tensor.name == self.rhs.storage.name:
+            return sample_storage(self.rhs.layout, rng)
+        return super().sample(tensor, count, rng)
+
+    def width(self, device: Device) -> int:
+        """The vector width that suits this product."""
+        return self.rhs.width or min(device.lanes(self.accumulator), next_power_of_two(self.n))
+
+    def dots(self, device: Device, width: int) -> list[Dot]:
+        """The ways to multiply, best first."""
+        if self.lhs.is_integer:
+            return integer_dots(device, self.rhs.format, width)
+        return [float_dot(self.accumulator)]
+
+    def tile(self, device: Device, rows: int, vectors: int, width: int, dot: str) -> Tile:
+        chosen = next(known for known in self.dots(device, width) if known.name == dot)
+        is_scaled, is_long = self.rhs.format.is_quantized, chosen.is_integer and self.k > INT32_RUN
+        return Tile(rows, vectors, width, width, chosen, self.accumulator, self.depth, is_scaled, is_long)
+
+    def why_not_dot(self, device: Device, width: int, dot: str) -> str | None:
+        names = [known.name for known in self.dots(device, width)]
+        return None if dot in names else f"dot is {dot!r}; expected one of {names}"
+
+    def why_not_vectors(self, vectors: int, width: int) -> str | None:
+        """For schedules whose tiles take their vectors straight from the loader."""
+        if self.rhs.width not in (None, width):
+            return f"width is {width}; this weight is packed for {self.rhs.width}"
+        if vectors % self.rhs.vector_multiple:
+            return f"vectors is {vectors}; expected a multiple of {self.rhs.vector_multiple}"
+        return None
+
+    def launches(
+        self,
+        device: Device,
+        schedule: str,
+        tile: Tile,
+        span: tuple[int, int],
+        arguments: Mapping[str, Any],
+        params: Iterable[Param],
+        **geometry: Any,
+    ) -> list[Launch]:
+        """The prologue and the product. `span` is the rows and columns that the schedule's edges are cut to."""
+        group = f"g{self.depth.group}" if self.depth.group else ""
+        types = f"{self.lhs.tag}_{self.rhs.format.tag}{group}_{self.epilogue.sinks[0].type.tag}"
+        dot = f"_{tile.dot.name}" * tile.dot.is_integer
+        shared = {
+            "t": tile,
+            "a": self.lhs.code,
+            "b": self.rhs.code(self.n % span[1] != 0),
+            "lhs_file": self.lhs.template,
+            "rhs_file": self.rhs.template,
+            "offset": self.rhs.format.offset,
+            "epilogue": self.epilogue.code,
+        }
+        extents = sizes(INT32, M=self.m, N=self.n, K=self.padded_k, length=self.k)
+        product = Launch(
+            f"gemm/{schedule}",
+            f"{self.op}_{types}{dot}_{schedule}_{span[0]}x{span[1]}",
+            {**shared, **arguments},
+            [*self.lhs.params(tile), *self.rhs.params(), *self.epilogue.params(), *extents, *params],
+            **geometry,
+        )
+        return [*self.lhs.prologue(tile, device), product]
+
+
+def _odd(size: int) -> int:
+    return size - 1 if size > 2 and size % 2 == 0 else size

@@ -1,0 +1,120 @@
+"""The GPU schedule: a work-group stages tiles of both operands in local memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from clkern.device import Device
+from clkern.kernels.base import Schedule, option
+from clkern.kernels.gemm import dots
+from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.tile import Tile
+from clkern.kernels.launch import Launch
+from clkern.layout import ceil_div, next_power_of_two
+from clkern.packing import QUAD
+
+_WIDTH = 4
+_ROW_PADDING = 4  # spreads a column of the left tile over the memory banks, and keeps its rows aligned
+_MANY_REGISTERS = ("nvidia", "amd")
+
+
+@dataclass(frozen=True)
+class Staged(Schedule[Product]):
+    name = "staged"
+
+    rows: int = option(1, 2, 4, 8)  # of each work-item's tile
+    vectors: int = option(1, 2, 4, 8)  # of four columns
+    dot: str = option(*dots.NAMES)
+    items_down: int = option(1, 2, 4, 8, 16, 32)
+    items_across: int = option(1, 2, 4, 8, 16, 32)
+    depth: int = option(4, 8, 16, 32, 64, 128)  # of K in each step
+    buffers: int = option(1, 2)  # with two, a step loads the next tiles before it multiplies its own
+    copy: str = option("loads", "async")  # how the weights reach local memory
+
+    @classmethod
+    def default(cls, problem: Product, device: Device) -> Staged:
+        dot = problem.dots(device, _WIDTH)[0]
+        (group,) = device.fit_group(256 if device.vendor in _MANY_REGISTERS else 64)
+        across = min(next_power_of_two(math.isqrt(group)), next_power_of_two(ceil_div(problem.n, _WIDTH)))
+        down = min(group // across, 32, next_power_of_two(ceil_div(problem.m, 2)))
+        rows, vectors = (4, 1) if problem.m > 2 * down else (2, 1)
+        is_light = not dot.is_integer and problem.accumulator.size == 4
+        large_tiles = problem.batch * ceil_div(problem.m, 8 * down) * ceil_div(problem.n, 8 * across)
+        if is_light and large_tiles >= 2 * device.compute_units and problem.m >= 8 * down and problem.n >= 8 * across:
+            rows, vectors = (8, 2) if device.vendor in _MANY_REGISTERS else (4, 2)
+        strip = problem.rhs.vector_multiple * (problem.rhs.width or _WIDTH)
+        vectors = max(vectors, min(8, ceil_div(strip, across * _WIDTH)))
+        depth = 16 * QUAD // dot.pieces * 4 // problem.accumulator.size
+        staged = cls(rows, vectors, dot.name, down, across, depth, 1, "loads")
+        while staged.depth > QUAD and staged._local_bytes(dot) > device.local_bytes:
+            staged = replace(staged, depth=staged.depth // 2)
+        return staged
+
+    @classmethod
+    def candidates(cls, problem: Product, device: Device) -> Iterable[Staged]:
+        default = cls.default(problem, device)
+        yield from default.varied(buffers=(1, 2), copy=("loads", "async"))
+        yield from default.varied(dot=[dot.name for dot in problem.dots(device, _WIDTH)])
+        yield from default.varied(rows=(2, 4, 8), vectors=(1, 2))
+        if not device.is_cpu:
+            for down, across in ((8, 8), (8, 16), (16, 8), (16, 16)):
+                shaped = replace(default, items_down=down, items_across=across)
+                for rows, vectors in ((4, 1), (4, 2), (8, 1), (8, 2)):
+                    tiled = replace(shaped, rows=rows, vectors=vectors)
+                    yield from tiled.varied(depth=(default.depth, 2 * default.depth), buffers=(1, 2))
+
+    def why_not(self, problem: Product, device: Device) -> str | None:
+        if reason := problem.why_not_dot(device, _WIDTH, self.dot):
+            return reason
+        tile = self._tile(problem, device)
+        if tile.has_runs:
+            return f"a group of {tile.group} is longer than the {tile.dot.run} that one sum can take"
+        if self._span[1] % (strip := problem.rhs.vector_multiple * (problem.rhs.width or _WIDTH)):
+            return f"its work-group spans {self._span[1]} columns; this weight comes in strips of {strip}"
+        if self.copy == "async" and not (problem.rhs.copyable_cols and problem.accumulator.size == 4):
+            return "copy is 'async', which needs a weight packed as float32 and float32 sums"
+        return None
+
+    def lower(self, problem: Product, device: Device) -> list[Launch]:
+        tile = self._tile(problem, device)
+        rows, cols = self._span
+        width = problem.rhs.width or _WIDTH
+        # A float dot takes weights that were scaled as they were staged, which halves its registers.
+        scales_first = tile.is_scaled and not tile.dot.is_integer
+        tile = replace(tile, vector_step=self.items_across * _WIDTH, is_scaled=tile.is_scaled and not scales_first)
+        loaded = tile.resized(1, problem.rhs.vector_multiple, width)
+        arguments = {
+            "staged": self,
+            "span": (rows, cols),
+            "lhs_step": rows + _ROW_PADDING,
+            "loaded": loaded,
+            "scales_first": scales_first,
+            "rhs_along_depth": problem.rhs.has_columns_apart,
+            "copy_cols": min(cols, problem.rhs.copyable_cols),
+            "fold_step": math.gcd(self.depth, tile.segment),
+        }
+        group = self.items_down * self.items_across
+        return problem.launches(
+            device,
+            self.name,
+            tile,
+            (rows, cols),
+            arguments,
+            [],
+            items=(ceil_div(problem.n, cols) * group, ceil_div(problem.m, rows), problem.batch),
+            local_size=(group, 1, 1),
+            local_bytes=self._local_bytes(tile.dot),
+            private_bytes=4 * tile.total_bytes,
+        )
+
+    @property
+    def _span(self) -> tuple[int, int]:
+        return self.items_down * self.rows, self.items_across * self.vectors * _WIDTH
+
+    def _local_bytes(self, dot: dots.Dot) -> int:
+        return self.buffers * self.depth // QUAD * dot.pieces * (sum(self._span) + _ROW_PADDING) * dot.piece.size
+
+    def _tile(self, problem: Product, device: Device) -> Tile:
+        return problem.tile(device, self.rows, self.vectors, _WIDTH, self.dot)

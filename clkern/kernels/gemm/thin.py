@@ -1,0 +1,91 @@
+"""The schedule for a few rows: it streams the weights once, and on a GPU splits K over the work-group."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from clkern.device import Device
+from clkern.dtypes import INT32
+from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
+from clkern.kernels.gemm import dots
+from clkern.kernels.gemm.problem import Product
+from clkern.kernels.launch import Launch, sizes
+from clkern.layout import ceil_div, next_power_of_two, round_up
+from clkern.packing import QUAD
+
+_ITEMS_TO_FILL_A_UNIT = 1024
+
+
+@dataclass(frozen=True)
+class Thin(Schedule[Product]):
+    name = "thin"
+    CPU_ROWS: ClassVar[int] = 4  # past this, a CPU does better with the registers schedule
+
+    rows: int = option(*range(1, 9))
+    vectors: int = option(1, 2, 4, 6, 8)
+    width: int = option(*WIDTHS)
+    dot: str = option(*dots.NAMES)
+    columns: int = option(*GROUP_SIZES)  # work-items of a group that stand side by side
+    splits: int = option(*GROUP_SIZES)  # work-items that share the K of one tile
+
+    @classmethod
+    def default(cls, problem: Product, device: Device) -> Thin:
+        width, multiple = problem.width(device), problem.rhs.vector_multiple
+        dot = problem.dots(device, width)[0].name
+        rows = max(1, ceil_div(problem.m, max(1, ceil_div(problem.m, 4))))
+        if device.is_cpu:
+            vectors = 4 if rows <= 2 else 2
+            if problem.rhs.has_columns_apart:
+                vectors = 1  # each lane is a stream of its own
+            vectors = max(multiple, min(vectors, next_power_of_two(ceil_div(problem.n, width))))
+            return cls(rows, vectors, width, dot, 1, 1)
+        tiles = ceil_div(problem.n, multiple * width)
+        columns = min(4 if problem.rhs.has_columns_apart else 8, next_power_of_two(tiles))
+        wanted = ceil_div(
+            device.compute_units * _ITEMS_TO_FILL_A_UNIT, max(1, tiles * problem.batch * ceil_div(problem.m, rows))
+        )
+        splits = min(32, next_power_of_two(max(8, wanted)), next_power_of_two(ceil_div(problem.k, 32)))
+        tile_bytes = problem.tile(device, rows, multiple, width, dot).total_bytes
+        room = min(device.fit_group(256)[0], max(1, next_power_of_two(device.local_bytes // 2 // tile_bytes + 1) // 2))
+        columns = min(columns, room)
+        return cls(rows, multiple, width, dot, columns, min(splits, room // columns))
+
+    @classmethod
+    def candidates(cls, problem: Product, device: Device) -> Iterable[Thin]:
+        default = cls.default(problem, device)
+        rows = sorted({default.rows, min(8, max(1, problem.m)), min(2, default.rows)})
+        yield from default.varied(dot=[dot.name for dot in problem.dots(device, default.width)])
+        if device.is_cpu:
+            yield from (
+                thin for thin in default.varied(rows=rows, vectors=(1, 2, 4, 6, 8)) if thin.rows * thin.vectors <= 24
+            )
+            yield from default.varied(columns=(4,), splits=(1, 4))
+        else:
+            yield from default.varied(rows=rows, vectors=(1, 2, 4))
+            yield from default.varied(columns=(1, 2, 4, 8, 16, 32), splits=(1, 4, 8, 16, 32, 64))
+
+    def why_not(self, problem: Product, device: Device) -> str | None:
+        return problem.why_not_dot(device, self.width, self.dot) or problem.why_not_vectors(self.vectors, self.width)
+
+    def lower(self, problem: Product, device: Device) -> list[Launch]:
+        tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
+        unit = tile.group or 2 * QUAD
+        # Where each column is a stream of its own, neighbouring items take neighbouring stretches of it.
+        takes_turns = problem.rhs.has_columns_apart and self.splits > 1
+        stretch = unit if takes_turns else max(unit, round_up(ceil_div(problem.padded_k, self.splits), unit))
+        group = self.columns * self.splits
+        groups = ceil_div(problem.n, self.columns * tile.cols)
+        return problem.launches(
+            device,
+            self.name,
+            tile,
+            (tile.rows, self.columns * tile.cols),
+            {"columns": self.columns, "splits": self.splits, "takes_turns": takes_turns},
+            sizes(INT32, stretch=stretch) if self.splits > 1 else [],
+            items=(groups * group, ceil_div(problem.m, tile.rows), problem.batch),
+            local_size=(group, 1, 1),
+            local_bytes=group * tile.total_bytes * (self.splits > 1),
+            private_bytes=4 * tile.total_bytes,
+        )

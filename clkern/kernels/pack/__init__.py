@@ -1,0 +1,1 @@
+"""Kernels that write and read packed weights."""

@@ -1,0 +1,148 @@
+"""Moves a weight from one layout to another: packing, requantizing, import and export are all this."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clkern.device import Device
+from clkern.dtypes import FLOAT16, FLOAT32, INT32, INT64, ScalarType
+from clkern.kernels.launch import Launch, Param, sizes
+from clkern.kernels.pack.sample import sample_storage
+from clkern.kernels.pack.storage import storage_params
+from clkern.kernels.stream import Stream, StreamProblem
+from clkern.kernels.view import View
+from clkern.layout import Tensor, ceil_div, round_up
+from clkern.packing import QUAD, Depth, Format, PackedLayout
+
+_W4X8_STRIP = 32  # rows whose words fill a cache line
+
+
+@dataclass(frozen=True)
+class Side:
+    """A weight in memory. `layout` names a file of templates/pack/layouts."""
+
+    layout: str
+    data: View | None = None
+    scales: View | None = None
+    packed: tuple[Tensor, PackedLayout] | None = None
+
+    @staticmethod
+    def panels(storage: Tensor, layout: PackedLayout) -> Side:
+        return Side("panels", packed=(storage, layout))
+
+    @property
+    def template(self) -> str:
+        return f"/pack/layouts/{self.layout}.mako"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        views = {view.name: view.accessor for view in (self.data, self.scales) if view}
+        return {**views, "p": self.packed[1].panels} if self.packed else views
+
+    def params(self, writes_data: bool = False, writes_scales: bool = False) -> list[Param]:
+        if self.packed:
+            return storage_params(*self.packed, writes_data or writes_scales)
+        holds_scales = self.layout == "gguf_q4_0"
+        data = self.data.params(writes_data or (writes_scales and holds_scales)) if self.data else []
+        return data + (self.scales.params(writes_scales) if self.scales else [])
+
+
+@dataclass(frozen=True)
+class Recode(StreamProblem):
+    """Writes `sink`: its scales from `scales_from`, then its codes from `codes_from`. Either may be None."""
+
+    family = "recode"
+
+    op: str
+    format: Format
+    n: int
+    k: int
+    group_size: int | None
+    codes_from: Side | None
+    scales_from: Side | None
+    sink: Side
+
+    @property
+    def depth(self) -> Depth:
+        return Depth.of(self.k, self.group_size)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        cols = self.depth.padded(self.k) if self.sink.packed else round_up(self.k, QUAD)
+        return ceil_div(self._rows, self._strip), cols
+
+    @property
+    def accumulator(self) -> ScalarType:
+        return FLOAT32
+
+    @property
+    def kind(self) -> Mapping[str, str | int | bool]:
+        source = self.codes_from.layout if self.codes_from else "nothing"
+        return {"from": source, "to": self.sink.layout, "format": self.format.name, "group": self.depth.group or 0}
+
+    def widths(self, device: Device) -> Sequence[int]:
+        """Only floats are worth wide vectors, and a vector must lie within one group."""
+        if not self.codes_from or self.codes_from.layout != "latent" or self.depth.pads_groups:
+            return (QUAD,)
+        return [w for w in (16, 8, 4) if (self.depth.group or w) % w == 0 and w <= device.vector_width]
+
+    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        for side in (self.sink, self.codes_from, self.scales_from):
+            if side and side.packed and side.packed[0].name == tensor.name:
+                return sample_storage(side.packed[1], rng)
+        return super().sample(tensor, count, rng)
+
+    def lower(self, stream: Stream, device: Device) -> list[Launch]:
+        extents = sizes(INT32, N=self.n, length=self.k)
+        if "w4x8" in (self.sink.layout, self.codes_from and self.codes_from.layout):
+            extents += sizes(INT64, pairs=round_up(self.n, 8) // 2)
+        shared = {**self.sink.arguments, "sink_file": self.sink.template, "depth": self.depth, "format": self.format}
+        launches = []
+        if source := self.scales_from:
+            scale_type = (
+                self.sink.packed[1].scale_type if self.sink.packed else FLOAT32 if self.sink.scales else FLOAT16
+            )
+            groups = self.depth.groups(self.k)
+            vectors = max(1, stream.vectors * stream.width * groups // max(1, self.k))
+            launches.append(
+                replace(stream, width=1, vectors=vectors if stream.local_size == 1 else 1).launch(
+                    (self._rows if self.sink.packed else self.n, groups),
+                    "pack/scales",
+                    f"{self.op}_{self.format.tag}_scales",
+                    {
+                        **shared,
+                        **source.arguments,
+                        "source_file": source.template,
+                        "scale_type": scale_type,
+                        "v": FLOAT32.vector(device.vector_width),
+                    },
+                    [*source.params(), *self.sink.params(writes_scales=True), *extents],
+                )
+            )
+        if source := self.codes_from:
+            arguments = {
+                **shared,
+                **source.arguments,
+                "source_file": source.template,
+                "strip": self._strip,
+                "v": FLOAT32.vector(stream.width),
+                "zero_word": hex(self.format.offset * 0x01010101),
+            }
+            params = [*source.params(), *self.sink.params(writes_data=True), *extents]
+            launches.append(stream.launch(self.grid, "pack/codes", f"{self.op}_{self.format.tag}", arguments, params))
+        return launches
+
+    @property
+    def _rows(self) -> int:
+        return self.sink.packed[1].columns if self.sink.packed else self.n
+
+    @property
+    def _strip(self) -> int:
+        if self.sink.packed:
+            return self.sink.packed[1].panels.strip
+        return _W4X8_STRIP if self.sink.layout == "w4x8" else 1

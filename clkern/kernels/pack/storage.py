@@ -1,0 +1,16 @@
+"""A packed weight as the parameters of a kernel."""
+
+from __future__ import annotations
+
+from clkern.dtypes import INT32, INT64
+from clkern.kernels.launch import Param, Pointer, sizes
+from clkern.layout import Tensor
+from clkern.packing import PackedLayout
+
+
+def storage_params(storage: Tensor, layout: PackedLayout, writes: bool = False) -> list[Param]:
+    """What the defs of templates/pack/panels.mako use."""
+    params = [Pointer("w", storage, writes), *sizes(INT32, w_columns=layout.columns, w_quads=layout.quads)]
+    if layout.format.is_quantized:
+        params += sizes(INT32, w_groups=layout.groups) + sizes(INT64, w_scales_at=layout.data_words)
+    return params

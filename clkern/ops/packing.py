@@ -1,0 +1,111 @@
+"""Making packed weights from floats: `pack_weight`, `requantize` and `q4gsw_requant`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from pyopencl.array import Array
+
+from clkern.errors import InvalidProblemError
+from clkern.kernels.pack.floats import PackFloats
+from clkern.kernels.pack.recode import Recode, Side
+from clkern.kernels.view import View
+from clkern.layout import Tensor
+from clkern.ops.checks import integer, matrix, shaped
+from clkern.ops.dispatch import Call, Config, Events, Queue, operation
+from clkern.ops.exchange import LAYOUTS
+from clkern.ops.weight import PackedWeight, new_weight, require_packed, weight_layout
+from clkern.packing import INT4, PackedLayout
+from clkern.runtime.arguments import Arguments
+
+
+def _latent(w: Tensor) -> View:
+    return View.of(w, "latent", n=[0], depth=[1])
+
+
+def _packing(op: str, w: Tensor, storage: Tensor, layout: PackedLayout, scales: Side | None) -> Recode | PackFloats:
+    if not layout.format.is_quantized:
+        return PackFloats(op, _latent(w), storage, layout)
+    source, sink = Side("latent", _latent(w)), Side.panels(storage, layout)
+    return Recode(op, layout.format, layout.n, layout.k, layout.group_size, source, scales, sink)
+
+
+def _describe_pack(args: Arguments, format: object, group_size: object, scale_dtype: object) -> Recode | PackFloats:
+    w = matrix(args, "w")
+    layout = weight_layout(args.device, w.shape, w.type.name if format is None else format, group_size, scale_dtype)
+    scales = Side("latent", _latent(w))
+    if args.optional("scales"):
+        if not layout.format.is_quantized:
+            raise InvalidProblemError(f"scales is given; expected None, as {layout.format} has no scales")
+        given = shaped(args, "scales", (layout.n, layout.groups), f"[N, groups] for groups of {layout.group_size}")
+        scales = Side("plain_scales", scales=View.of(given, n=[0], group=[1]))
+    return _packing("pack", w, new_weight(args, layout), layout, scales)
+
+
+@operation(_describe_pack, "w", "scales")
+def pack_weight(
+    w: Array,
+    format: Any = None,
+    *,
+    group_size: int | None = None,
+    scales: Array | None = None,
+    scale_dtype: Any = np.float32,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Packs `w[N, K]` for `linear`, and returns a PackedWeight.
+
+    `format` is "float32", "float16", "bfloat16", "int4", "int8", "float8_e4m3fn" or "float8_e5m2"; None keeps
+    the type of `w`. `group_size` defaults to 32 for int4 and to the whole row for 8-bit formats, and the last
+    group may be short. `scales[N, groups]` replaces the computed scales. Either are rounded to `scale_dtype`.
+    """
+    return (w, scales), (format, group_size, scale_dtype), None, None, queue, wait_for, config
+
+
+def _describe_requantize(args: Arguments, refresh_scales: bool) -> Recode | PackFloats:
+    storage, layout = require_packed(args, "weight")
+    latent = shaped(args, "latent", (layout.n, layout.k), "that of the weight")
+    return _packing("requantize", latent, storage, layout, Side("latent", _latent(latent)) if refresh_scales else None)
+
+
+@operation(_describe_requantize, "latent", "weight")
+def requantize(
+    latent: Array,
+    weight: PackedWeight,
+    *,
+    refresh_scales: bool = False,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Rewrites `weight` in place from the floats `latent[N, K]`. Its scales stay unless `refresh_scales`."""
+    return (latent, weight), (bool(refresh_scales),), None, None, queue, wait_for, config
+
+
+def _describe_q4gsw(args: Arguments, group_size: object) -> Recode:
+    latent, group = matrix(args, "latent"), integer(group_size, "group_size", 1)
+    (n, k), w4x8 = latent.shape, LAYOUTS["w4x8"]
+    w4x8.require(n, k, group)
+    scales = shaped(args, "scales", w4x8.scales_shape(n, k // group), "[K / group_size, N]")
+    sink = w4x8.side(args.result(w4x8.data_shape(n, k), w4x8.types[0]), scales)
+    return Recode("q4gsw_requant", INT4, n, k, group, Side("latent", _latent(latent)), None, sink)
+
+
+@operation(_describe_q4gsw, "latent", "scales")
+def q4gsw_requant(
+    latent: Array,
+    scales: Array,
+    group_size: int,
+    *,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """The 4-bit codes of `latent[N, K]` under `scales[K / group_size, N]`, as ExecuTorch's flat int32 W_4X8.
+
+    N, K and `group_size` must be positive multiples of 4, and `group_size` must divide K.
+    """
+    return (latent, scales), (group_size,), None, out, queue, wait_for, config

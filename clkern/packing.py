@@ -1,0 +1,193 @@
+"""The one definition of the packed weight layout. templates/pack/panels.mako is its C form.
+
+A weight [N, K] is cut into panels of `panel` columns (values of n), and K into quads of four.
+
+    data     [batch][panel][quad][...]     a quad of a panel is contiguous, so a kernel streams a panel
+      floats       [4 k][panel columns]
+      8-bit        [panel columns] words of four k; int8 is stored plus 128
+      int4         [panel columns / 2] words of four k; `lanes` words hold `lanes` columns in their
+                   low nibbles and the next `lanes` columns in their high nibbles
+    scales   [panel][group][panel columns]
+
+Padding holds zeros. A group whose size is not a multiple of four is padded to one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from clkern.device import Device
+from clkern.dtypes import BY_NAME, FLOAT32, FLOATS, INT8, UINT32, ScalarType
+from clkern.layout import Tensor, ceil_div, next_power_of_two, round_up
+
+QUAD = 4
+_GPU_PANEL = 64  # a quad of an int4 panel is then one 128-byte memory transaction
+
+
+@dataclass(frozen=True, eq=False)
+class Format:
+    name: str
+    tag: str
+    bits: int
+    element: ScalarType | None  # None for int4, which is no array type
+    offset: int = 0  # an integer code is its value plus this
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.element not in FLOATS
+
+    @property
+    def is_integer(self) -> bool:
+        return self.offset > 0
+
+
+INT4 = Format("int4", "q4", 4, None, offset=8)
+FORMATS = {
+    **{scalar.name: Format(scalar.name, scalar.tag, 8 * scalar.size, scalar) for scalar in FLOATS},
+    "int4": INT4,
+    "int8": Format("int8", "q8", 8, INT8, offset=128),
+    **{name: Format(name, BY_NAME[name].tag, 8, BY_NAME[name]) for name in ("float8_e4m3fn", "float8_e5m2")},
+}
+
+
+class Depth(NamedTuple):
+    """How a kernel's K, which counts whole quads, maps to the `length` elements of a row.
+
+    This is what a program bakes in. Its C text uses the kernel parameter `length`.
+    """
+
+    group: int | None  # elements that share a scale; None for the whole row
+    is_ragged: bool  # whether any quad has padding
+
+    @staticmethod
+    def of(length: int, group_size: int | None) -> Depth:
+        group = group_size if group_size and group_size < length else None
+        return Depth(group, length % QUAD != 0 or (group or QUAD) % QUAD != 0)
+
+    @property
+    def pads_groups(self) -> bool:
+        return self.group is not None and self.group % QUAD != 0
+
+    @property
+    def padded_group(self) -> int | None:
+        return self.group and round_up(self.group, QUAD)
+
+    def groups(self, length: int) -> int:
+        return ceil_div(length, self.group) if self.group else 1
+
+    def padded(self, length: int) -> int:
+        """The kernel's K."""
+        whole, rest = divmod(length, self.group) if self.group else (0, length)
+        return whole * (self.padded_group or 0) + round_up(rest, QUAD)
+
+    def group_of(self, k: str) -> str:
+        return f"({k}) / {self.padded_group}" if self.group else "0"
+
+    def source(self, k: str) -> str:
+        """The element that the kernel's `k` stands for."""
+        return f"{self.group_of(k)} * {self.group} + ({k}) % {self.padded_group}" if self.pads_groups else k
+
+    def position(self, element: str) -> str:
+        """The kernel's k for an element: the inverse of `source`."""
+        if not self.pads_groups:
+            return element
+        return f"({element}) / {self.group} * {self.padded_group} + ({element}) % {self.group}"
+
+    def count(self, k: str) -> str | None:
+        """How many elements there are from the quad at `k` on, or None if every quad is full."""
+        if self.pads_groups:
+            return f"min({self.group} - ({k}) % {self.padded_group}, length - ({self.source(k)}))"
+        return f"length - ({k})" if self.is_ragged else None
+
+
+class Panels(NamedTuple):
+    """The part of a layout that a program bakes in."""
+
+    format: Format
+    scale_type: ScalarType
+    lanes: int
+    panel: int
+    depth: Depth
+
+    @property
+    def strip(self) -> int:
+        """The columns that one vector of words holds."""
+        return self.lanes * (2 if self.format is INT4 else 1)
+
+    @property
+    def stored(self) -> ScalarType:
+        """What a pointer to the data points at."""
+        return UINT32 if self.format.is_quantized else self.format.element or UINT32
+
+    @property
+    def quad_step(self) -> int:
+        """How many of `stored` a quad of a panel takes."""
+        return self.panel * QUAD * self.format.bits // (8 * self.stored.size)
+
+
+class PackedLayout(NamedTuple):
+    """A tuple, because every call on a packed weight hashes it."""
+
+    format: Format
+    n: int
+    k: int
+    group_size: int | None
+    scale_type: ScalarType
+    lanes: int
+    panel: int
+    batch: int = 1
+
+    def __repr__(self) -> str:
+        groups = f" in groups of {self.group_size} with {self.scale_type} scales" * self.format.is_quantized
+        return f"packed {self.format} {(self.n, self.k)}{groups}"
+
+    @staticmethod
+    def for_device(
+        device: Device,
+        format: Format,
+        n: int,
+        k: int,
+        group_size: int | None = None,
+        scale_type: ScalarType = FLOAT32,
+        batch: int = 1,
+    ) -> PackedLayout:
+        """The layout depends on the device's class and never on a config, so it survives retuning."""
+        lanes = device.lanes(format.element or FLOAT32)
+        panel = 2 * lanes if device.is_cpu else max(2 * lanes, min(_GPU_PANEL, next_power_of_two(n)))
+        return PackedLayout(format, n, k, group_size, scale_type, lanes, panel, batch)
+
+    @property
+    def depth(self) -> Depth:
+        return Depth.of(self.k, self.group_size)
+
+    @property
+    def panels(self) -> Panels:
+        return Panels(self.format, self.scale_type, self.lanes, self.panel, self.depth)
+
+    @property
+    def columns(self) -> int:
+        return round_up(self.n, self.panel)
+
+    @property
+    def quads(self) -> int:
+        return self.depth.padded(self.k) // QUAD
+
+    @property
+    def groups(self) -> int:
+        return self.depth.groups(self.k)
+
+    @property
+    def data_words(self) -> int:
+        return self.batch * self.columns * self.quads * self.format.bits // 8
+
+    @property
+    def words(self) -> int:
+        scale_bytes = self.columns * self.groups * self.scale_type.size * self.format.is_quantized
+        return self.data_words + scale_bytes // 4
+
+    def storage(self, name: str) -> Tensor:
+        return Tensor.contiguous(name, UINT32, (self.words,))

@@ -1,0 +1,63 @@
+## The devices' own integer dot products. A kernel calls one only after the probe has seen it give exact sums.
+## `codes` holds unsigned bytes and `values` signed ones. Each `*_dot` adds four products to each lane of `sum`.
+
+<%def name="vnni_dot(v)">
+INLINE ${v} vnni_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(values));
+    return sum;
+}
+</%def>
+
+<%def name="avxvnni_dot(v)">
+INLINE ${v} avxvnni_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(codes), "x"(values));
+    return sum;
+}
+</%def>
+
+<%def name="khr_dot(v)">
+INLINE ${v} khr_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
+% for lane in range(v.width):
+    ${v.lane("sum", lane)} += dot_4x8packed_us_int(${v.lane("codes", lane)}, ${v.lane("values", lane)});
+% endfor
+    return sum;
+}
+</%def>
+
+<%def name="dp4a_dot(v)">
+INLINE ${v} dp4a_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
+% if v.width == 1:
+    __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(values));
+    return sum;
+% else:
+    return (${v})(dp4a_dot_${v.half.tag}(sum.lo, codes.lo, values.lo), dp4a_dot_${v.half.tag}(sum.hi, codes.hi, values.hi));
+% endif
+}
+</%def>
+
+<%def name="add_byte_pairs(v)">
+// Adds two products to each 16-bit half of `sum`. Only codes of four bits are safe from saturation.
+INLINE ${v} add_byte_pairs_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
+    ${v} pairs;
+    __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(codes), "v"(values));
+    return sum;
+}
+</%def>
+
+<%def name="short_pairs(v)">
+// The sum of the products of the two 16-bit halves of each lane.
+INLINE ${v} short_pairs_${v.tag}(${v.unsigned} a, ${v.unsigned} b) {
+    ${v} pairs;
+    __asm__("vpmaddwd %2, %1, %0" : "=v"(pairs) : "v"(a), "v"(b));
+    return pairs;
+}
+</%def>
+
+<%def name="add_short_pairs(v)">
+// As one statement, so that the compiler cannot regroup the additions and run out of registers.
+INLINE ${v} add_short_pairs_${v.tag}(${v} sum, ${v.unsigned} a, ${v.unsigned} b) {
+    ${v} pairs;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(a), "v"(b));
+    return sum;
+}
+</%def>

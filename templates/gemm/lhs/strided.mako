@@ -1,0 +1,65 @@
+## Rows of a float array `a`. Every left-hand loader has these defs, and holds no barrier and no work-item id:
+##
+##     functions()               C functions that the others call
+##     locate(t)                 statements that find the tile's rows, from `batch` and `row`
+##     fetch(t)                  statements that load the quad at `k`, with zeros for its padding
+##     piece(t, r, j)            the scalar piece j of row r, after a fetch
+##     stage(t, row_step, k_step)   statements that copy K from `begin` to `end` into the private `lhs_tile`
+
+<%def name="functions()"></%def>
+
+<%def name="locate(t)">\
+% for r in range(t.rows):
+    global const ${a.type.stored} *row${r} = ${a.at(row=t.row(r), depth=0)};
+% endfor
+</%def>
+
+<%def name="fetch(t)">\
+% for r in range(t.rows if not _reads_in_place(t) else 0):
+    const ${t.accumulator.vector(4)} quad${r} = ${_read(t, f"row{r}", 4, t.depth.source("k"), t.depth.count("k"))};
+% endfor
+</%def>
+
+<%def name="piece(t, r, j)" filter="trim" buffered="True">
+${f"(row{r} + k)[{j}]" if _reads_in_place(t) else f"quad{r}.s{j}"}
+</%def>
+
+<%def name="stage(t, row_step, k_step)">\
+% if row_step == 1:
+    for (int k = begin; k < end; k++) {
+    % for r in range(0, t.rows, t.width):
+        ${t.result.vstore(t.result.convert(a.read_at(a.at(row=f"row + {r}", depth="k"), t.width, "row", f"k < length ? M - row - {r} : 0"), a.type), f"lhs_tile + (k - begin) * {k_step} + {r}")};
+    % endfor
+    }\
+% else:
+    ${locate(t)}\
+    % if t.depth.pads_groups:
+    for (int k = begin; k < end; k += 4) {
+        ${_copy(t, 4, row_step, t.depth.source("k"), t.depth.count("k"))}\
+    }\
+    % else:
+    int k = begin;
+    for (; k + ${t.width} <= min(end, length); k += ${t.width}) {
+        ${_copy(t, t.width, row_step, "k", None)}\
+    }
+    for (; k < end; k++) {
+        ${_copy(t, 1, row_step, "k", "length - k")}\
+    }\
+    % endif
+% endif
+</%def>
+
+<%def name="_copy(t, width, row_step, source, count)">\
+% for r in range(t.rows):
+    ${t.accumulator.vector(width).vstore(_read(t, f"row{r}", width, source, count), f"lhs_tile + {r * row_step} + (k - begin)")};
+% endfor
+</%def>
+
+<%def name="_read(t, row, width, k, count)" filter="trim" buffered="True">
+${t.accumulator.vector(width).convert(a.read_from(row, width, "depth", k, count), a.type)}
+</%def>
+
+## Not empty when a piece can be broadcast straight from memory.
+<%def name="_reads_in_place(t)" filter="trim" buffered="True">
+${"yes" * (a.type is t.accumulator and a.is_unit("depth") and not t.depth.is_ragged)}
+</%def>

@@ -1,0 +1,21 @@
+## What the loaders of packed weights share. A strip past the edge stands for the last one.
+<%namespace name="panels" file="/pack/panels.mako"/>
+
+<%def name="functions()"></%def>
+
+<%def name="locate(t)">\
+% for v in range(0, t.vectors, b.panels.strip // t.width):
+    global const ${b.panels.stored.stored} *strip${v} = ${panels.column(b.panels, column(t.col(v), b.panels.strip))};
+% endfor
+</%def>
+
+<%def name="scale(t, col, group)" filter="trim" buffered="True">
+${b.panels.scale_type.vector(t.width).load(panels.scale(b.panels, column(col, t.width), group))}
+</%def>
+
+<%def name="column(col, span)" filter="trim" buffered="True">
+(uint)(${"batch * w_columns + " * b.is_batched}min(${col}, w_columns - ${span}))
+</%def>
+
+## Where the quad at `k` starts in the strip of vector v.
+<%def name="quad(v)" filter="trim" buffered="True">strip${v} + (long)k * ${b.panels.quad_step // 4}</%def>

@@ -1,0 +1,15 @@
+## One vector of words gives two vectors of weights: its low nibbles and its high ones.
+<%inherit file="packed.mako"/>
+
+<%def name="fetch(t)">\
+% for v in range(0, t.vectors, 2):
+    const ${u32.vector(t.width)} words${v} = *(global const ${u32.vector(t.width)} *)(${parent.quad(v)});
+% endfor
+</%def>
+
+## Flipping a code's top bit takes away its offset of 8, in two's complement.
+<%def name="value(t, v, j)" filter="trim" buffered="True">
+convert_${t.piece}(as_${i32.vector(t.width)}((words${v - v % 2} ^ 0x88888888) << ${28 - 8 * j - 4 * (v % 2)}) >> 28)
+</%def>
+
+<%def name="codes(t, v)" buffered="True">words${v - v % 2}${" >> 4" * (v % 2)} & 0x0f0f0f0f</%def>

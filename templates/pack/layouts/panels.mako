@@ -1,0 +1,46 @@
+## The library's own layout. Every layout has those of these defs that it needs:
+##
+##     words(name, n, k)                    declares `name`: the words of row n from k on, with zero codes as padding
+##     write_strip(words, first, k, count)  writes the rows from `first` on, which it gets from `words`
+##     find_scale(n, group)                 declares `scale`
+##     write_scale(value, n, group)
+<%namespace name="panels" file="/pack/panels.mako"/>
+
+<%def name="functions()">${panels.row_readers(p)}</%def>
+
+<%def name="words(name, n, k)">\
+% if p.depth.pads_groups:
+    uchar4 ${name}_bytes;
+    % for lane in range(4):
+    const int ${name}_at${lane} = min(${p.depth.position(f"{k} + {lane}")}, 4 * w_quads - 1);
+    ${name}_bytes.s${lane} = lane_at_u32x4(weight_codes(w, w_quads, ${n}, ${name}_at${lane} & ~3), ${name}_at${lane} & 3);
+    % endfor
+    const uint ${name} = as_uint(${name}_bytes);\
+% else:
+    const uint ${name} = ${n} < N ? as_uint(convert_uchar4(weight_codes(w, w_quads, ${n}, ${k}))) : ${zero_word};\
+% endif
+</%def>
+
+<%def name="write_strip(words, first, k, count)">\
+    uint strip[${width // 4}][${p.lanes}];
+    #pragma nounroll
+    for (int lane = 0; lane < ${p.lanes}; lane++) {
+        ${words("low", f"{first} + lane", k)}
+% if p.strip > p.lanes:
+        ${words("high", f"{first} + lane + {p.lanes}", k)}
+% endif
+% for quad in range(width // 4):
+        strip[${quad}][lane] = ${u32.vector(width // 4).lane("(low | high << 4)" if p.strip > p.lanes else "low", quad)};
+% endfor
+    }
+    global uint *quads = ${panels.column(p, first, "")} + (long)${k} * ${p.quad_step // 4};
+    for (int quad = 0; 4 * quad < ${count or width}; quad++) {
+        vstore${p.lanes}(vload${p.lanes}(0, strip[quad]), 0, quads + quad * ${p.quad_step});
+    }\
+</%def>
+
+<%def name="find_scale(n, group)">\
+    const float scale = ${p.scale_type.vector(1).load(panels.scale(p, f"(uint)({n})", group))};\
+</%def>
+
+<%def name="write_scale(value, n, group)">${p.scale_type.vector(1).store(value, panels.scale(p, n, group, ""))};</%def>

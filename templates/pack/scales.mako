@@ -1,0 +1,17 @@
+<%namespace name="stream" file="/common/stream.mako"/>\
+<%namespace name="source" file="${context['source_file']}"/>\
+<%namespace name="sink" file="${context['sink_file']}"/>\
+// Writes a weight's scales in another layout, rounded to ${scale_type.name}. Padding rows get zero.
+${kernel.signature} {
+    ${kernel.pointers}
+
+    <%stream:each_vector args="count">\
+        const int n = row, group = col;
+        float rounded = 0;
+        if (n < N) {
+            ${source.find_scale("n", "group")}
+            rounded = saturated_${scale_type.tag}x1(scale);
+        }
+        ${sink.write_scale("rounded", "n", "group")}\
+    </%stream:each_vector>
+}
