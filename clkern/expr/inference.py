@@ -11,6 +11,8 @@ from clkern.expr.nodes import Apply, Convert, HostScalar, Literal, Node, evaluat
 from clkern.expr.operators import OPERATORS, Rule
 from clkern.expr.parser import CASTS, Call, Name, Number, Tree, names_in, number
 
+_CHEAP_POWERS: dict[float, tuple[str, ...]] = {0.5: ("sqrt",), 1: (), 2: ("** 2",), 3: ("** 3",), 4: ("** 2", "** 2")}
+
 
 @dataclass(frozen=True)
 class Weak:
@@ -155,12 +157,14 @@ def _saturated(value: Weak, scalar: ScalarType) -> Weak:
 
 
 def _constant_power(base: Node, exponent: Value) -> Node | None:
-    """Small constant powers as products, which are far quicker than pow."""
+    """Small constant powers as products and roots, which are far quicker than pow."""
     if not (isinstance(exponent, Weak) and isinstance(exponent.tree, Number)):
         return None
     power = exponent.tree.value
     if power < 0 and not base.type.is_float:
         raise InvalidProblemError(f"{base.type.name} cannot be raised to the negative power {power}")
-    if power == 0.5:
-        return Apply("sqrt", (base,), base.type)
-    return Apply(f"** {int(power)}", (base,), base.type) if power in (2, 3) else None
+    if abs(power) not in _CHEAP_POWERS:
+        return None
+    for operator in _CHEAP_POWERS[abs(power)]:
+        base = Apply(operator, (base,), base.type)
+    return base if power > 0 else Apply("/", (convert(_weak(1), base.type), base), base.type)

@@ -128,7 +128,9 @@ OPERATORS: dict[str, Operator] = {
         name: _float_function(_helper(name, 1))
         for name in ("exp", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh")
     },
-    "normal exp": _float_function(_helper("normal_exp", 1)),  # not in the language: softmax builds it
+    # These are not in the language. The library's own formulas use them.
+    "normal exp": _float_function(_helper("normal_exp", 1)),
+    "multiply add": Operator(3, Rule.FLOAT, "{0} * {1} + {2}"),
 }
 
 # These are typed apart, because their arguments do not all share one type.

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from clkern.device import Device
 from clkern.dtypes import ScalarType
 from clkern.expr.nodes import walk
+from clkern.kernels.base import Schedule
 from clkern.kernels.fusion import Formula, Fusion
 from clkern.kernels.launch import Launch
 from clkern.kernels.stream import Stream, StreamProblem
+from clkern.kernels.tiles import Tiles, tile_axes
 from clkern.layout import Tensor, memory_order, merge_axes
 
 
@@ -29,6 +32,11 @@ class Elementwise(StreamProblem):
     @property
     def grid(self) -> tuple[int, int]:
         return max(map(_grid, self.fusions), key=lambda grid: grid[0] * grid[1])
+
+    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        if not any(tile_axes(formula, device) for formula in self.formulas):
+            return (Stream,)
+        return Tiles, Stream
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
@@ -52,11 +60,16 @@ class Elementwise(StreamProblem):
         return replace(self, formulas=tuple(formula.map(trimmed) for formula in self.formulas))
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
-        launches = []
-        for fusion in self.fusions:
-            name = "_".join([self.op, *dict.fromkeys(view.type.tag for view in fusion.sources + fusion.sinks)])
-            launches.append(stream.launch(_grid(fusion), "elementwise", name, {"fusion": fusion.code}, fusion.params()))
-        return launches
+        return [self.streamed(formula, stream) for formula in self.formulas]
+
+    def streamed(self, formula: Formula, stream: Stream) -> Launch:
+        fusion = _as_grid(formula)
+        return stream.launch(
+            _grid(fusion), "elementwise", self.label(formula), {"fusion": fusion.code}, fusion.params()
+        )
+
+    def label(self, formula: Formula) -> str:
+        return "_".join([self.op, *dict.fromkeys(tensor.type.tag for tensor in formula.sources + formula.sinks)])
 
 
 def _as_grid(formula: Formula) -> Fusion:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from pyopencl.array import Array
 
+from clkern.dtypes import UINT16
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import convert
 from clkern.expr.nodes import Input, Node
@@ -25,8 +27,10 @@ def _describe_copy(args: Arguments, dtype: object) -> Elementwise:
     x = args.tensor("x")
     out = args.result(_output_shape(args, x.shape), args.asked_type(dtype) or x.type)
     args.in_place.add("x")
-    root = convert(Input("x", x.type), out.type)
-    return Elementwise("copy", (Formula((root,), broadcast_to([args.inputs["x"]], out.shape), (out,)),))
+    (x,) = broadcast_to([args.inputs["x"]], out.shape)
+    if x.type is out.type and x.type is not x.type.computed:  # as bits, which is quicker and keeps a NaN's payload
+        x, out = replace(x, type=UINT16), replace(out, type=UINT16)
+    return Elementwise("copy", (Formula((convert(Input("x", x.type), out.type),), (x,), (out,)),))
 
 
 @operation(_describe_copy, "x")

@@ -14,7 +14,7 @@ from clkern.errors import InvalidProblemError
 from clkern.kernels.norm.forward import Norm, normalise, normalised
 from clkern.kernels.reduce.reduction import formula_over
 from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
-from clkern.ops.expressions import combined, epilogue_formula, run_time_scalar
+from clkern.ops.expressions import epilogue_formula, run_time_scalar
 from clkern.ops.grouping import Grouping, by_groups, by_instances, by_trailing_axes
 from clkern.ops.signature import python_scalar
 from clkern.runtime.arguments import Arguments
@@ -31,8 +31,7 @@ def _describe(
     out = args.result(given.shape, args.asked_type(dtype) or x.type)
     stats = [args.result(grouping.stats_shape, working) for _ in range(1 + centred)] if return_stats else []
 
-    y = combined("+", combined("*", normalised(x, centred), weight), bias)
-    fused = epilogue_formula(args, epilogue, y, out).map(grouping.grouped)
+    fused = epilogue_formula(args, epilogue, normalised(x, centred, weight, bias), out).map(grouping.grouped)
     sources = [x, *filter(None, (weight, bias)), *fused.sources]
     sweep = replace(formula_over(x.shape, sources, {}, fused.roots), sinks=fused.sinks)
     args.in_place.add("x")

@@ -5,22 +5,24 @@
 ${" + ".join(f"{f32.literal(c)}" if n == 0 else f"{x} * ({f32.literal(c)}" for n, c in enumerate(coefficients))}${")" * (len(coefficients) - 1)}\
 </%def>
 
-## Splits `a` into n ln 2 + r. It leaves exp(r) in `near_one`, and n + 127 in the low bits of `shifted`.
-<%def name="_reduced_exp(v, lowest)">\
-    a = a < ${lowest} ? (${v})(${lowest}) : a;
+## Rounds a / ln 2 to `n`, and leaves n + 127 in the low bits of `shifted`. The clamps let NaN through.
+<%def name="_octave(v, lowest)">\
+    a = a < ${lowest} ? ${v.constant(lowest)} : a;
     a = a > 89 ? ${v.constant(89)} : a;
-    const ${v} shifted = a * M_LOG2E_F + 0x1.8000fep23f, n = shifted - 0x1.8000fep23f;
-    const ${v} coarse = a - n * 0x1.62e4p-1f, r = coarse - n * 0x1.7f7d1cp-20f;
-    const ${v} near_one = ${_horner("r", 1, 1, 0.499999935, 0.166665207, 0.0416683823, 0.00836870954, 0.00138148977)};\
+    const ${v} shifted = a * M_LOG2E_F + 0x1.8000fep23f, n = shifted - 0x1.8000fep23f;\
 </%def>
 
 <%def name="normal_exp(v)">
-// exp for results well inside the normal range: the subnormal ones may be 0, and the last octave infinite.
+// A quicker exp, good to a few ulp. Subnormal results may be 0, and those of the last octave infinite.
 INLINE ${v} normal_exp_${v.tag}(${v} a) {
 % if v.scalar.size == 8:
     return exp(a);
 % else:
-    ${_reduced_exp(v, -88)}
+    ${_octave(v, -88)}
+    // The terms are paired, since a CPU waits on this chain far more than it counts its operations.
+    const ${v} r = a - n * M_LN2_F, square = r * r;
+    const ${v} low = 1 + r * 0.999999707f, middle = 0.499991493f + r * 0.166676355f, high = 0.0418979657f + r * 0.00829038373f;
+    const ${v} near_one = low + square * (middle + square * high);
     return near_one * as_${v}(as_${v.unsigned}(shifted) << 23);
 % endif
 }
@@ -31,7 +33,9 @@ INLINE ${v} exp_${v.tag}(${v} a) {
 % if v.scalar.size == 8:
     return exp(a);
 % else:
-    ${_reduced_exp(v, -105)}
+    ${_octave(v, -105)}
+    const ${v} coarse = a - n * 0x1.62e4p-1f, r = coarse - n * 0x1.7f7d1cp-20f;
+    const ${v} near_one = ${_horner("r", 1, 1, 0.499999935, 0.166665207, 0.0416683823, 0.00836870954, 0.00138148977)};
     // Two factors, since the power of two may itself be out of range.
     const ${v.unsigned} exponents = (as_${v.unsigned}(shifted) + 127) & 0x1ff, first = exponents >> 1;
     return near_one * as_${v}(first << 23) * as_${v}((exponents - first) << 23);

@@ -57,14 +57,28 @@ ${kernel.signature} {
 % endfor
     <%team:unless_idle>\
         ${tiling.index} k = begin + member;
-% for n in sorted({tiling.unroll, 1}, reverse=True):
-        for (; k${f" + {n - 1} * members" * (n > 1)} < end; k += ${f"{n} * " * (n > 1)}members) {
-            <%self:each_vector args="lanes">\
-                ${steps.absorb(n, "col", lanes, "members", tiling.position(), f"{{}}[{tiling.slot}]")}\
-            </%self:each_vector>
+% if tiling.unroll > 1:
+        for (; k + ${tiling.unroll - 1} * members < end; k += ${tiling.unroll} * members) {
+            ${absorb(tiling.unroll)}
         }
-% endfor
+% endif
+% if tiling.unroll > 1 and tiling.batches_rest:
+        if (k < end) {
+            const int rest = end - k;
+            ${absorb("rest")}
+        }
+% else:
+        for (; k < end; k += members) {
+            ${absorb(1)}
+        }
+% endif
     </%team:unless_idle>
+</%def>
+
+<%def name="absorb(n)">\
+    <%self:each_vector args="lanes">\
+        ${steps.absorb(n, "col", lanes, "members", tiling.position(), f"{{}}[{tiling.slot}]")}\
+    </%self:each_vector>\
 </%def>
 
 <%def name="each_vector()">\

@@ -78,9 +78,17 @@ ${kernel.signature} {
             ${caller.body(n=unroll, lanes=None, position=tiling.position(has_runs))}
         }
 % endif
+% if unroll > 1 and tiling.batches_rest:
+        if (k + ${tiling.width} <= stop) {
+            const int rest = (stop - k) / step;
+            ${caller.body(n="rest", lanes=None, position=tiling.position(has_runs))}
+            k += rest * step;
+        }
+% else:
         for (; k + ${tiling.width} <= stop; k += step) {
             ${caller.body(n=1, lanes=None, position=tiling.position(has_runs))}
         }
+% endif
 % if tiling.width > 1:
         if (k < stop) {
             const int lanes = stop - k;

@@ -1,6 +1,7 @@
 ## The moves that both directions of a reduction make.
 
 ## Reads `n` vectors along `axis`, `step` apart on the reduced axis from `k` on, and merges them into the states.
+## `n` is a number, or the name of a C variable that is less than the unroll factor.
 ## `state` formats a reducer's name as its variable. With `lanes`, only that many are read.
 ## `position` is the C text of where a vector's lanes stand among the reduced elements, from its coordinate {}.
 <%def name="absorb(n, axis, lanes, step, position, state='{}')">\
@@ -8,10 +9,12 @@
     ${stages.read.statements(tiling.width, axis, lanes, declares=stages.state_names)}
 % else:
     % for r in stages.reducers:
-    ${r.type.vector(tiling.width)} ${r.name}_values[${n}];
+    ${r.type.vector(tiling.width)} ${r.name}_values[${tiling.unroll if isinstance(n, str) else n}];
     % endfor
-    % if n > 1:
+    % if n != 1:
+        % if isinstance(n, int):
     #pragma unroll
+        % endif
     for (int i = 0; i < ${n}; i++) {
         ${_read("i", axis, lanes, "k + i" if step == "1" else f"k + i * {step}", position)}
     }

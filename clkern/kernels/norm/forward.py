@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clkern.dtypes import ScalarType
-from clkern.expr.nodes import Input, Node
+from clkern.expr.nodes import Apply, Input, Node
 from clkern.kernels.fusion import Formula
 from clkern.kernels.norm.formulas import read_as, typed
 from clkern.kernels.reduce.problem import Reductions
@@ -20,11 +20,18 @@ class Norm(Reductions):
     family = "norm"
 
 
-def normalised(x: Tensor, centred: bool) -> Node:
-    """An element of `x` after normalising, for the sweep of `normalise` to build on."""
+def normalised(x: Tensor, centred: bool, weight: Tensor | None, bias: Tensor | None) -> Node:
+    """An element of `x` after normalising and the affine step, for the sweep of `normalise` to build on."""
     working = x.type.computed
-    carried = {value.name: value for value in _carried(working, centred)}
-    return typed("(x - mean - rest) * rstd" if centred else "x * rstd", x=read_as(x, working), **carried)
+    y, (*centre, rstd) = read_as(x, working), _carried(working, centred)
+    if centred:
+        mean, nudge = centre
+        y = Apply("multiply add", (typed("x - mean", x=y, mean=mean), rstd, nudge), working)
+    else:
+        y = Apply("*", (y, rstd), working)
+    if bias:
+        return Apply("multiply add", (y, read_as(weight, working), read_as(bias, working)), working)
+    return Apply("*", (y, read_as(weight, working)), working) if weight else y
 
 
 def normalise(
@@ -32,28 +39,26 @@ def normalise(
 ) -> Reduction:
     """`stats` is empty, or takes the mean if `centred` and then rstd. They lack `axes`."""
     working, kept = x.type.computed, kept_shape(x.shape, axes)
-    value = read_as(x, working)
+    reducer = Reducer("moments", "moments", working) if centred else Reducer("squares", "sum", working)
+    value = typed("x" if centred else "x * x", x=read_as(x, working))
+    symbols = {"squares": reducer["squares" if centred else "value"], "count": count_as(working), "eps": eps}
+    rstd = typed("1 / sqrt(squares / count + eps)", **symbols)
+    saved, carry = [rstd], [rstd]
     if centred:
-        reducer = Reducer("moments", "moments", working)
-        squares, centre = reducer["squares"], [reducer["mean"], reducer["rest"]]
-    else:
-        reducer, value = Reducer("squares", "sum", working), typed("x * x", x=value)
-        squares, centre = reducer["value"], []
-    count = count_as(working)
-    rstd = typed("1 / sqrt(squares / count + eps)", squares=squares, count=count, eps=eps)
-    # An empty group has no mean.
-    saved = [typed("mean * (count / count)", mean=centre[0], count=count), rstd] if centred else [rstd]
+        saved.insert(0, typed("mean * (count / count)", mean=reducer["mean"], **symbols))  # NaN for an empty group
+        # `nudge` makes up for the digits of the mean that a float cannot hold.
+        carry[:0] = reducer["mean"], typed("-rest * rstd", rest=reducer["rest"], rstd=rstd)
     return Reduction(
         x.shape,
         axes,
         (reducer,),
         read=formula_over(x.shape, [x], {}, [value]),
         finish=formula_over(kept, (), {with_axes(t, axes): node for t, node in zip(stats, saved, strict=False)}),
-        carry=formula_over(kept, (), {}, [*centre, rstd]),
+        carry=formula_over(kept, (), {}, carry),
         carried=_carried(working, centred),
         sweep=sweep,
     )
 
 
 def _carried(working: ScalarType, centred: bool) -> tuple[Input, ...]:
-    return tuple(Input(name, working) for name in (("mean", "rest", "rstd") if centred else ("rstd",)))
+    return tuple(Input(name, working) for name in (("mean", "nudge", "rstd") if centred else ("rstd",)))

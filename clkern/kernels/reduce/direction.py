@@ -19,10 +19,7 @@ _MIN_DEFERRED_SHARE = 32  # keeps the states of deferred axes far smaller than t
 
 
 def natural_width(reduction: Reduction, device: Device) -> int:
-    types = [reducer.type for reducer in reduction.reducers]
-    if device.is_cpu and all(scalar.size <= 2 for scalar in types):
-        return 16
-    return device.lanes(FLOAT64 if FLOAT64 in types else FLOAT32)
+    return device.lanes(FLOAT64 if any(reducer.type is FLOAT64 for reducer in reduction.reducers) else FLOAT32)
 
 
 def deferred_axes(reduction: Reduction) -> list[int]:

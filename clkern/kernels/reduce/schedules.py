@@ -13,17 +13,18 @@ from clkern.kernels.elementwise import Elementwise
 from clkern.kernels.launch import Launch
 from clkern.kernels.reduce import direction, passes, tiling
 from clkern.kernels.reduce.reduction import Reduction, Step
-from clkern.layout import ceil_div, next_power_of_two, round_up
+from clkern.layout import ceil_div, next_power_of_two
 
 if TYPE_CHECKING:
     from clkern.kernels.reduce.problem import Reductions
 
 F = TypeVar("F", bound="Fused")
 
-_MAX_PART = 2**27  # float32 counts the elements of a part, 1 to 8 at a time and in each lane
+_MAX_BATCHES = 2**24  # in one part; a float32 count would stop growing past this
 _CPU_MIN_SPLIT = 1 << 18  # fewer elements than this take less time than another launch
 _CPU_MIN_PART = 1 << 15
 _CPU_CACHED_PART = 1 << 16
+_LONG_BATCH = {"argmax": 32, "argmin": 32, "moments": 16}
 _GPU_MIN_STEPS = 16  # vectors for each member of a team
 _GPU_GROUPS_PER_UNIT = 8
 
@@ -37,7 +38,7 @@ class Fused(Schedule["Reductions"]):
 
     vectors: str = option("along", "across")
     width: int = option(*WIDTHS)
-    unroll: int = option(1, 2, 4, 8)  # vectors that are reduced in registers before they meet the running state
+    unroll: int = option(1, 2, 4, 8, 16, 32)  # vectors that are reduced in registers before they meet the running state
     splits: int = option(*(2**power for power in range(13)))
     local_size: int = option(*GROUP_SIZES)
 
@@ -67,7 +68,7 @@ class Fused(Schedule["Reductions"]):
         deferred = direction.deferred_axes(reduction) if across else []
         size = reduction.size // reduction.extent(deferred)
         stride = self.unroll * max(1, self.members) * (1 if across else self.width)
-        part_size = min(round_up(ceil_div(size, self.splits), stride), _MAX_PART // 8 * self.unroll)
+        part_size = stride * min(ceil_div(size, self.splits * stride), _MAX_BATCHES)
         if reduction.resumes or not (deferred or part_size < size):
             return [self._launch(reduction, name, device, None)]
         first, second, sweep = passes.in_passes(reduction, ceil_div(size, part_size), deferred)
@@ -117,7 +118,7 @@ class Item(Fused):
         adjacent = direction.is_adjacent(reduction, axes)
         strip = 1 if not across else 128 if adjacent else 8
         first = direction.first_pass_across(reduction) if across else reduction
-        steps = first.size if across else reduction.extent(axes) // width
+        unroll = 8 if across or not adjacent else _cpu_unroll(reduction, reduction.extent(axes) // width)
         cols = reduction.extent(axes) if across else 1
         tiles = first.outputs // max(1, cols) * ceil_div(cols, strip * width)
         elements, splits = reduction.size * reduction.outputs, 1
@@ -125,13 +126,13 @@ class Item(Fused):
             splits = min(ceil_div(4 * device.compute_units, tiles), elements // tiles // _CPU_MIN_PART)
         if elements >= _CPU_MIN_SPLIT and not (across or adjacent) and reduction.outputs < 64:
             splits = max(splits, elements // _CPU_CACHED_PART)  # the rows interleave, so they share a part's lines
-        return cls(vectors, width, _unroll(steps), _splits(splits), 1, strip)
+        return cls(vectors, width, unroll, _splits(splits), 1, strip)
 
     @classmethod
     def candidates(cls, problem: Reductions, device: Device) -> Iterable[Item]:
         for across in (False, True):
             base = cls.suited(problem.main, device, across)
-            yield from base.varied(splits=base._other_splits(), unroll=(base.unroll, 2, 4, 8))
+            yield from base.varied(splits=base._other_splits(), unroll=(base.unroll, 4, 8, 16))
             yield from base.varied(width=_widths(problem, device))
             if not device.is_cpu:
                 yield from base.varied(local_size=(32, 128, 256))
@@ -253,8 +254,10 @@ def _widths(problem: Reductions, device: Device) -> list[int]:
     return [width for width in WIDTHS if width <= natural]
 
 
-def _unroll(steps: int) -> int:
-    return 8 if steps >= 32 or steps % 8 == 0 else 4 if steps >= 4 else 2
+def _cpu_unroll(reduction: Reduction, steps: int) -> int:
+    """Long batches spare merges, which cost as much as several vectors each."""
+    kind = reduction.reducers[0].kind
+    return _LONG_BATCH.get(kind, 8) if steps >= 64 and len(reduction.reducers) == 1 else 8
 
 
 def _team(steps: int) -> int:

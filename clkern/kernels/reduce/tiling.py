@@ -29,6 +29,7 @@ class Tiling:
     unroll: int
     strip: int
     is_split: bool
+    batches_rest: bool  # the vectors past the last unrolled batch make one more, which needs an array in memory
     index_type: ScalarType
 
     @property
@@ -158,7 +159,8 @@ def launch(
         params.append(Constant("count", reduction.original_count or size, count_type))
 
     unroll = 1 if reduction.resumes else unroll
-    tiling = Tiling(team, members, across, width, unroll, strip, part_size is not None, index)
+    batches_rest = device.is_cpu and members == 1
+    tiling = Tiling(team, members, across, width, unroll, strip, part_size is not None, batches_rest, index)
     stages = Stages(
         reduction.reducers,
         reduction.resumes,

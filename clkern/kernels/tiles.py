@@ -1,0 +1,102 @@
+"""A second schedule for expressions, for operands that lie in memory in another order than the result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from clkern.device import Device
+from clkern.dtypes import index_type
+from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
+from clkern.kernels.fusion import Formula
+from clkern.kernels.launch import Launch, sizes
+from clkern.kernels.stream import Stream
+from clkern.layout import Shape, ceil_div, memory_order, merge_axes, next_power_of_two, round_up
+
+if TYPE_CHECKING:
+    from clkern.kernels.elementwise import Elementwise
+
+_MIN_ELEMENTS = 4096  # fewer stay in the nearest cache in any order
+_LARGE = 1 << 20  # enough elements to give every core some of the largest tiles
+_MAX_ABREAST = 16
+
+
+def tile_axes(formula: Formula, device: Device) -> tuple[Shape, Shape] | None:
+    """The axes of a tile's rows and of its columns, if tiles would beat a stream along the result's fastest run."""
+    first = formula.sinks[0]
+    runs = merge_axes(formula.tensors, memory_order(first, range(first.ndim)))
+    if len(runs) < 2 or first.size < _MIN_ELEMENTS:
+        return None
+    *others, last = runs
+    if _size(first.shape, last) < device.vector_width <= _size(first.shape, others[-1]) and device.is_cpu:
+        return last, others[-1]  # too short for a vector, so the vectors take the next run
+    strided = (tensor for tensor in formula.sources if abs(tensor.strides[last[-1]]) > 1)
+    return next(((run, last) for tensor in strided for run in others if tensor.strides[run[-1]] == 1), None)
+
+
+@dataclass(frozen=True)
+class Tiles(Schedule["Elementwise"]):
+    """Each work-item takes a tile, reads transposed operands down its columns, and turns them in registers."""
+
+    name = "tiles"
+
+    width: int = option(*WIDTHS)
+    side: int = option(1, 2, 4, 8, 16, 32)  # of a tile, in vectors
+    local_size: int = option(*GROUP_SIZES)
+
+    @classmethod
+    def default(cls, problem: Elementwise, device: Device) -> Tiles:
+        width = min(8, problem.widths(device)[0])
+        if device.is_cpu:
+            return cls(width, 32 if math.prod(problem.grid) >= _LARGE else 8, 1)
+        return cls(width, 1, *device.fit_group(256))
+
+    @classmethod
+    def candidates(cls, problem: Elementwise, device: Device) -> Iterable[Tiles]:
+        default, widths = cls.default(problem, device), problem.widths(device)[:2]
+        if device.is_cpu:
+            return default.varied(width=widths, side=(2, 4, 8, 16, 32))
+        return default.varied(width=widths, side=(1, 2), local_size=(64, 128, 256))
+
+    def why_not(self, problem: Elementwise, device: Device) -> str | None:
+        return Stream(self.width, 1, 1).why_not(problem, device)
+
+    def lower(self, problem: Elementwise, device: Device) -> list[Launch]:
+        return [
+            self._launch(formula, axes, problem.label(formula))
+            if (axes := tile_axes(formula, device))
+            else problem.streamed(formula, Stream.default(problem, device))
+            for formula in problem.formulas
+        ]
+
+    def _launch(self, formula: Formula, axes: tuple[Shape, Shape], name: str) -> Launch:
+        first, (row, col) = formula.sinks[0], axes
+        batch = [axis for axis in memory_order(first, range(first.ndim)) if axis not in row + col]
+        fusion = formula.along(batch=batch, row=row, col=col)
+        batches, rows, cols = (_size(first.shape, of) for of in (batch, row, col))
+        # A tile that is cut short one way grows the other way.
+        side = self.side * self.width
+        tile_cols = round_up(side * side // min(side, rows), self.width) if self.local_size == 1 else side
+        tile_rows = round_up(side * side // min(side, cols), self.width) if self.local_size == 1 else side
+        abreast = min(self.local_size, _MAX_ABREAST, next_power_of_two(ceil_div(cols, tile_cols)))
+        groups_across = ceil_div(cols, tile_cols * abreast)
+        groups_down = ceil_div(rows, tile_rows * self.local_size // abreast)
+        groups = batches * groups_down * groups_across
+        index = index_type(groups, rows + tile_rows * self.local_size, cols + tile_cols * abreast)
+        numbers = {"rows": rows, "cols": cols, "tile_rows": tile_rows, "tile_cols": tile_cols, "abreast": abreast}
+        turned = tuple(a for a in fusion.code.sources if a.is_unit("row") and not a.is_broadcast("col"))
+        return Launch(
+            "tiles",
+            f"{name}_tiles{self.width}",
+            {"fusion": fusion.code, "turned": turned, "width": self.width, "index": index.c},
+            [*fusion.params(), *sizes(index, **numbers, groups_across=groups_across, groups_down=groups_down)],
+            items=(groups * self.local_size,),
+            local_size=(self.local_size,),
+            private_bytes=8 * self.width**2 * len(turned),
+        )
+
+
+def _size(shape: Shape, axes: Sequence[int]) -> int:
+    return math.prod(shape[axis] for axis in axes)

@@ -1,0 +1,45 @@
+// Computes expressions over a tile, in blocks of ${width} x ${width}. An operand whose columns are adjacent in memory
+// is read down them, and turned in registers:
+//
+//     | | | |      -------
+//     | | | |  ->  -------
+//     | | | |      -------
+${kernel.signature} {
+    ${kernel.pointers}
+
+    const ${index} group = get_group_id(0), batch = group / groups_across / groups_down;
+    const ${index} own = get_local_id(0), stacked = ${kernel.local_size[0]} / abreast;
+    const ${index} first_row = (group / groups_across % groups_down * stacked + own / abreast) * tile_rows;
+    const ${index} first_col = (group % groups_across * abreast + own % abreast) * tile_cols;
+    const ${index} last_row = min(first_row + tile_rows, rows), last_col = min(first_col + tile_cols, cols);
+    for (${index} top = first_row; top < last_row; top += ${width}) {
+        const ${index} bottom = min(top + ${width}, last_row);
+        ${index} col = first_col;
+% if turned:
+        for (; top + ${width} <= last_row && col + ${width} <= last_col; col += ${width}) {
+    % for operand in turned:
+            ${operand.type.vector(width)} ${operand.name}_block[${width}];
+            #pragma unroll
+            for (int i = 0; i < ${width}; i++) ${operand.name}_block[i] = ${operand.read(width, "row", row="top", col="col + i")};
+            turn_block_${operand.type.vector(width).tag}(${operand.name}_block);
+    % endfor
+            #pragma unroll
+            for (int i = 0; i < ${width}; i++) {
+                ${fusion.statements(width, "col", None, {a.name: f"{a.name}_block[i]" for a in turned}, row="top + i")}
+            }
+        }
+% endif
+        const ${index} edge = col;
+        for (${index} row = top; row < bottom; row++) {
+            for (col = edge; col + ${width} <= last_col; col += ${width}) {
+                ${fusion.statements(width, "col")}
+            }
+% if width > 1:
+            if (col < last_col) {
+                const int count = last_col - col;
+                ${fusion.statements(width, "col", "count")}
+            }
+% endif
+        }
+    }
+}
