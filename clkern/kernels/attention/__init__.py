@@ -1,0 +1,1 @@
+"""Attention by online softmax: no schedule ever holds all T x S scores."""

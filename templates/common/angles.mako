@@ -1,0 +1,49 @@
+## Angles as 64-bit fractions of a turn. Integer overflow drops the whole turns, so a large angle loses nothing.
+
+<%def name="fraction_product(v)">
+// The high half of a * b, to within 3.
+INLINE ${v} fraction_product_${v.tag}(${v} a, ${v} b) {
+    const ${v} a_high = a >> 32, b_high = b >> 32;
+    return a_high * b_high + (a_high * (b & 0xffffffffUL) >> 32) + ((a & 0xffffffffUL) * b_high >> 32);
+}
+</%def>
+
+<%def name="turns_of(v)">
+// 2 ** -exponent radians, in turns. The exponent has 52 bits after its point.
+INLINE ${v.unsigned} turns_of_${v.tag}(${v} exponent) {
+    // 2 ** f / 2 pi for f from 0 to 1, by its series: term n is ln(2) ** n / n! / 2 pi.
+    const ${v.unsigned} f = as_${v.unsigned}(-exponent) << 12;
+    ${v.unsigned} turns = 0x18eUL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x23ecUL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x30968UL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x3d55d7UL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x47e5894UL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x4dcb2e8fUL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x4d28ee01dUL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x4592e89951UL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x3875d62ad97UL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x28ba3d3b4c4cUL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x19b4d2f5afb47UL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0xde84bbc20f323UL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x64521b12f0bb0bUL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x242edc955c8a719UL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x9c9a7426e2599c0UL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x1c3dc98f7e969bbbUL;
+    turns = fraction_product_${v.unsigned.tag}(turns, f) + 0x28be60db9391054aUL;
+    const ${v} octave = clamp(-exponent >> 52, (${v})-63, (${v})63);
+    return octave < 0 ? turns >> as_${v.unsigned}(-octave) : turns << as_${v.unsigned}(octave);
+}
+</%def>
+
+<%def name="sine_cosine(v)">
+// The sine of a fraction of a turn. It leaves the cosine in `cosine`.
+INLINE ${v} sine_cosine_${v.tag}(${v.of(i64).unsigned} turns, ${v} *cosine) {
+    const ${v.unsigned} top = convert_${v.unsigned}(turns >> 32), quarter = (top + 0x20000000) >> 30;
+    const ${v} a = convert_${v}(as_${v.mask}(top << 2)) * ${f32.literal(6.283185307179586 / 2**34)}, s = a * a;
+    const ${v} along = 1 + s * (-0.5f + s * (1.0f / 24 + s * (-1.0f / 720 + s * (1.0f / 40320))));
+    const ${v} aside = a + a * s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880))));
+    const ${v.mask} swaps = (quarter & 1) != 0;
+    *cosine = as_${v}(as_${v.unsigned}(swaps ? aside : along) ^ ((quarter + 1) & 2) << 30);
+    return as_${v}(as_${v.unsigned}(swaps ? along : aside) ^ (quarter & 2) << 30);
+}
+</%def>
