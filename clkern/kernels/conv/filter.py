@@ -1,0 +1,91 @@
+"""A filter, and the layout that the kernels read it in.
+
+dense or grouped    the panels of clkern/packing.py: a batch for each group, and K as [*kernel, C / groups]
+depthwise           a plain array [*kernel, O]
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from clkern.device import Device
+from clkern.dtypes import ScalarType
+from clkern.expr.inference import convert
+from clkern.expr.nodes import Input
+from clkern.kernels.elementwise import Elementwise
+from clkern.kernels.fusion import Formula
+from clkern.kernels.launch import Launch, workspace
+from clkern.kernels.pack.floats import PackFloats
+from clkern.kernels.stream import Stream, StreamProblem
+from clkern.kernels.view import View
+from clkern.layout import Shape, Tensor
+from clkern.packing import FORMATS, PackedLayout
+
+_LEAST_PRODUCT_COLUMNS = 8  # with so many outputs for its one channel, a group fills the vectors of a product
+
+
+class FilterLayout(NamedTuple):
+    type: ScalarType
+    outputs: int
+    kernel: Shape
+    channels: int  # in one group
+    groups: int
+    panels: PackedLayout | None  # None for a depthwise filter
+
+    def __repr__(self) -> str:
+        return f"packed {self.type} filter {(self.outputs, self.channels, *self.kernel)} in {self.groups} group(s)"
+
+    @staticmethod
+    def for_device(device: Device, scalar: ScalarType, shape: Shape, groups: int) -> FilterLayout:
+        """`shape` is [O, *kernel, C / groups]."""
+        outputs, kernel, channels = shape[0], shape[1:-1], shape[-1]
+        panels = None
+        if channels != 1 or outputs >= groups * _LEAST_PRODUCT_COLUMNS:
+            depth = math.prod(kernel) * channels
+            panels = PackedLayout.for_device(device, FORMATS[scalar.name], outputs // groups, depth, batch=groups)
+        return FilterLayout(scalar, outputs, kernel, channels, groups, panels)
+
+    @property
+    def storage(self) -> Tensor:
+        if self.panels:
+            return self.panels.storage("storage")
+        return Tensor.contiguous("storage", self.type, (*self.kernel, self.outputs))
+
+    def packing(self, taps: Tensor, storage: Tensor) -> StreamProblem:
+        """Fills `storage` from the plain `taps[O, *kernel, C / groups]`."""
+        if self.panels:
+            return PackFloats("pack_filter", self.grouped(taps, "latent", "n"), storage, self.panels)
+        turned = Tensor(taps.name, taps.type, storage.shape, (*taps.strides[1:-1], taps.strides[0]))
+        root = convert(Input(taps.name, taps.type), self.type)
+        return Elementwise("pack_filter", (Formula((root,), (turned,), (storage,)),))
+
+    def grouped(self, taps: Tensor, name: str, column_axis: str) -> View:
+        """Plain `taps` as a matrix for each group."""
+        split = taps.split(0, self.groups, self.outputs // self.groups)
+        return View.of(split, name, **{"batch": [0], column_axis: [1], "depth": range(2, split.ndim)})
+
+
+@dataclass(frozen=True)
+class Filter:
+    """The filter of one call. A schedule that needs a plain one packed puts `prologue` before its own launch."""
+
+    given: Tensor  # a PackedFilter's storage, or a plain array as [O, *kernel, C / groups]
+    layout: FilterLayout
+    is_packed: bool
+
+    @property
+    def kind(self) -> str:
+        return f"{'packed' if self.is_packed else 'plain'} {self.layout.type}"
+
+    @property
+    def storage(self) -> Tensor:
+        wanted = self.layout.storage
+        return self.given if self.is_packed else workspace("filter", wanted.type, *wanted.shape)
+
+    def prologue(self, device: Device) -> list[Launch]:
+        if self.is_packed:
+            return []
+        packing = self.layout.packing(self.given, self.storage)
+        return packing.lower(Stream.default(packing, device), device)

@@ -1,0 +1,53 @@
+"""The left-hand loader of a convolution: a row is an output pixel, and K runs over [*kernel, C / groups]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from clkern.kernels.conv.window import Axis, Window, divisors
+from clkern.kernels.gemm.lhs import Lhs
+from clkern.kernels.gemm.tile import Tile
+from clkern.kernels.launch import Param
+from clkern.kernels.view import Accessor, View
+from clkern.layout import next_power_of_two
+from clkern.packing import QUAD
+
+
+class Im2colCode(NamedTuple):
+    x: Accessor
+    axes: tuple[Axis, ...]
+    joins_taps: bool  # whether the taps along the last axis, with their channels, are one run in memory
+    has_whole_quads: bool  # whether no quad of K spans two taps
+
+
+@dataclass(frozen=True)
+class Im2colLhs(Lhs):
+    template = "/gemm/lhs/im2col.mako"
+
+    view: View  # along image, the spatial axes, batch and channel
+    window: Window
+
+    @property
+    def tag(self) -> str:
+        return f"{self.view.type.tag}_{'x'.join(str(axis.taps) for axis in self.window.axes)}"
+
+    @property
+    def kind(self) -> str:
+        return f"{self.view.type} channels {'last' if self.view.accessor.is_unit('channel') else 'first'}"
+
+    @property
+    def code(self) -> Im2colCode:
+        x, channels, last = self.view.accessor, self.view.size("channel"), self.window.axes[-1]
+        joins_taps = x.is_unit("channel") and last.dilation == 1 and self.view.tensor.strides[-3] == channels
+        return Im2colCode(x, self.window.axes, joins_taps, channels % QUAD == 0)
+
+    def params(self, tile: Tile) -> list[Param]:
+        channels = self.view.size("channel")
+        run = channels * (self.window.axes[-1].taps if self.code.joins_taps else 1)
+        return [*self.window.params(self.view), *self.window.output_divisors(), *divisors(channels=channels, run=run)]
+
+    def staged_steps(self, tile: Tile, depth: int) -> tuple[int, int]:
+        if self.view.accessor.is_unit("w") and self.window.axes[-1].stride <= 2:
+            return 1, max(QUAD, next_power_of_two(tile.rows))  # a vector holds the tile's rows
+        return super().staged_steps(tile, depth)

@@ -1,0 +1,161 @@
+"""Windows that slide over each channel alone: depthwise filters and pools."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from clkern.device import Device
+from clkern.dtypes import INT32, ScalarType
+from clkern.kernels.base import GROUP_SIZES, WIDTHS, Problem, Schedule, option
+from clkern.kernels.conv.filter import Filter
+from clkern.kernels.conv.window import Axis, Window, divisors
+from clkern.kernels.fusion import Formula
+from clkern.kernels.launch import Launch, Param, sizes
+from clkern.kernels.stream import Stream
+from clkern.kernels.view import View
+from clkern.layout import Tensor, ceil_div, next_power_of_two
+
+_CPU_VECTORS_PER_ITEM = 512
+_MOST_UNROLLED_TAPS = 9
+
+
+@dataclass(frozen=True)
+class Sliding(Problem):
+    family = "window"
+
+    fold: str  # a file in templates/conv/folds
+    x: Tensor  # [N, *S, ...], with the output's channel axes
+    window: Window
+    formula: Formula  # on [N, *S, ...]; it is given the folded window as `y`
+    fold_in: ScalarType
+    filter: Filter | None = None
+
+    @property
+    def axes(self) -> dict[str, list[int]]:
+        return {**self.window.named_axes, "channel": [*range(1 + self.window.rank, self.x.ndim)]}
+
+    @property
+    def input(self) -> View:
+        return View.of(self.x, **self.axes)
+
+    @property
+    def vector_axis(self) -> str:
+        return "w" if self.input.accessor.is_unit("w") and not self.input.accessor.is_unit("channel") else "channel"
+
+    @property
+    def block_axis(self) -> Axis | None:
+        """Along which a work-item takes several outputs, so that they share their loads."""
+        return next((axis for axis in reversed(self.window.axes) if axis.name != self.vector_axis), None)
+
+    @property
+    def extents(self) -> dict[str, int]:
+        """The output's size along each axis, from the slowest to the one that the vectors lie along."""
+        images, channels = self.x.shape[0], self.input.size("channel")
+        spatial = {axis.name: out for axis, out in zip(self.window.axes, self.window.out, strict=True)}
+        if self.vector_axis == "w":
+            return {"image": images, "channel": channels, **spatial}
+        return {"image": images, **spatial, "channel": channels}
+
+    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        return (Depthwise if self.filter else Pool,)
+
+    @property
+    def kind(self) -> Mapping[str, str | int | bool]:
+        fold = self.filter.kind if self.filter else self.fold
+        return {"fold": fold, "x": self.x.type.name, "along": self.vector_axis, "window": self.window.kind}
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        *rows, cols = self.extents.values()
+        return {"rows": math.prod(rows), "cols": cols}
+
+    @property
+    def accumulator(self) -> ScalarType:
+        return self.fold_in
+
+    def off_tile(self) -> Sliding:
+        window = self.window.off_tile()
+        return replace(self, window=window, formula=self.formula.map(window.cut))
+
+
+@dataclass(frozen=True)
+class Pool(Schedule[Sliding]):
+    name = "pool"
+
+    width: int = option(*WIDTHS)
+    pixels: int = option(*range(1, 9))  # neighbouring outputs that are computed together
+    vectors: int = option(*GROUP_SIZES)  # for each work-item
+    local_size: int = option(*GROUP_SIZES)
+
+    @classmethod
+    def default(cls, problem: Sliding, device: Device) -> Pool:
+        width = min(device.lanes(problem.accumulator), next_power_of_two(problem.sizes["cols"]))
+        pixels = 4 if problem.block_axis and problem.extents[problem.block_axis.name] > 2 else 1
+        if device.is_cpu:
+            work = ceil_div(problem.sizes["rows"] * problem.sizes["cols"], width * pixels * 4 * device.compute_units)
+            return cls(width, pixels, min(_CPU_VECTORS_PER_ITEM, next_power_of_two(work)), 1)
+        return cls(width if problem.vector_axis == "channel" else 1, min(2, pixels), 1, *device.fit_group(128))
+
+    @classmethod
+    def candidates(cls, problem: Sliding, device: Device) -> Iterable[Pool]:
+        default = cls.default(problem, device)
+        if device.is_cpu:
+            yield from default.varied(pixels=(1, 2, 4, 7, 8), vectors=(64, 1024))
+        else:
+            yield from default.varied(width=(1, 2, 4), pixels=(1, 2, 4), local_size=(64, 128, 256))
+
+    def why_not(self, problem: Sliding, device: Device) -> str | None:
+        if self.width > device.lanes(problem.accumulator):
+            return f"width is {self.width}; expected at most {device.lanes(problem.accumulator)}"
+        if self.pixels > 1 and not problem.block_axis:
+            return f"pixels is {self.pixels}; expected 1, as the vectors lie along the only spatial axis"
+        return None
+
+    def lower(self, problem: Sliding, device: Device) -> list[Launch]:
+        fusion, block = problem.formula.along(**problem.axes), problem.block_axis
+        steps = {name: self.pixels if block and name == block.name else 1 for name in problem.extents}
+        counts = {name: ceil_div(size, steps[name]) for name, size in problem.extents.items()}
+        *row_axes, vector_axis = counts
+        params: list[Param] = [
+            *problem.window.params(problem.input),
+            *fusion.params(),
+            *divisors(**{f"blocks_{name}": counts[name] for name in row_axes[1:]}),
+            *sizes(INT32, block_outputs=problem.extents[block.name] if block else 1),
+        ]
+        if vector_axis == "w":  # whether a window's first and last cells bound it in memory
+            params += sizes(INT32, is_forward=min(problem.x.strides[1 : 1 + problem.window.rank]) >= 0)
+        taps = None
+        if problem.filter:
+            rank = problem.window.rank
+            taps = View.of(problem.filter.storage, "w", tap=range(rank), channel=[rank])
+            params += taps.params()
+        arguments = {
+            "fold_file": f"folds/{problem.fold}.mako",
+            "x": problem.input.accessor,
+            "w": taps and taps.accessor,
+            "epilogue": fusion.code,
+            "v": problem.accumulator.vector(self.width),
+            "axes": problem.window.axes,
+            "row_axes": tuple(row_axes),
+            "along": vector_axis,
+            "block": block,
+            "pixels": self.pixels,
+            "unrolled": _unrolled(problem.window.axes),
+        }
+        grid = math.prod(counts[name] for name in row_axes), counts[vector_axis]
+        name = f"{problem.fold}_{problem.x.type.tag}_{'x'.join(str(axis.taps) for axis in problem.window.axes)}"
+        launch = Stream(self.width, self.vectors, self.local_size).launch(grid, "conv/sliding", name, arguments, params)
+        return [*(problem.filter.prologue(device) if problem.filter else []), launch]
+
+
+@dataclass(frozen=True)
+class Depthwise(Pool):
+    name = "depthwise"
+
+
+def _unrolled(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    """The innermost axes whose taps are few enough to write out."""
+    return axes if math.prod(axis.taps for axis in axes) <= _MOST_UNROLLED_TAPS else _unrolled(axes[1:])

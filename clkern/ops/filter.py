@@ -1,0 +1,106 @@
+"""PackedFilter, and `pack_filter`, which makes one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyopencl as cl
+from pyopencl.array import Array
+
+from clkern.device import Device
+from clkern.dtypes import FLOATS, ScalarType, scalar_type
+from clkern.errors import InvalidProblemError
+from clkern.kernels.conv.filter import FilterLayout
+from clkern.kernels.stream import StreamProblem
+from clkern.layout import Shape
+from clkern.ops.checks import integer
+from clkern.ops.dispatch import Call, Config, Events, Queue, operation
+from clkern.ops.geometry import arranged, require_countable, turned
+from clkern.ops.packed import Packed, placeholder
+from clkern.runtime.arguments import Arguments
+from clkern.runtime.target import state_of
+
+
+class PackedFilter(Packed):
+    """A filter in the layout that its device convolves fastest, for either layout of x. `pack_filter` makes one."""
+
+    _layout: FilterLayout
+
+    def __init__(self, storage: Array, layout: FilterLayout, channels_last: bool) -> None:
+        super().__init__(storage, layout)
+        self._channels_last = channels_last
+
+    def __repr__(self) -> str:
+        return f"<PackedFilter: {self.format} {self.shape} in {self.groups} group(s), {self.nbytes} bytes>"
+
+    @property
+    def shape(self) -> Shape:
+        """That of the array that it was packed from."""
+        return arranged((self._layout.outputs, *self._layout.kernel, self._layout.channels), self._channels_last)
+
+    @property
+    def format(self) -> str:
+        return self._layout.type.name
+
+    @property
+    def groups(self) -> int:
+        return self._layout.groups
+
+    def _description(self) -> dict[str, Any]:
+        shape, channels_last = [*self.shape], self._channels_last
+        return {"shape": shape, "format": self.format, "groups": self.groups, "channels_last": channels_last}
+
+    @classmethod
+    def _placeholder(cls, description: Mapping[str, Any], queue: cl.CommandQueue) -> PackedFilter:
+        shape = tuple(integer(size, "an entry of shape", 0) for size in description["shape"])
+        scalar = scalar_type(description.get("format"), "format", FLOATS)
+        groups, channels_last = description.get("groups", 1), bool(description.get("channels_last"))
+        layout = filter_layout(state_of(queue).target.device, "the filter", scalar, shape, groups, channels_last)
+        return cls(placeholder(queue, layout.storage.shape, layout.storage.type.dtype), layout, channels_last)
+
+
+def filter_layout(
+    device: Device, label: str, scalar: ScalarType, shape: Shape, groups: object, channels_last: bool
+) -> FilterLayout:
+    """Checks a filter's `shape`, which is in the caller's order."""
+    own = shape if channels_last else (*shape[:1], *shape[2:], *shape[1:2])
+    if not 3 <= len(shape) <= 5 or 0 in own[1:-1]:
+        expected = "[O, *kernel, C/groups]" if channels_last else "[O, C/groups, *kernel]"
+        raise InvalidProblemError(
+            f"{label} has shape {shape}; expected {expected} with one to three kernel axes, none of them empty"
+        )
+    groups = integer(groups, "groups", 1)
+    if own[0] % groups:
+        raise InvalidProblemError(f"groups is {groups}; expected a divisor of the {own[0]} output channels of {label}")
+    require_countable(f"the taps and channels of {label}", *own[1:])
+    layout = FilterLayout.for_device(device, scalar, own, groups)
+    require_countable(f"the output channels of {label}", groups, layout.panels.columns if layout.panels else 1)
+    return layout
+
+
+def _describe_pack(args: Arguments, format: object, groups: object, channels_last: bool) -> StreamProblem:
+    w = args.tensor("w", FLOATS)
+    scalar = w.type if format is None else args.supported(scalar_type(format, "format", FLOATS), "format")
+    layout = filter_layout(args.device, "w", scalar, w.shape, groups, channels_last)
+    args.returns = lambda results: PackedFilter(results[0], layout, channels_last)
+    return layout.packing(turned(w, channels_last), args.result(layout.storage.shape, layout.storage.type))
+
+
+@operation(_describe_pack, "w")
+def pack_filter(
+    w: Array,
+    format: Any = None,
+    *,
+    groups: int = 1,
+    channels_last: bool = False,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Packs `w[O, C/groups, *kernel]`, or `w[O, *kernel, C/groups]` with `channels_last`, for `conv`.
+
+    `format` is a float type; None keeps that of `w`. The PackedFilter serves either layout of x, and any
+    stride, padding and dilation. Give `conv` the same `groups`.
+    """
+    return (w,), (format, groups, bool(channels_last)), None, None, queue, wait_for, config

@@ -1,0 +1,102 @@
+"""Checks the geometry that convolution and pooling share, and turns their tensors channels last."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from clkern.dtypes import FLOATS
+from clkern.errors import InvalidProblemError, UnsupportedError
+from clkern.kernels.conv.sliding import Sliding
+from clkern.kernels.conv.window import MOST_LANES, Axis, Window
+from clkern.layout import Shape, Tensor, ceil_div
+from clkern.ops.checks import MAX_EXTENT, integer, one_of
+from clkern.runtime.arguments import Arguments
+
+Padding = int | str | Sequence[int | Sequence[int]]
+
+_AXIS_NAMES = "dhw"
+
+
+def images(args: Arguments, channels_last: bool) -> Tensor:
+    """The input `x` as [N, *S, C]."""
+    x = args.tensor("x", FLOATS)
+    if not 3 <= x.ndim <= 5:
+        layout = "[N, *S, C]" if channels_last else "[N, C, *S]"
+        raise InvalidProblemError(f"x has shape {x.shape}; expected {layout} with one to three spatial axes")
+    return turned(x, channels_last)
+
+
+def turned(tensor: Tensor, channels_last: bool) -> Tensor:
+    """`tensor` with its channels last."""
+    return tensor if channels_last else tensor.transposed([0, *range(2, tensor.ndim), 1])
+
+
+def arranged(shape: Shape, channels_last: bool) -> Shape:
+    """`shape`, whose channels are last, in the caller's order."""
+    return shape if channels_last else (shape[0], shape[-1], *shape[1:-1])
+
+
+def for_each_axis(value: Any, argument: str, rank: int) -> Shape:
+    return tuple(integer(entry, label, 1) for entry, label in _entries(value, argument, rank))
+
+
+def window_of(size: Shape, kernel: Shape, stride: Any, padding: Any, dilation: Any, label: str) -> Window:
+    """The window over an input of `size`. `label` is what the caller calls the kernel."""
+    rank = len(size)
+    strides, dilations = for_each_axis(stride, "stride", rank), for_each_axis(dilation, "dilation", rank)
+    axes = tuple(map(Axis, _AXIS_NAMES[-rank:], kernel, strides, dilations))
+    pairs = padding_pairs(padding, size, axes)
+    padded = tuple(length + sum(pair) for length, pair in zip(size, pairs, strict=True))
+    reach = tuple(axis.reach for axis in axes)
+    if any(needed > length for needed, length in zip(reach, padded, strict=True)):
+        raise InvalidProblemError(
+            f"{label} spans {reach} cells" + f" at dilation {dilations}" * (reach != kernel) + f", but x has {size} "
+            f"and {padded} with its padding; expected it to fit in the padded input"
+        )
+    if any(length + MOST_LANES * axis.stride > MAX_EXTENT for length, axis in zip(padded, axes, strict=True)):
+        raise UnsupportedError(
+            f"x spans {padded} cells with its padding, at stride {strides}; "
+            f"an axis and {MOST_LANES} strides may be {MAX_EXTENT} long at most"
+        )
+    out = tuple((length - axis.reach) // axis.stride + 1 for length, axis in zip(padded, axes, strict=True))
+    return Window(axes, size, tuple(before for before, _ in pairs), out)
+
+
+def padding_pairs(padding: Any, size: Shape, axes: tuple[Axis, ...]) -> list[tuple[int, int]]:
+    """The cells before and after the input along each axis."""
+    if not isinstance(padding, str):
+        return [_pair(entry, label) for entry, label in _entries(padding, "padding", len(size))]
+    if one_of(padding, "padding", ("valid", "same")) == "valid":
+        return [(0, 0)] * len(size)
+    totals = (max(0, (ceil_div(n, a.stride) - 1) * a.stride + a.reach - n) for n, a in zip(size, axes, strict=True))
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def require_countable(what: str, *factors: int) -> None:
+    """Kernels count pixels and taps in 32 bits."""
+    if math.prod(factors) > MAX_EXTENT:
+        raise UnsupportedError(f"{what} are {' x '.join(map(str, factors))}; there may be {MAX_EXTENT} at most")
+
+
+def countable(problem: Sliding) -> Sliding:
+    *lines, length = problem.extents.values()
+    require_countable("the output's lines", *lines)
+    require_countable("the elements in a line of the output", length)
+    return problem
+
+
+def _entries(value: Any, argument: str, rank: int) -> list[tuple[Any, str]]:
+    if not isinstance(value, (tuple, list)):
+        return [(value, argument)] * rank
+    if len(value) != rank:
+        raise InvalidProblemError(f"{argument} is {value!r}; expected an integer, or {rank} for x's spatial axes")
+    return [(entry, f"{argument}[{position}]") for position, entry in enumerate(value)]
+
+
+def _pair(entry: Any, label: str) -> tuple[int, int]:
+    pair = entry if isinstance(entry, (tuple, list)) else (entry, entry)
+    if len(pair) != 2:
+        raise InvalidProblemError(f"{label} is {entry!r}; expected an integer or (before, after)")
+    return integer(pair[0], label, 0), integer(pair[1], label, 0)

@@ -1,0 +1,101 @@
+<%namespace name="stream" file="/common/stream.mako"/>\
+<%namespace name="window" file="window.mako"/>\
+<%namespace name="fold" file="${context['fold_file']}"/>\
+% if along == "w":
+// The cells at `p` whose lanes are `inside`. Only at the two ends of the array are they read one by one.
+INLINE ${v} read_inside(global const ${x.type.stored} *p, ${v.mask} inside, bool is_readable) {
+    if (is_readable) return inside ? ${line("p")} : ${fold.identity()};
+    ${v.mask.scalar.c} wanted[${v.width}];
+    ${v.scalar.c} cells[${v.width}];
+    ${v.mask.vstore("inside", "wanted")};
+    #pragma nounroll
+    for (int i = 0; i < ${v.width}; i++) cells[i] = wanted[i] ? ${x.type.vector(1).load(f"p + {window.times('i', axes[-1].stride)}")} : 0;
+    return inside ? ${v.vload("cells")} : ${fold.identity()};
+}
+
+% endif
+// ${fold.title()}, ${v.width} ${"pixels of a line" if along == "w" else "channels"} at a time.
+//
+//     +--+--+--+--+--+--+
+//     |  |  |  |  |  |  |    ${pixels} neighbouring window(s) share their loads;
+//     +--+--+--+--+--+--+    only those that touch the padding test where they read
+//     |  |r0|r1|r2|r3|  |
+//     +--+--+--+--+--+--+
+${kernel.signature} {
+    ${kernel.pointers}
+
+    <%stream:each_vector args="count">\
+        ${window.digits("row", [f"block_{name}" for name in row_axes], [f"blocks_{name}" for name in row_axes[1:]])}\
+        const int image = block_image, channel = ${"col" if along == "channel" else "block_channel"};
+% for axis in axes:
+        const int out_${axis.name} = ${"col" if axis.name == along else window.times(f"block_{axis.name}", pixels if axis == block else 1)};
+        const int in_${axis.name} = ${window.corner(axis, f"out_{axis.name}")};
+% endfor
+% if along == "w":
+        const ${v.of(i32)} lanes_w = in_w + ${window.times(v.of(i32).lane_numbers, axes[-1].stride)};
+% endif
+        ${v} ${", ".join(f"result{r} = {fold.identity()}" for r in range(pixels))};
+% if count and along == "channel":
+        ${each_tap(axes, count, is_careful=True)}\
+% else:
+        if (${is_interior()}) {
+            ${each_tap(axes, count, is_careful=False)}\
+        } else {
+            ${each_tap(axes, count, is_careful=True)}\
+        }
+% endif
+        const ${v} results[] = {${", ".join(f"result{r}" for r in range(pixels))}};
+        #pragma ${"nounroll" if count else "unroll"}
+        for (int r = 0; r < ${pixels}; r++) {
+            if (${f"out_{block.name} + r < block_outputs" if pixels > 1 else "true"}) {
+                const ${v} y = ${fold.finish("results[r]", "r")};
+                ${epilogue.statements(v.width, along, count, {"y": "y"}, **{axis.name: f"out_{axis.name}" + " + r" * (axis == block) for axis in axes})}
+            }
+        }\
+    </%stream:each_vector>
+}
+<%def name="each_tap(left, count, is_careful, tap='0')">\
+% if left:
+    #pragma ${"nounroll" if is_careful or left[0] not in unrolled else "unroll"}
+    for (int tap_${left[0].name} = 0; tap_${left[0].name} < ${left[0].taps}; tap_${left[0].name}++) {
+        const int cell_${left[0].name} = in_${left[0].name} + ${window.times(f"tap_{left[0].name}", left[0].dilation)};
+        ${each_tap(left[1:], count, is_careful, f"tap_{left[0].name}" if tap == "0" else f"({tap}) * {left[0].taps} + tap_{left[0].name}")}\
+    }
+% else:
+    % if w:
+    const int tap = ${tap};
+    % endif
+    ${fold.fetch(count)}\
+    % if along == "w":
+    const ${v.mask} inside = ${v.mask.convert(f"as_{v.of(u32)}(lanes_w + (cell_w - in_w)) < (uint)size_w", i32)};
+    % endif
+    % for r in range(pixels):
+    ${take(r, count, is_careful, {axis.name: f"cell_{axis.name}" + f" + {r * axis.stride}" * (axis == block and r > 0) for axis in axes})}\
+    % endfor
+% endif
+</%def>\
+<%def name="take(r, count, is_careful, cell)">\
+% if is_careful:
+    if (${" && ".join(window.is_inside(axis, cell[axis.name]) for axis in axes if axis.name != along) or "true"}) {
+% endif
+% if along == "channel":
+    ${fold.step(f"result{r}", v.convert(x.read(v.width, along, count, **cell), x.type))}
+% elif is_careful:
+    global const ${x.type.stored} *first = ${x.at(**cell)};
+    ${fold.step(f"result{r}", f"read_inside(first, inside, {window.is_readable('first', v.width * axes[-1].stride)})")}
+% else:
+    ${fold.step(f"result{r}", f"(inside ? {line(x.at(**cell))} : {fold.identity()})")}
+% endif
+% if is_careful:
+    }
+% endif
+</%def>\
+## Whether no window of the block touches the padding, but for lanes that a mask takes out.
+<%def name="is_interior()" filter="trim" buffered="True">
+${" && ".join(window.is_inside(axis, f"in_{axis.name}", axis.reach + (pixels - 1) * axis.stride * (axis == block)) for axis in axes if axis.name != along) or "true"}\
+% if along == "w":
+ && is_forward && ${x.at(**{axis.name: f"in_{axis.name}" for axis in axes})} - x >= x_low\
+ && ${x.at(**{axis.name: f"in_{axis.name} + {axis.reach - 1 + (pixels - 1) * axis.stride * (axis == block)}" for axis in axes})} - x <= x_high - ${v.width * axes[-1].stride}
+% endif
+</%def>\
+<%def name="line(pointer)" buffered="True">${v.convert(window.every(v.of(x.type), pointer, axes[-1].stride), x.type)}</%def>\

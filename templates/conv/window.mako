@@ -1,0 +1,55 @@
+## Coordinates in a sliding window, from the parameters that clkern/kernels/conv/window.py lists.
+
+<%def name="divide(n, divisor)" filter="trim" buffered="True">
+divide_by_i32x1(${n}, ${divisor}_magic, ${divisor}_shift)
+</%def>
+
+## Declares `names`, slowest first, as the digits of `index`. Each but the first has a run-time divisor.
+<%def name="digits(index, names, divisors)">\
+% if len(names) == 1:
+    const int ${names[0]} = ${index};
+% else:
+    const int ${names[-1]}_rest = ${divide(index, divisors[-1])}, ${names[-1]} = ${index} - ${names[-1]}_rest * ${divisors[-1]};
+    ${digits(f"{names[-1]}_rest", names[:-1], divisors[:-1])}\
+% endif
+</%def>
+
+## Declares tap_<axis><suffix>: how many cells the tap numbered `tap` lies from the window's corner.
+<%def name="tap_cells(axes, tap, suffix='')">\
+% if len(axes) == 1:
+    const int tap_${axes[0].name}${suffix} = ${times(tap, axes[0].dilation)};
+% elif axes:
+    ${tap_cells(axes[:-1], f"{tap} / {axes[-1].taps}", suffix)}\
+    const int tap_${axes[-1].name}${suffix} = ${times(f"{tap} % {axes[-1].taps}", axes[-1].dilation)};
+% endif
+</%def>
+
+## The first cell of the window of the output `out`. It is negative in the padding.
+<%def name="corner(axis, out)" filter="trim" buffered="True">${times(out, axis.stride)} - before_${axis.name}</%def>
+
+## Whether `cells` cells from `first` on all lie in the input.
+<%def name="is_inside(axis, first, cells=1)" filter="trim" buffered="True">
+% if cells == 1:
+(uint)(${first}) < (uint)size_${axis.name}
+% else:
+${first} >= 0 && ${first} <= size_${axis.name} - ${cells}
+% endif
+</%def>
+
+## Whether `cells` adjacent elements from `pointer` on may be read, if only to be masked.
+<%def name="is_readable(pointer, cells)" filter="trim" buffered="True">
+${pointer} - x >= x_low && ${pointer} - x <= x_high - ${cells}
+</%def>
+
+## A vector of every `stride`th element. At a stride of one or two it reads width * stride elements.
+<%def name="every(vector, pointer, stride)" filter="trim" buffered="True">
+% if stride == 1 or vector.width == 1:
+${vector.load(pointer)}
+% elif stride == 2:
+(${vector})(${vector.load(pointer)}.even, ${vector.load(f"{pointer} + {vector.width}")}.even)
+% else:
+gather_${vector.tag}(${pointer}, ${stride}, ${vector.width})
+% endif
+</%def>
+
+<%def name="times(value, factor)" filter="trim" buffered="True">${value}${f" * {factor}" * (factor != 1)}</%def>

@@ -1,0 +1,167 @@
+<%namespace name="window" file="window.mako"/>\
+<%namespace name="panels" file="/pack/panels.mako"/>\
+<%namespace name="transforms" file="transforms/side${str(context['s'].side)}.mako"/>\
+${transforms.functions(v)}
+// Winograd's F(${s.side} x ${s.side}, 3 x 3): ${span} x ${span} products, one at each point, give a tile of ${s.side} x ${s.side} outputs.
+// One work-item takes a block of tiles and columns, and transforms all three operands as it goes.
+//
+//     for each block of channels      x ------> inputs[point][tile][channel]     stay in the L2 cache
+//       for each panel of columns
+//         for each line of points     filter -> taps[point][channel][column]     stay in the L1 cache
+//           for each point            sums[point][tile][column] += inputs * taps, ${s.rows} x ${p.panel} in registers
+//         after the last channel      sums ---> outputs, through the epilogue
+${kernel.signature} {
+    ${kernel.pointers}
+
+    const int batch = get_global_id(2);
+    const size_t down = (tiles + ${s.rows - 1}) / ${s.rows}, across = (N + ${p.panel - 1}) / ${p.panel};
+    const int first_tile = get_global_id(1) * down / get_global_size(1) * ${s.rows};
+    const int block_tiles = (get_global_id(1) + 1) * down / get_global_size(1) * ${s.rows} - first_tile;
+    const int first_col = get_global_id(0) * across / get_global_size(0) * ${p.panel};
+    const int last_col = (get_global_id(0) + 1) * across / get_global_size(0) * ${p.panel};
+    const long tap_stride = (long)channels * ${p.panel};
+    const float inner_points[] = {${transforms.points()}};
+    ${v} inputs[${span * span * input_step}] __attribute__((aligned(64)));
+    ${v} taps[${span * tap_step}] __attribute__((aligned(64)));
+    ${v} all_sums[${kept_panels * span * span * sum_step}] __attribute__((aligned(64)));
+
+    for (int begin = 0; begin < channels; begin += ${s.block_depth}) {
+        const int depth = min(${s.block_depth}, (channels - begin + ${v.width - 1}) & -${v.width});
+        for (int tile = 0; tile < block_tiles; tile++) {
+            ${locate("min(first_tile + tile, tiles - 1)")}\
+            ${transform_tile()}\
+        }
+        for (int panel = first_col; panel < last_col; panel += ${p.panel}) {
+            global const ${p.stored.stored} *filter = ${panels.column(p, "batch * w_columns + panel")};
+            ${v} *sums = all_sums${f" + (panel - first_col) / {p.panel} * {span * span * sum_step}" * (kept_panels > 1)};
+            #pragma nounroll
+            for (int line = 0; line < ${span}; line++) {
+                if (line == 0 || line == ${span - 1}) {
+                    ${transform_filter(is_inner=False)}\
+                } else {
+                    ${transform_filter(is_inner=True)}\
+                }
+                #pragma nounroll
+                for (int point = 0; point < ${span}; point++) {
+                    ${multiply()}\
+                }
+            }
+            if (begin + ${s.block_depth} < channels) continue;
+            for (int tile = 0; tile < min(block_tiles, tiles - first_tile); tile++) {
+                ${locate("first_tile + tile")}\
+                #pragma nounroll
+                for (int col = panel; col < min(panel + ${p.panel}, N); col += ${v.width}) {
+                    ${finish()}\
+                }
+            }
+        }
+    }
+}
+<%def name="locate(tile)">\
+    const int number = ${tile};
+    ${window.digits("number", ["image", "tile_h", "tile_w"], ["tiles_h", "tiles_w"])}\
+    const int out_h = tile_h * ${s.side}, out_w = tile_w * ${s.side}, in_h = out_h - before_h, in_w = out_w - before_w;
+</%def>\
+<%def name="transform_tile()">\
+    ${v} *to = inputs + tile / ${s.rows} * ${s.rows * s.block_depth // v.width} + tile % ${s.rows};
+    for (int channel = begin; channel < begin + depth; channel += ${v.width}, to += ${s.rows}) {
+        ${v} turned[${span}][${span}];
+        #pragma nounroll
+        for (int i = 0; i < ${span}; i++) {
+            ${v} cells[${span}] = {${", ".join(["0"] * span)}};
+            if (${window.is_inside(axes[0], "in_h + i")}) {
+                global const ${x.type.stored} *first = ${x.at(h="in_h + i", w="in_w")};
+% for j in range(span):
+                if (${window.is_inside(axes[1], f"in_w + {j}")}) cells[${j}] = ${x.read_at(f"first + {x.offset('w', j)}", v.width, "channel", "channels - channel" if is_ragged else None)};
+% endfor
+            }
+            transform_inputs(cells, &turned[0][i], ${span});
+        }
+        #pragma nounroll
+        for (int j = 0; j < ${span}; j++) transform_inputs(turned[j], to + j * ${input_step}, ${span * input_step});
+    }
+</%def>\
+## Evaluates the filter down its columns at the point `line`, then along that line at every point.
+<%def name="transform_filter(is_inner)">\
+% if is_inner:
+    const float at = inner_points[line - 1];
+% endif
+    for (int c = 0; c < depth; c++) {
+        global const ${p.stored.stored} *g = filter + (long)${"min(begin + c, channels - 1)" if is_ragged else "(begin + c)"} * ${p.panel}${"" if is_inner else " + (line ? 6 : 0) * tap_stride"};
+% for n in range(vectors):
+        transform_taps(
+    % for j in range(3):
+            ${f"{tap(j, n)} + at * ({tap(3 + j, n)} + at * {tap(6 + j, n)})" if is_inner else tap(j, n)},
+    % endfor
+            taps + c * ${vectors} + ${n}, ${tap_step});
+% endfor
+    }
+</%def>\
+<%def name="tap(number, n)" buffered="True">${p.stored.vector(v.width).load(f"g + {number} * tap_stride + {n * v.width}")}</%def>\
+<%def name="multiply()">\
+    for (int tile = 0; tile < block_tiles; tile += ${s.rows}) {
+        const float *left = (const float *)(inputs + (line * ${span} + point) * ${input_step}) + tile * ${s.block_depth};
+        const ${v} *right = taps + point * ${tap_step};
+        ${v} *total = sums + (line * ${span} + point) * ${sum_step} + tile * ${vectors};
+% for r in range(s.rows):
+        ${v} ${", ".join(f"sum{r}_{n} = 0" for n in range(vectors))};
+% endfor
+        #pragma nounroll
+        for (int c = 0; c < depth; c += ${v.width}, left += ${s.rows * v.width}, right += ${v.width * vectors}) {
+            #pragma unroll
+            for (int lane = 0; lane < ${v.width}; lane++) {
+% for r in range(s.rows):
+                ${" ".join(f"sum{r}_{n} += left[{r * v.width} + lane] * right[lane * {vectors} + {n}];" for n in range(vectors))}
+% endfor
+            }
+        }
+% if is_deep:
+        if (begin > 0) {
+    % for r in range(s.rows):
+            ${" ".join(f"sum{r}_{n} += total[{r * vectors + n}];" for n in range(vectors))}
+    % endfor
+        }
+% endif
+% for r in range(s.rows):
+        ${" ".join(f"total[{r * vectors + n}] = sum{r}_{n};" for n in range(vectors))}
+% endfor
+    }
+</%def>\
+<%def name="finish()">\
+    const ${v} *total = sums + tile * ${vectors} + (col - panel) / ${v.width};
+    ${v} turned[${s.side}][${span}], outputs[${s.side}][${s.side}], poison = 0;
+    #pragma unroll
+    for (int j = 0; j < ${span}; j++) transform_sums(total + j * ${sum_step}, ${span * sum_step}, &turned[0][j], ${span});
+    #pragma unroll
+    for (int i = 0; i < ${s.side}; i++) {
+        transform_sums(turned[i], 1, outputs[i], 1);
+        poison += ${" + ".join(f"outputs[i][{j}]" for j in range(s.side))};
+    }
+    const int lines = min(${s.side}, outputs_h - out_h), cells = min(${s.side}, outputs_w - out_w);
+    // The transforms spread an infinity or a NaN over the whole tile, so such a tile is summed again directly.
+    if (lane_sum_${v.tag}(poison * 0) != 0) {
+        #pragma nounroll
+        for (int cell = 0; cell < ${s.side * s.side}; cell++) {
+            ${v} sum = 0;
+            #pragma nounroll
+            for (int tap = 0; tap < 9; tap++) {
+                const int cell_h = in_h + cell / ${s.side} + tap / 3, cell_w = in_w + cell % ${s.side} + tap % 3;
+                const bool is_inside = ${window.is_inside(axes[0], "cell_h")} && ${window.is_inside(axes[1], "cell_w")};
+                #pragma nounroll
+                for (int channel = 0; channel < channels; channel++) {
+                    const float value = is_inside ? ${x.read(1, "channel", h="cell_h", w="cell_w")} : 0;
+                    sum += value * ${p.stored.vector(v.width).load(f"filter + tap * tap_stride + (long)channel * {p.panel} + (col - panel)")};
+                }
+            }
+            outputs[cell / ${s.side}][cell % ${s.side}] = sum;
+        }
+    }
+    #pragma nounroll
+    for (int i = 0; i < lines; i++) {
+        #pragma nounroll
+        for (int j = 0; j < cells; j++) {
+            const ${v} y = outputs[i][j];
+            ${epilogue.statements(v.width, "col", "N - col", {"y": "y"}, h="out_h + i", w="out_w + j")}
+        }
+    }
+</%def>\
