@@ -94,6 +94,8 @@ class Typer:
         if entry.rule is Rule.COMPARE and (exact := self._compare_integers(name, *values)):
             return exact
         working = self._working_type(entry.rule, values)
+        if name == "round" and working is BOOL:
+            working = FLOAT16  # as in NumPy, whose floor and ceil keep bool
         if entry.form(working.kind) is None:
             raise InvalidProblemError(f"{name} does not take {working.name}")
         if name == "**" and (cheap := _constant_power(convert(values[0], working), values[1])):
@@ -125,17 +127,14 @@ class Typer:
                 continue
             if isinstance(other, Weak) and other.kind is int:
                 held = _saturated(other, array.type)
-                fits: Value = _on_host("==", held, other)
-                inside, outside = convert(held, array.type), other
-            elif array.type is UINT64 and not isinstance(other, Weak) and other.type.kind == "i":
-                fits = Apply(">=", (other, convert(_weak(0), other.type)), BOOL)
-                inside, outside = convert(other, UINT64), _weak(-1)
-            else:
-                continue
-            compared = Apply(name, (array, inside)[::step], BOOL)
-            if fits == _weak(True):
-                return compared
-            return self._where(fits, compared, _on_host(name, *(_weak(0), outside)[::step]))
+                fits = _on_host("==", held, other)
+                compared = Apply(name, (array, convert(held, array.type))[::step], BOOL)
+                if fits == _weak(True):
+                    return compared
+                return self._where(fits, compared, _on_host(name, *(_weak(0), other)[::step]))
+            if array.type is UINT64 and not isinstance(other, Weak) and other.type.kind == "i":
+                order = convert(Apply("order", (array, convert(other, UINT64)), UINT64), INT64)
+                return Apply(name, (order, convert(_weak(0), INT64))[::step], BOOL)
         return None
 
 

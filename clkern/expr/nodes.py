@@ -39,7 +39,10 @@ class HostScalar:
     type: ScalarType
 
     def value(self, scalars: Mapping[str, Any]) -> int | float:
-        return to_type(evaluate(self.tree, scalars), self.type)
+        value = scalars[self.tree.name] if type(self.tree) is Name else evaluate(self.tree, scalars)
+        if type(value) is float and self.type.kind == "f" and -3e38 < value < 3e38:  # the usual case, on every call
+            return value
+        return to_type(value, self.type)
 
 
 @dataclass(frozen=True)

@@ -123,13 +123,14 @@ OPERATORS: dict[str, Operator] = {
     "minimum": Operator(2, Rule.COMMON, _helper("minimum"), "min({0}, {1})", "{0} & {1}"),
     "maximum": Operator(2, Rule.COMMON, _helper("maximum"), "max({0}, {1})", "{0} | {1}"),
     "relu": Operator(1, Rule.COMMON, _helper("relu", 1), _helper("relu", 1), "{0}"),
-    **{name: _float_function(f"{name}({{0}})") for name in ("log", "log1p", "sqrt", "rsqrt", "sin", "cos")},
+    **{name: _float_function(f"{name}({{0}})") for name in ("log", "log1p", "sqrt", "rsqrt")},
     **{
         name: _float_function(_helper(name, 1))
-        for name in ("exp", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh")
+        for name in ("exp", "sin", "cos", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh")
     },
     # These are not in the language. The library's own formulas use them.
     "normal exp": _float_function(_helper("normal_exp", 1)),
+    "order": Operator(2, Rule.COMMON, None, _helper("order")),
     "multiply add": Operator(3, Rule.FLOAT, "{0} * {1} + {2}"),
 }
 

@@ -16,8 +16,9 @@ from clkern.transfer import to_device
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     a, b = rng.standard_normal((5, 37), np.float32), rng.standard_normal(37).astype(np.float16)
     operands = {"a": to_device(queue, a), "b": to_device(queue, b), "s": 0.5}
-    rounded = a.T.astype(ml_dtypes.bfloat16)
-    yield Case("transposed copy to bfloat16", ck.copy, [to_device(queue, a).T], {"dtype": "bfloat16"}, [rounded], 0)
+    matrix = rng.standard_normal((61, 69), np.float32)
+    rounded, turned = matrix.T.astype(ml_dtypes.bfloat16), to_device(queue, matrix).T
+    yield Case("transposed copy to bfloat16", ck.copy, [turned], {"dtype": "bfloat16"}, [rounded], 0)
 
     wide = a.astype(np.float64)
     expected = [wide / (1 + np.exp(-wide)) * b + 0.5, a > b]

@@ -75,3 +75,10 @@ INLINE ${v} shift_right_${v.tag}(${v} a, ${v} b) {
     return as_${v.unsigned}(b) < (${v.unsigned})${8 * v.scalar.size} ? a >> b : sign;
 }
 </%def>
+
+<%def name="order(v)">
+// -1, 0 or 1 as `a` is less than, equal to or greater than the signed number whose bits are `b`.
+INLINE ${v} order_${v.tag}(${v} a, ${v} b) {
+    return (a > b) | (as_${v.mask}(b) < 0) ? (${v})1 : a == b ? (${v})0 : (${v})-1;
+}
+</%def>

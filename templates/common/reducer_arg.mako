@@ -16,8 +16,7 @@ ${f"!({a} {no_better} {b}) & ({b} == {b})" if v.scalar.is_float else f"!({a} {no
 INLINE ${kind}_${v.tag} ${kind}_of_${v.tag}(const ${v} *values, int n, ${v.of(i64)} first, int step) {
     ${v} best = values[0];
     ${v.mask} which = 0;
-    #pragma unroll
-    for (int i = 1; i < n; i++) {
+    ${record.each_value(1)} {
         const ${v.mask} wins = ${_beats(v, "values[i]", "best", no_better)};
         best = wins ? values[i] : best;
         which = wins ? (${v.mask})(i) : which;

@@ -13,10 +13,8 @@ INLINE exponents_${v.tag} exponents_start_${v.tag}() {
 <%def name="exponents_of(v)">
 INLINE exponents_${v.tag} exponents_of_${v.tag}(const ${v} *values, int n) {
     ${v} peak = ${v.constant(v.scalar.limits[0])}, sum = 0;
-    #pragma unroll
-    for (int i = 0; i < n; i++) peak = values[i] > peak ? values[i] : peak;
-    #pragma unroll
-    for (int i = 0; i < n; i++) sum += normal_exp_${v.tag}(values[i] - peak);
+    ${record.each_value(0)} peak = values[i] > peak ? values[i] : peak;
+    ${record.each_value(0)} sum += normal_exp_${v.tag}(values[i] - peak);
     return exponents_state_${v.tag}(peak, sum, 0);
 }
 </%def>

@@ -14,8 +14,7 @@ INLINE moments_${v.tag} moments_start_${v.tag}() {
 // Sums the distances from the first value, then moves the sum of their squares to the mean.
 INLINE moments_${v.tag} moments_of_${v.tag}(const ${v} *values, int n) {
     ${v} sum = 0, squares = 0;
-    #pragma unroll
-    for (int i = 1; i < n; i++) {
+    ${record.each_value(1)} {
         const ${v} distance = values[i] - values[0];
         sum += distance;
         squares += distance * distance;

@@ -10,8 +10,7 @@ INLINE ${kind}_${v.tag} ${kind}_start_${v.tag}() {
 <%def name="_of(v, kind, combine)">
 INLINE ${kind}_${v.tag} ${kind}_of_${v.tag}(const ${v} *values, int n) {
     ${v} value = values[0];
-    #pragma unroll
-    for (int i = 1; i < n; i++) value = ${combine}_${v.tag}(values[i], value);
+    ${record.each_value(1)} value = ${combine}_${v.tag}(values[i], value);
     return ${kind}_state_${v.tag}(value);
 }
 </%def>

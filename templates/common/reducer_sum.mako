@@ -19,8 +19,7 @@ INLINE sum_${v.tag} sum_start_${v.tag}() {
 <%def name="sum_of(v)">
 INLINE sum_${v.tag} sum_of_${v.tag}(const ${v} *values, int n) {
     ${v} sum = values[0];
-    #pragma unroll
-    for (int i = 1; i < n; i++) sum += values[i];
+    ${record.each_value(1)} sum += values[i];
     return sum_state_${v.tag}(sum, ${v.constant(-0.0)});
 }
 </%def>

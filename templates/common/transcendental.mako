@@ -82,3 +82,32 @@ INLINE ${v} tanh_${v.tag}(${v} a) {
 % endif
 }
 </%def>
+
+## PoCL's vector sin and cos spoil the small lanes of a vector that also has a huge one, so those go lane by lane.
+<%def name="_wave(v, name, quarter_turns)">
+INLINE ${v} ${name}_${v.tag}(${v} a) {
+% if v.width == 1:
+    return ${name}(a);
+% else:
+    if (any(fabs(a) > 65536)) {
+        ${v.scalar.c} lanes[${v.width}];
+        ${v.vstore("a", "lanes")};
+        for (int lane = 0; lane < ${v.width}; lane++) lanes[lane] = ${name}(lanes[lane]);
+        return ${v.vload("lanes")};
+    }
+    % if v.scalar.size == 8:
+    return ${name}(a);
+    % else:
+    const ${v} shifted = a * M_2_PI_F + 0x1.8p23f, n = 0x1.8p23f - shifted;
+    const ${v} r = fma(n, (${v})(-0x1.ee59dap-50f), fma(n, (${v})(-0x1.777a5cp-25f), fma(n, (${v})(0x1.921fb6p+0f), a))), s = r * r;
+    const ${v} sine = r + r * s * (${_horner("s", -0.166666542, 0.00833212864, -0.000195104475)});
+    const ${v} cosine = ${_horner("s", 1, -0.499999997, 0.0416666205, -0.00138866727, 2.43817545e-05)};
+    const ${v.unsigned} quadrant = as_${v.unsigned}(shifted) + ${quarter_turns};
+    return as_${v}(as_${v.unsigned}((quadrant & 1) != 0 ? cosine : sine) ^ (quadrant & 2) << 30);
+    % endif
+% endif
+}
+</%def>
+
+<%def name="sin(v)">${_wave(v, "sin", 0)}</%def>
+<%def name="cos(v)">${_wave(v, "cos", 1)}</%def>

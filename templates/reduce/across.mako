@@ -64,7 +64,7 @@ ${kernel.signature} {
 % endif
 % if tiling.unroll > 1 and tiling.batches_rest:
         if (k < end) {
-            const int rest = end - k;
+            const int rest = (end - k) & ${tiling.unroll - 1};
             ${absorb("rest")}
         }
 % else:

@@ -80,7 +80,7 @@ ${kernel.signature} {
 % endif
 % if unroll > 1 and tiling.batches_rest:
         if (k + ${tiling.width} <= stop) {
-            const int rest = (stop - k) / step;
+            const int rest = (stop - k) / step & ${unroll - 1};
             ${caller.body(n="rest", lanes=None, position=tiling.position(has_runs))}
             k += rest * step;
         }

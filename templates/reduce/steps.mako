@@ -12,10 +12,8 @@
     ${r.type.vector(tiling.width)} ${r.name}_values[${tiling.unroll if isinstance(n, str) else n}];
     % endfor
     % if n != 1:
-        % if isinstance(n, int):
     #pragma unroll
-        % endif
-    for (int i = 0; i < ${n}; i++) {
+    for (int i = 0; i < ${tiling.unroll}; i++) ${f"if (i < {n}) " * isinstance(n, str)}{
         ${_read("i", axis, lanes, "k + i" if step == "1" else f"k + i * {step}", position)}
     }
     % else:

@@ -13,7 +13,7 @@ from clkern.kernels.reduce.tiling import columns
 _GATHER = 3
 _TAIL = 4
 _START_OF_RUN = 6
-_FOLD_OF_LANES = 6
+_FOLD_OF_LANES = 12
 _TWO_MORE_LAUNCHES = 20_000
 _MIN_DEFERRED_SHARE = 32  # keeps the states of deferred axes far smaller than the input
 
@@ -61,7 +61,7 @@ def prefers_across(reduction: Reduction, device: Device) -> bool:
         whole, tail = divmod(reduction.extent(axes), width)
         stride = abs(reduction.lead.strides[axes[-1]]) if axes else 0
         # A long stride also wastes most of each cache line.
-        step = 1 if is_adjacent(reduction, axes) else _GATHER * (1 + (stride > 32) + (not device.is_cpu))
+        step = 1 if is_adjacent(reduction, axes) else _GATHER * (1 + (stride > 128) + (not device.is_cpu))
         return (whole * step + _TAIL * (tail > 0) + overhead) / reduction.extent(axes)
 
     run = vector_axes(reduction, across=False)

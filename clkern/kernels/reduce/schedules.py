@@ -24,7 +24,7 @@ _MAX_BATCHES = 2**24  # in one part; a float32 count would stop growing past thi
 _CPU_MIN_SPLIT = 1 << 18  # fewer elements than this take less time than another launch
 _CPU_MIN_PART = 1 << 15
 _CPU_CACHED_PART = 1 << 16
-_LONG_BATCH = {"argmax": 32, "argmin": 32, "moments": 16}
+_CPU_STRIP_BYTES = 32 << 10  # of states, which should stay in the first cache
 _GPU_MIN_STEPS = 16  # vectors for each member of a team
 _GPU_GROUPS_PER_UNIT = 8
 
@@ -38,7 +38,7 @@ class Fused(Schedule["Reductions"]):
 
     vectors: str = option("along", "across")
     width: int = option(*WIDTHS)
-    unroll: int = option(1, 2, 4, 8, 16, 32)  # vectors that are reduced in registers before they meet the running state
+    unroll: int = option(1, 2, 4, 8, 16)  # vectors that are reduced in registers before they meet the running state
     splits: int = option(*(2**power for power in range(13)))
     local_size: int = option(*GROUP_SIZES)
 
@@ -116,9 +116,10 @@ class Item(Fused):
             splits = _gpu_splits(reduction, device, across, width, 1, 64)
             return cls(vectors, width, 4, splits, *device.fit_group(64), 1)
         adjacent = direction.is_adjacent(reduction, axes)
-        strip = 1 if not across else 128 if adjacent else 8
+        long_strip = 512 if 512 * sum(r.state_bytes(width) for r in reduction.reducers) <= _CPU_STRIP_BYTES else 128
+        strip = 1 if not across else long_strip if adjacent else 8
         first = direction.first_pass_across(reduction) if across else reduction
-        unroll = 8 if across or not adjacent else _cpu_unroll(reduction, reduction.extent(axes) // width)
+        unroll = 16 if reduction.reducers[0].is_positional and not across else 8  # their merge is the dearest
         cols = reduction.extent(axes) if across else 1
         tiles = first.outputs // max(1, cols) * ceil_div(cols, strip * width)
         elements, splits = reduction.size * reduction.outputs, 1
@@ -252,12 +253,6 @@ def _width(reduction: Reduction, device: Device, axes: list[int]) -> int:
 def _widths(problem: Reductions, device: Device) -> list[int]:
     natural = direction.natural_width(problem.main, device)
     return [width for width in WIDTHS if width <= natural]
-
-
-def _cpu_unroll(reduction: Reduction, steps: int) -> int:
-    """Long batches spare merges, which cost as much as several vectors each."""
-    kind = reduction.reducers[0].kind
-    return _LONG_BATCH.get(kind, 8) if steps >= 64 and len(reduction.reducers) == 1 else 8
 
 
 def _team(steps: int) -> int:

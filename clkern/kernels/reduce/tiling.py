@@ -29,7 +29,7 @@ class Tiling:
     unroll: int
     strip: int
     is_split: bool
-    batches_rest: bool  # the vectors past the last unrolled batch make one more, which needs an array in memory
+    batches_rest: bool  # whether the vectors past the last full batch make a shorter one, or go one by one
     index_type: ScalarType
 
     @property

@@ -1,0 +1,39 @@
+"""The norms and their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+from pyopencl.array import Array
+
+import clkern as ck
+from clkern.reference import norm as reference
+from clkern.selftest.case import Case
+from clkern.transfer import to_device
+
+
+def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
+    def sent(*arrays: NDArray[Any]) -> list[Array]:
+        return [to_device(queue, array.astype(np.float32)) for array in arrays]
+
+    x, dy = rng.standard_normal((2, 2, 6, 37), np.float32)
+    weight, bias = rng.standard_normal((2, 6), np.float32)
+    y, mean, rstd = reference.group_norm(x, 2, weight, bias)
+    options = {"epilogue": "silu(y)", "return_stats": True}
+    arguments = [*sent(x), 2, *sent(weight, bias)]
+    yield Case("group norm and SiLU", ck.group_norm, arguments, options, [y / (1 + np.exp(-y)), mean, rstd])
+
+    arguments = [*sent(dy, x), 2, *sent(mean, rstd, weight)]
+    gradients = reference.group_norm_backward(dy, x, 2, weight)
+    yield Case("group norm backward", ck.group_norm_backward, arguments, {}, gradients)
+
+    last, arguments = y.swapaxes(1, 2), [to_device(queue, x.swapaxes(1, 2)), 2, *sent(weight, bias)]
+    yield Case("group norm, channels last", ck.group_norm, arguments, {"channels_last": True}, [last])
+
+    rows, weight = 300 * rng.standard_normal((3, 139)).astype(np.float16), rng.standard_normal(139, np.float32)
+    arguments = [to_device(queue, rows), *sent(weight)]
+    yield Case("float16 RMS norm", ck.rms_norm, arguments, {}, reference.rms_norm(rows, weight)[:1], 1e-3)

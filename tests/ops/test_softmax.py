@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+import clkern as ck
+from clkern.reference import reduce as reference
+from tests.support import FLOAT_TYPES, assert_close, scattered, to_device, to_host
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_softmax_of_every_float_type(queue, rng, dtype):
+    x = (4 * rng.standard_normal((3, 203))).astype(dtype)
+    got = ck.softmax(to_device(queue, x))
+    assert got.dtype == dtype
+    assert_close(got, reference.softmax(x))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_softmax_along_any_axis_of_a_view_in_place(queue, rng, axis):
+    x = rng.standard_normal((5, 19, 11), np.float32)
+    view = scattered(queue, x, rng)
+    ck.softmax(view, axis, out=view)
+    assert_close(view, reference.softmax(x, axis))
+
+
+def test_softmax_is_stable_and_keeps_masked_entries_at_zero(queue, rng):
+    x = rng.standard_normal((7, 203), np.float32)
+    x[0] += 1e4
+    x[1, :200] = x[2] = -np.inf
+    x[3, 9], x[4, 9], x[5], x[6, 100] = np.nan, np.inf, np.finfo(np.float32).min, 1e30
+    got = to_host(ck.softmax(to_device(queue, x)))
+    assert_close(got, reference.softmax(x))
+    assert not got[1, :200].any() and got[6, 100] == 1
+
+
+def test_softmax_of_a_long_slow_ramp(queue):
+    x = np.linspace(0, 3, 200_000, dtype=np.float32)
+    assert_close(ck.softmax(to_device(queue, x)), reference.softmax(x), 1e-6)
+
+
+def test_softmax_epilogue(queue, rng):
+    x, scale = rng.standard_normal((3, 70), np.float32), rng.standard_normal((3, 1), np.float32)
+    got = ck.softmax(to_device(queue, x), epilogue="y * s", operands={"s": to_device(queue, scale)}, dtype="float16")
+    assert got.dtype == np.float16
+    assert_close(got, reference.softmax(x) * scale)
+
+
+def test_softmax_of_nothing_and_of_bad_input(queue):
+    for shape in ((0, 70), (3, 0)):
+        assert ck.softmax(to_device(queue, np.zeros(shape, np.float32))).shape == shape
+    with pytest.raises(ck.InvalidProblemError, match="axis is 2"):
+        ck.softmax(to_device(queue, np.zeros((2, 2), np.float32)), 2)
+    with pytest.raises(ck.InvalidProblemError, match="dtype of x is 'int32'"):
+        ck.softmax(to_device(queue, np.zeros(2, np.int32)))
+
+
+def check_cross_entropy(queue, logits, labels):
+    got = ck.cross_entropy(to_device(queue, logits), to_device(queue, labels))
+    for result, expected in zip(got, reference.cross_entropy(logits, labels), strict=True):
+        assert result.dtype == logits.dtype
+        assert_close(result, expected)
+    return tuple(map(to_host, got))
+
+
+def test_cross_entropy_skips_negative_labels(queue, rng):
+    logits = 5 * rng.standard_normal((4, 203), np.float32)
+    logits[1, 7], logits[2, :100] = np.nan, -np.inf
+    loss, dlogits = check_cross_entropy(queue, logits, np.array([0, -100, 202, 64]))
+    assert np.isfinite(loss) and not dlogits[1].any()
+    loss, dlogits = check_cross_entropy(queue, logits, np.full(4, -1))
+    assert np.isnan(loss) and not dlogits.any()
+
+
+@pytest.mark.parametrize("label", [203, 2**31, 2**32 + 1, 2**62])
+def test_a_label_that_is_too_large_gives_nan_in_its_row(queue, rng, label):
+    logits = rng.standard_normal((4, 203), np.float32)
+    loss, dlogits = check_cross_entropy(queue, logits, np.array([0, label, -1, 5]))
+    assert np.isnan(loss) and np.isnan(dlogits[1]).all() and np.isfinite(dlogits[[0, 2, 3]]).all()
+
+
+def test_cross_entropy_of_a_batch_of_short_rows(queue, rng):
+    logits = rng.standard_normal((3, 23, 10)).astype(np.float16)
+    check_cross_entropy(queue, logits, rng.integers(0, 10, (3, 23), np.uint8))
+
+
+def test_cross_entropy_of_one_row_and_of_none(queue, rng):
+    check_cross_entropy(queue, rng.standard_normal(203, np.float32), np.array(17))
+    check_cross_entropy(queue, np.zeros((0, 203), np.float32), np.zeros(0, np.int64))
+
+
+@pytest.mark.parametrize(
+    ("shape", "labels", "message"),
+    [
+        ((4, 3), np.zeros(3, np.int32), r"labels has shape \(3,\); expected \(4,\)"),
+        ((4, 3), np.zeros(4, np.float32), "dtype of labels is 'float32'"),
+        ((4, 0), np.zeros(4, np.int32), r"logits has shape \(4, 0\)"),
+    ],
+)
+def test_bad_cross_entropy_input_is_named(queue, shape, labels, message):
+    with pytest.raises(ck.InvalidProblemError, match=message):
+        ck.cross_entropy(to_device(queue, np.zeros(shape, np.float32)), to_device(queue, labels))
