@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from clkern.errors import UnsupportedError
+from clkern.errors import BuildError, UnsupportedError
 from clkern.kernels.launch import Launch
 from clkern.render import link
 from clkern.runtime.bounded import BoundedCache
@@ -21,6 +21,17 @@ _MAX_QUEUES = 64
 _MAX_KEPT_SCRATCH = 64 << 20
 
 
+class SharedKernel:
+    """A compiled kernel that many plans use. Set its arguments and enqueue it only under the launch lock."""
+
+    __slots__ = ("compiled", "numbers", "set_arg")
+
+    def __init__(self, compiled: cl.Kernel) -> None:
+        self.compiled = compiled
+        self.set_arg = compiled.set_arg
+        self.numbers: object = None  # stands for the offsets and constants that are set now
+
+
 class Target:
     """One device in one context, with the programs built for it."""
 
@@ -28,19 +39,25 @@ class Target:
         self.context = context
         self.cl_device = cl_device
         self.device = probe(cl_device, context)
-        self.kernels: BoundedCache[str, cl.Kernel] = BoundedCache(MAX_PROGRAMS)
+        self.kernels: BoundedCache[str, SharedKernel] = BoundedCache(MAX_PROGRAMS)
 
-    def kernel(self, launch: Launch) -> cl.Kernel:
-        """The compiled kernel of `launch`. It is shared, so enqueue it only under the launch lock."""
+    def kernel(self, launch: Launch) -> SharedKernel:
         text = launch.text(self.device)
-        return self.kernels.get(text) or self.kernels.add(text, self._build(launch, text))
+        return self.kernels.get(text) or self.kernels.add(text, SharedKernel(self._build(launch, text)))
 
     def _build(self, launch: Launch, text: str) -> cl.Kernel:
         source = link([text])
         if "cl_khr_fp64" in source and not self.device.has_float64:
             raise UnsupportedError(f"{launch.name} needs float64, which {self.device.name} lacks; use float32")
         options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.device.has_exact_divide
-        kernel = cl.Kernel(build(self.context, self.cl_device, source, options), launch.name)
+        try:
+            program = build(self.context, self.cl_device, source, options)
+        except BuildError:
+            if "cl_khr_subgroups" not in source:
+                raise
+            # Some compilers declare sub-groups only in OpenCL C 2.0, and others refuse that option.
+            program = build(self.context, self.cl_device, source, [*options, "-cl-std=CL2.0"])
+        kernel = cl.Kernel(program, launch.name)
         numbers = [v.type.dtype for v in launch.variables] + [c.type.dtype for c in launch.constants]
         types = [np.dtype(np.uint8) if dtype == np.bool_ else dtype for dtype in numbers]
         kernel.set_scalar_arg_dtypes([None, np.dtype(np.uint64)] * len(launch.pointers) + types)
