@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -43,7 +44,7 @@ class ScalarType:
         """The type that arithmetic on this one is done in."""
         return FLOAT32 if self.is_float and self.size < 4 else self
 
-    @property
+    @cached_property
     def limits(self) -> tuple[Any, Any]:
         """The lowest and the highest finite value."""
         if self.is_float:

@@ -97,7 +97,7 @@ class Depth(NamedTuple):
             return element
         return f"({element}) / {self.group} * {self.padded_group} + ({element}) % {self.group}"
 
-    def count(self, k: str) -> str | None:
+    def remaining(self, k: str) -> str | None:
         """How many elements there are from the quad at `k` on, or None if every quad is full."""
         if self.pads_groups:
             return f"min({self.group} - ({k}) % {self.padded_group}, length - ({self.source(k)}))"

@@ -17,6 +17,12 @@ from clkern.layout import Tensor, ceil_div, memory_order, merge_axes, next_power
 _VECTORS_PER_MEMBER = 4
 
 
+def group_arguments(x: View, group_size: int, width: int, team: int) -> dict[str, Any]:
+    """What templates/quantize/group.mako needs to know of its input."""
+    is_ragged = bool(x.size("depth") % width or group_size % width)
+    return {"x": x.accessor, "v": FLOAT32.vector(width), "team": team, "is_ragged": is_ragged}
+
+
 def quantize_rows(
     name: str, x: View, group_size: int, stream: Stream, arguments: Mapping[str, Any], params: Iterable[Param]
 ) -> Launch:
@@ -27,16 +33,10 @@ def quantize_rows(
     team = min(stream.local_size, next_power_of_two(ceil_div(vectors, _VECTORS_PER_MEMBER)))
     team_groups = max(1, stream.vectors * team // vectors)
     extents = sizes(INT64, rows=rows, length=length, groups=groups, group_size=group_size, team_groups=team_groups)
-    shape = {
-        "x": x.accessor,
-        "v": FLOAT32.vector(stream.width),
-        "team": team,
-        "is_ragged": bool(length % stream.width or group_size % stream.width),
-    }
     return Launch(
         "quantize/rows",
         f"{name}_rows{stream.width}",
-        {**shape, **arguments},
+        {**group_arguments(x, group_size, stream.width, team), **arguments},
         [*x.params(), *params, *extents],
         items=(ceil_div(rows * groups, team_groups) * team,),
         local_size=(stream.local_size,),

@@ -120,7 +120,7 @@ def _activations(x: View, rhs: Rhs, activations: object) -> Lhs:
         raise InvalidProblemError(
             f"activations is {to}, but the weight is {rhs.format}; expected a quantized weight, or None"
         )
-    return QuantizedLhs(x, to, rhs.format)
+    return QuantizedLhs(x, to, rhs.format, Depth.of(x.size("depth"), rhs.group_size))
 
 
 def _describe_linear(args: Arguments, activations: object, epilogue: object, dtype: object) -> Gemm:

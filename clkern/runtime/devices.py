@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 
@@ -23,20 +24,15 @@ _default: list[cl.CommandQueue] = []
 _contexts: list[cl.Context] = []  # Intel's runtime needs the Context object to outlive its queue
 
 
-def list_devices() -> list[cl.Device]:
-    """Every device that a driver lists, working or not, the most promising first."""
+def list_devices() -> dict[str, cl.Device]:
+    """Every device that a driver lists, working or not, by its PYOPENCL_CTX. The most promising is first."""
     use_opencl()
-    devices: list[cl.Device] = []
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return []
-    for platform in platforms:
-        try:
-            devices += platform.get_devices()
-        except cl.Error:
-            continue
-    return sorted(devices, key=_promise, reverse=True)
+    devices = {}
+    with contextlib.suppress(cl.Error):
+        for p, platform in enumerate(cl.get_platforms()):
+            with contextlib.suppress(cl.Error):
+                devices.update({f"{p}:{d}": device for d, device in enumerate(platform.get_devices())})
+    return dict(sorted(devices.items(), key=lambda entry: _promise(entry[1]), reverse=True))
 
 
 def default_queue() -> cl.CommandQueue:
@@ -47,7 +43,9 @@ def default_queue() -> cl.CommandQueue:
     use_opencl()
     with _lock:
         if not _default:
-            _default.append(_open_first_working(_chosen() if os.environ.get("PYOPENCL_CTX") else list_devices()))
+            _default.append(
+                _open_first_working(_chosen() if os.environ.get("PYOPENCL_CTX") else [*list_devices().values()])
+            )
         return _default[0]
 
 

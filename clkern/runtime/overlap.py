@@ -21,12 +21,13 @@ class Pair:
     def __init__(self, written: Slot, other: Slot, may_coincide: bool) -> None:
         assert written.tensor and other.tensor and written.position is not None and other.position is not None
         self.labels = written.label, other.label
-        self.positions = written.position, other.position
+        self.written, self.other = written.position, other.position
         self._tensors = written.tensor, other.tensor
         (low, high), (other_low, other_high) = map(_byte_span, self._tensors)
         # The byte ranges meet when the other starts strictly between these distances from the written.
         self.nearest, self.farthest = low - other_high, high - other_low
-        self._harmless = {0} if may_coincide and _same_elements(*self._tensors) else set()
+        self.may_coincide = may_coincide and _same_elements(*self._tensors)
+        self._harmless = {0} if self.may_coincide else set()
 
     def check(self, distance: int) -> None:
         if distance in self._harmless:
@@ -52,23 +53,36 @@ def pairs_to_check(slots: Sequence[Slot], written: Collection[str], in_place: Co
     ]
 
 
-def check_overlap(pairs: Sequence[Pair], positions: Sequence[int], arrays: Sequence[Any]) -> None:
-    """`positions` are those of the arrays that stand in any pair."""
-    places = {}
-    for position in positions:
-        array = arrays[position]
-        data = array.base_data
-        if isinstance(data, cl.SVMPointer):
-            places[position] = 0, data.svm_ptr + array.offset
-        elif (parent := data.get_info(_PARENT)) is None:
-            places[position] = data.int_ptr, array.offset
-        else:
-            places[position] = parent.int_ptr, data.get_info(cl.mem_info.OFFSET) + array.offset
+def may_share_memory(pairs: Sequence[Pair], arrays: Sequence[Any]) -> bool:
+    """False in the common case, found quickly: each pair lies in two buffers, and neither is part of another."""
+    try:
+        for pair in pairs:
+            written, other = arrays[pair.written], arrays[pair.other]
+            if written is other and pair.may_coincide:
+                continue
+            written, other = written.base_data, other.base_data
+            if written.int_ptr == other.int_ptr or written.get_info(_PARENT) or other.get_info(_PARENT):
+                return True
+    except AttributeError:  # shared virtual memory
+        return True
+    return False
+
+
+def check_overlap(pairs: Sequence[Pair], arrays: Sequence[Any]) -> None:
     for pair in pairs:
-        written, other = pair.positions
-        (memory, start), (other_memory, other_start) = places[written], places[other]
+        (memory, start), (other_memory, other_start) = _place(arrays[pair.written]), _place(arrays[pair.other])
         if memory == other_memory and pair.nearest < other_start - start < pair.farthest:
             pair.check(other_start - start)
+
+
+def _place(array: Any) -> tuple[int, int]:
+    """The allocation that holds `array`, and where in it element zero is."""
+    data = array.base_data
+    if isinstance(data, cl.SVMPointer):
+        return 0, data.svm_ptr + array.offset
+    if parent := data.get_info(_PARENT):
+        return parent.int_ptr, data.get_info(cl.mem_info.OFFSET) + array.offset
+    return data.int_ptr, array.offset
 
 
 def _byte_span(tensor: Tensor) -> tuple[int, int]:

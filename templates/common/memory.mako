@@ -4,7 +4,13 @@
 <%def name="load(v)">
 INLINE ${v} load_${v.tag}(global const ${v.scalar.stored} *p) {
 % if v.scalar.tag == "f16":
-    return vload_half${v.suffix}(0, (global const half *)p);
+    ${v} value = vload_half${v.suffix}(0, (global const half *)p);
+    % if v.width >= 4:
+#if defined(${"__AVX512F__" if v.width == 16 else "__AVX2__"})
+    __asm__("" : "+v"(value));  // else LLVM compares the halves themselves, lane by lane
+#endif
+    % endif
+    return value;
 % elif v.scalar.stored != v.scalar.c:
     return decode_${v.tag}(convert_${v.unsigned}(${v.vload("p")}));
 % else:
@@ -17,6 +23,15 @@ INLINE ${v} load_${v.tag}(global const ${v.scalar.stored} *p) {
 INLINE void store_${v.tag}(${v} value, global ${v.scalar.stored} *p) {
 % if v.scalar.tag == "f16":
     vstore_half${v.suffix}_rte(value, 0, (global half *)p);
+% elif v.scalar.size < 4 and v.width > 1:
+    const ${v.scalar.stored}${v.suffix} bits = ${"value" if v.scalar.stored == v.scalar.c else f"convert_{v.scalar.stored}{v.suffix}(encode_{v.tag}(value))"};
+#if defined(__x86_64__)
+    // PoCL's vstore writes narrow lanes one by one.
+    typedef ${v.scalar.stored}${v.suffix} __attribute__((aligned(${v.scalar.size}), may_alias)) unaligned;
+    *(global unaligned *)p = bits;
+#else
+    ${v.vstore("bits", "p")};
+#endif
 % elif v.scalar.stored != v.scalar.c:
     ${v.vstore(f"convert_{v.scalar.stored}{v.suffix}(encode_{v.tag}(value))", "p")};
 % else:

@@ -14,11 +14,12 @@ ${tile.functions()}
 ${kernel.signature} {
     ${kernel.pointers}
 
-    const int batch = get_global_id(2);
-    const int first_row = get_global_id(1) * tiles_down / get_global_size(1) * ${t.rows};
-    const int last_row = (get_global_id(1) + 1) * tiles_down / get_global_size(1) * ${t.rows};
-    const int first_col = get_global_id(0) * tiles_across / get_global_size(0) * ${t.cols};
-    const int last_col = (get_global_id(0) + 1) * tiles_across / get_global_size(0) * ${t.cols};
+    // The first few blocks take one more tile than the others.
+    const int across = get_global_id(0), down = get_global_id(1), batch = get_global_id(2);
+    const int first_row = (down * tiles_down + min(down, taller_blocks)) * ${t.rows};
+    const int first_col = (across * tiles_across + min(across, wider_blocks)) * ${t.cols};
+    const int last_row = first_row + (tiles_down + (down < taller_blocks)) * ${t.rows};
+    const int last_col = first_col + (tiles_across + (across < wider_blocks)) * ${t.cols};
     ${t.total} totals[${tiles} * ${t.size}];
 % if lhs_size:
     ${t.dot.piece.c} lhs_tile[${lhs_size}] __attribute__((aligned(64)));

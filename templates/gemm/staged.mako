@@ -18,7 +18,7 @@ ${kernel.signature} {
     const int item = get_local_id(0), batch = get_global_id(2);
     const int first_row = get_global_id(1) * ${span[0]}, first_col = get_group_id(0) * ${span[1]};
     const int down = item / ${staged.items_across} * ${t.rows}, across = item % ${staged.items_across} * 4;
-    const int row = first_row + down, col = first_col + across;
+    const int row = min(first_row + down, (M - 1) / ${t.rows} * ${t.rows}), col = first_col + across;
     ${t.total} total[${t.size}] = {${", ".join(["0"] * t.size)}};
     ${tile.declare_sums()}
 % if staged.buffers == 2:
@@ -59,7 +59,9 @@ ${kernel.signature} {
     const int group = (K - 1) / ${t.segment};
 % endif
     ${tile.fold()}\
-    ${tile.finish_all(unrolled=True)}
+    if (first_row + down < M) {
+        ${tile.finish_all(unrolled=True)}
+    }
 }
 <%def name="load(begin, buffer, waits=True)">\
 % if staged.copy == "async":

@@ -14,17 +14,27 @@ ${tile.functions()}
 ${kernel.signature} {
     ${kernel.pointers}
 
+    const int batch = get_global_id(2), row = get_global_id(1) * ${t.rows};
+    ${lhs.prepare(t) if thin.quantize == "inside" else ""}\
+    ${lhs.locate(t)}
+% if walks:
+    const int first_col = get_global_id(0) * item_cols, last_col = first_col + min(item_cols, N - first_col);
+    for (int col = first_col; col < last_col; col += ${t.cols}) {
+        ${product()}
+    }
+% else:
     const int item = get_local_id(0);
     const int column = item ${f"/ {splits}" if takes_turns else f"% {columns}"};
-    const int batch = get_global_id(2), row = get_global_id(1) * ${t.rows};
     const int col = (get_group_id(0) * ${columns} + column) * ${t.cols};
-    ${lhs.locate(t)}\
+    ${product()}
+% endif
+}
+<%def name="product()">\
     ${rhs.locate(t)}\
     ${t.total} total[${t.size}] = {${", ".join(["0"] * t.size)}};
-
 % if splits == 1:
     ${stream("0", "K")}
-    ${tile.finish_all(unrolled=t.size <= 2)}
+    ${tile.finish_all(unrolled=not walks)}\
 % else:
     const int split = item ${f"% {splits}" if takes_turns else f"/ {columns}"};
     for (int begin = split * stretch; begin < K; begin += ${splits} * stretch) {
@@ -32,23 +42,12 @@ ${kernel.signature} {
         ${stream("begin", "end")}
     }
 
-    local ${t.total} shares[${t.size}][${splits}][${columns}];
-    % for i in range(t.size):
-    shares[${i}][split][column] = total[${i}];
-    % endfor
-    barrier(CLK_LOCAL_MEM_FENCE);
-    for (int i = split; i < ${t.size}; i += ${splits}) {
-        const int out_row = row + i / ${t.vectors}, out_col = col + i % ${t.vectors} * ${t.width};
-        if (out_row < M && out_col < N) {
-            ${t.total} whole = shares[i][0][column];
-            for (int other = 1; other < ${splits}; other++) whole += shares[i][other][column];
-            ${tile.finish("whole", "N - out_col", "out_row", "out_col")}
-        }
-    }
+    ${tile.share_and_finish(splits, columns, "column")}\
 % endif
-}
+</%def>\
 <%def name="stream(begin, end)">\
     <%tile:segments begin="${begin}" end="${end}">\
+        ${rhs.prefetch(t) if thin.prefetch else ""}\
         ${lhs.fetch(t)}\
         ${rhs.fetch(t)}\
         ${tile.multiply(lhs.piece, tile.unpacked)}\

@@ -38,8 +38,10 @@ ${rhs.functions()}
 ## Adds K from `begin` to `end` to the totals. The body multiplies the quad at `k`.
 <%def name="segments(begin, end)">\
     for (int k = ${begin}; k < ${end};) {
-% if t.group:
-        const int group = k / ${t.group}, stop = min(${end}, (group + 1) * ${t.group});
+% if t.group and t.has_whole_groups:
+        const int group = (uint)k / ${t.group}, stop = k + ${t.group};
+% elif t.group:
+        const int group = (uint)k / ${t.group}, stop = min(${end}, (group + 1) * ${t.group});
 % else:
         const int stop = min(${end}, k + ${t.segment});
 % endif
@@ -56,7 +58,11 @@ ${rhs.functions()}
         }
 % else:
         ${declare_sums()}\
+    % if t.group and t.has_whole_groups:
+        for (int quad = 0; quad < ${t.group // 4}; quad++, k += 4) {
+    % else:
         for (; k < stop; k += 4) {
+    % endif
             ${caller.body()}\
         }
 % endif
@@ -71,7 +77,7 @@ ${rhs.functions()}
 % endfor
 % for i, (r, v) in enumerate(t.cells):
     % if t.dot.is_integer and t.group:
-    total[${i}] += ${_rescaled(f"runs{r}_{v}" if t.has_runs else _exact(r, v), t.row(r), "group", f"scale{v}")};
+    total[${i}] += ${_rescaled(f"runs{r}_{v}" if t.has_runs else _exact(r, v), f"row + {r}", "group", f"scale{v}")};
     % elif t.dot.is_integer:
     total[${i}] += ${_exact(r, v)};
     % else:
@@ -92,9 +98,45 @@ ${rhs.functions()}
     ${epilogue.statements(t.width, "col", count, {"y": "y"}, row=row, col=col)}\
 </%def>
 
-## Finishes the totals that lie inside the output, in a loop, so that the epilogue's code stands once.
+## Finishes the totals that lie inside the output, A GPU must unroll this, to keep them in registers.
 <%def name="finish_all(unrolled=False)">\
-    ${"#pragma unroll" if unrolled else "#pragma nounroll"}
+% if not unrolled:
+    if (row + ${t.rows} <= M && col + ${t.cols} <= N) {
+        #pragma nounroll
+        for (int r = 0; r < ${t.rows}; r++) {
+    % for v in range(t.vectors):
+            {
+                ${finish(f"total[r * {t.vectors} + {v}]", None, "row + r", t.col(v))}
+            }
+    % endfor
+        }
+    } else {
+        ${_finish_each("nounroll")}
+    }\
+% else:
+    ${_finish_each("unroll")}\
+% endif
+</%def>
+
+## Adds up the totals of the work-items that share a tile, each of which has its `split`, and finishes them.
+<%def name="share_and_finish(splits, columns, column)">\
+    local ${t.total} shares[${t.size}][${splits}][${columns}];
+% for i in range(t.size):
+    shares[${i}][split][${column}] = total[${i}];
+% endfor
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int i = split; i < ${t.size}; i += ${splits}) {
+        const int out_row = row + i / ${t.vectors}, out_col = col + i % ${t.vectors} * ${t.width};
+        if (out_row < M && out_col < N) {
+            ${t.total} whole = shares[i][0][${column}];
+            for (int other = 1; other < ${splits}; other++) whole += shares[i][other][${column}];
+            ${finish("whole", "N - out_col", "out_row", "out_col")}
+        }
+    }\
+</%def>
+
+<%def name="_finish_each(pragma)">\
+    #pragma ${pragma}
     for (int i = 0; i < ${t.size}; i++) {
         const int out_row = row + i / ${t.vectors}, out_col = col + i % ${t.vectors} * ${t.vector_step};
         if (out_row < M && out_col < N) {

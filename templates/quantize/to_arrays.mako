@@ -1,4 +1,4 @@
-## Sends the results of rows.mako to the plain arrays `q` and `scales`, whose codes are seen as bytes.
+## Sends a group's results to the plain arrays `q` and `scales`, whose codes are seen as bytes.
 
 <%def name="write_codes()">\
     ${q.write(f"convert_uchar{v.suffix}(codes)", v.width, "depth", "count - i" if is_ragged else None, depth="first + i")}\

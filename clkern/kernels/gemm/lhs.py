@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from clkern.device import Device
 from clkern.kernels.gemm.tile import Tile
@@ -41,6 +41,17 @@ class Lhs(ABC):
     @property
     def is_integer(self) -> bool:
         return False
+
+    def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
+        """Anything else that its template reads."""
+        return {}
+
+    def inside(self) -> Lhs | None:
+        """A form without a prologue, if it has one, whose `prepare` def does that work in each work-item."""
+        return None
+
+    def private_bytes(self, tile: Tile) -> int:
+        return 0
 
     def prologue(self, tile: Tile, device: Device) -> list[Launch]:
         """Launches that come before the product."""

@@ -20,7 +20,7 @@ from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.sample import sample_storage
 from clkern.layout import Tensor, next_power_of_two
-from clkern.packing import Depth
+from clkern.packing import QUAD, Depth
 
 FEW_ROWS = 8
 
@@ -90,7 +90,8 @@ class Product(Problem):
     def tile(self, device: Device, rows: int, vectors: int, width: int, dot: str) -> Tile:
         chosen = next(known for known in self.dots(device, width) if known.name == dot)
         is_scaled, is_long = self.rhs.format.is_quantized, chosen.is_integer and self.k > INT32_RUN
-        return Tile(rows, vectors, width, width, chosen, self.accumulator, self.depth, is_scaled, is_long)
+        whole = self.padded_k % (self.depth.padded_group or QUAD) == 0
+        return Tile(rows, vectors, width, width, chosen, self.accumulator, self.depth, is_scaled, is_long, whole)
 
     def why_not_dot(self, device: Device, width: int, dot: str) -> str | None:
         names = [known.name for known in self.dots(device, width)]
@@ -119,6 +120,7 @@ class Product(Problem):
         types = f"{self.lhs.tag}_{self.rhs.format.tag}{group}_{self.epilogue.sinks[0].type.tag}"
         dot = f"_{tile.dot.name}" * tile.dot.is_integer
         shared = {
+            **self.lhs.arguments(tile, device),
             "t": tile,
             "a": self.lhs.code,
             "b": self.rhs.code(self.n % span[1] != 0),

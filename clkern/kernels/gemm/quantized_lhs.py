@@ -1,22 +1,30 @@
-"""Activations that a first launch quantizes, group by group, straight into the pieces that the dot takes."""
+"""Activations that are quantized on the device, group by group, straight into the pieces that the dot takes."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from clkern.device import Device
-from clkern.dtypes import FLOAT32, INT8, INT64, ScalarType
+from clkern.dtypes import FLOAT32, INT8, INT32, INT64, ScalarType
 from clkern.kernels.gemm.lhs import Lhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, Pointer, sizes, workspace
-from clkern.kernels.quantize import quantize_rows
+from clkern.kernels.quantize import group_arguments, quantize_rows
 from clkern.kernels.stream import Stream
 from clkern.kernels.view import View
 from clkern.layout import round_up
-from clkern.packing import QUAD, Format
+from clkern.packing import QUAD, Depth, Format
 
 _LINE = 16  # 32-bit pieces in a cache line
 _CPU_ELEMENTS_PER_ITEM = 8192
+_MAX_PRIVATE_K = 16384
+
+
+class PrivateRoom(NamedTuple):
+    row_pieces: int
+    groups: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class QuantizedLhs(Lhs):
     view: View
     to: ScalarType
     weights: Format
+    depth: Depth
+    is_inside: bool = False
 
     @property
     def tag(self) -> str:
@@ -37,44 +47,74 @@ class QuantizedLhs(Lhs):
         return f"quantized to {self.to}"
 
     @property
-    def code(self) -> None:
-        return None
+    def code(self) -> PrivateRoom | None:
+        """Room for the longest row that is taken inside, so that no size is baked in."""
+        groups = _MAX_PRIVATE_K // (self.depth.padded_group or _MAX_PRIVATE_K) + 1
+        return PrivateRoom(_MAX_PRIVATE_K + _LINE, groups) if self.is_inside else None
 
     @property
     def is_integer(self) -> bool:
         """Otherwise one side is fp8, and the rounded activations are multiplied as floats."""
         return self.to is INT8 and self.weights.is_integer
 
+    def inside(self) -> Lhs | None:
+        return replace(self, is_inside=True) if self.depth.padded(self._length) <= _MAX_PRIVATE_K else None
+
+    def private_bytes(self, tile: Tile) -> int:
+        room = self.code
+        return tile.rows * (room.row_pieces * tile.dot.piece.size + 12 * room.groups) if room else 0
+
+    def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
+        return self._quantizer(tile, device) if self.is_inside else {"space": "global"}
+
     def params(self, tile: Tile, writes: bool = False) -> list[Param]:
-        rows, length = self.view.size("row"), self.view.size("depth")
-        groups = tile.depth.groups(length)
-        # An odd number of lines holds the last vector, and keeps a tile's rows off one cache set.
-        row_step = round_up(round_up(tile.depth.padded(length), _LINE) // QUAD * tile.dot.pieces, 2 * _LINE) + _LINE
+        if self.is_inside:
+            groups = sizes(INT32, group_size=self._group_size, padded_group=self.depth.padded_group or 0)
+            return [*self.view.params(), *groups]
+        rows, groups_in_row = self.view.size("row"), self.depth.groups(self._length)
+        pieces = round_up(self.depth.padded(self._length), _LINE) // QUAD * tile.dot.pieces
+        # An odd number of lines keeps a tile's rows off one cache set.
+        row_step = round_up(pieces, 2 * _LINE) + _LINE
+        group_step = round_up(rows, tile.rows)  # a tile at the edge reads scales that it does not use
         tensors = {"x_pieces": workspace("pieces", tile.dot.piece, rows, row_step)}
         if tile.dot.is_integer:
-            tensors["x_scales"] = workspace("scales", FLOAT32, rows, groups)
+            tensors["x_scales"] = workspace("scales", FLOAT32, groups_in_row, group_step)
         if tile.dot.takes_codes:
-            tensors["x_excess"] = workspace("excess", tile.exact.scalar, rows, groups)
+            tensors["x_excess"] = workspace("excess", tile.exact.scalar, groups_in_row, group_step)
         pointers = (Pointer(name, tensor, writes) for name, tensor in tensors.items())
-        return [*pointers, *sizes(INT64, x_row_step=row_step, x_groups=groups)]
+        return [*pointers, *sizes(INT64, x_row_step=row_step, x_group_step=group_step)]
 
     def prologue(self, tile: Tile, device: Device) -> list[Launch]:
-        group = tile.depth.padded_group
-        # A vector that passed the end of its group would overwrite the next.
-        width = next(w for w in (16, 8, QUAD) if w <= device.vector_width and (group or w) % w == 0)
-        stream = (
-            Stream(width, _CPU_ELEMENTS_PER_ITEM // width, 1)
-            if device.is_cpu
-            else Stream(width, 1, *device.fit_group(128))
-        )
-        arguments = {
-            "sink_file": "to_pieces.mako",
+        if self.is_inside:
+            return []
+        width = self._width(device)
+        per_item = (_CPU_ELEMENTS_PER_ITEM // width, 1) if device.is_cpu else (1, *device.fit_group(128))
+        arguments = {**self._sink(tile), "sink_file": "to_pieces.mako", "t": tile.resized(1, 1, 1)}
+        params = [*self.params(tile, writes=True), *sizes(INT64, padded_group=self.depth.padded_group or 0)]
+        stream = Stream(width, *per_item)
+        return [quantize_rows(f"quantize_{self.tag}", self.view, self._group_size, stream, arguments, params)]
+
+    def _quantizer(self, tile: Tile, device: Device) -> dict[str, Any]:
+        return {**group_arguments(self.view, self._group_size, self._width(device), 1), **self._sink(tile)}
+
+    def _sink(self, tile: Tile) -> dict[str, Any]:
+        return {
             "to": self.to,
             "truncates": False,
-            "dot": tile.dot,
             "offset": self.weights.offset,
             "needs_sum": tile.dot.takes_codes,
+            "space": "private" if self.is_inside else "global",
+            "place": "place" if self.is_inside else "row",
         }
-        params = [*self.params(tile, writes=True), *sizes(INT64, padded_group=group or 0)]
-        group_size = tile.depth.group or self.view.size("depth")
-        return [quantize_rows(f"quantize_{self.tag}", self.view, group_size, stream, arguments, params)]
+
+    def _width(self, device: Device) -> int:
+        """A vector that passed the end of its group would overwrite the next."""
+        return next(w for w in (16, 8, QUAD) if w <= device.vector_width and (self.depth.padded_group or w) % w == 0)
+
+    @property
+    def _length(self) -> int:
+        return self.view.size("depth")
+
+    @property
+    def _group_size(self) -> int:
+        return self.depth.group or max(1, self._length)

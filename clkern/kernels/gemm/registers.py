@@ -9,14 +9,17 @@ from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.kernels.base import WIDTHS, Schedule, option
 from clkern.kernels.gemm import dots
-from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.problem import FEW_ROWS, Product
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, sizes
 from clkern.layout import ceil_div, round_up
-from clkern.packing import QUAD
+from clkern.packing import INT4, QUAD
 
-_BLOCKS = (16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+_BLOCKS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+_MAX_TILE_VECTORS = 32
+_ROWS_TO_REPAY_A_COPY = 32
 _LEAST_WORK_TO_SPLIT = 1 << 17  # multiplications; waking another thread costs about as much
+_LOADING_COST = 8  # products that take as long as loading one row or column of a block
 
 
 @dataclass(frozen=True)
@@ -31,27 +34,39 @@ class Registers(Schedule[Product]):
     block_rows: int = option(*_BLOCKS)
     block_cols: int = option(*_BLOCKS)
     block_depth: int = option(*_BLOCKS)
+    # Whether the hot loop reads the weights where they lie, or from a private copy of the block in its own order.
+    weights: str = option("direct", "copied")
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Registers:
-        width = problem.width(device)
+        rhs, width = problem.rhs, problem.width(device)
         dot = problem.dots(device, width)[0]
-        registers_each = ceil_div(width, device.lanes(problem.accumulator))
-        vectors = 4 if device.vector_registers >= 32 * registers_each and problem.n > 2 * width else 2
-        rows = _most_rows(device, vectors, registers_each, dot)
-        rows = min(range(rows, rows // 2, -1), key=lambda r: ceil_div(problem.m, r) * (r + 1))
+        is_roomy = device.vector_registers >= 32 * ceil_div(width, device.lanes(problem.accumulator))
+        vectors = 4 if is_roomy and problem.n > 2 * width else 2
+        most = _most_rows(problem, device, vectors, width, dot)
+        rows = min(range(most, most // 2, -1), key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
+        tiled = cls(rows, vectors, width, dot.name, 16, 16, 32, "direct")
         if not device.is_cpu:
-            return cls(min(rows, 4), 2, width, dot.name, 16, 16, 32)
-        if problem.rhs.format.is_quantized and problem.rhs.is_direct:
-            return cls(rows, vectors, width, dot.name, 256, 256, 4096 if dot.is_integer else 1024)
-        return cls(
-            rows,
-            vectors,
-            width,
-            dot.name,
-            512 // problem.accumulator.size * 4,
-            256 // problem.accumulator.size * 4,
-            256,
+            return replace(tiled, rows=min(rows, 4), vectors=2)
+        if problem.m <= FEW_ROWS and not rhs.runs_along_depth:
+            # Nothing is reused, so walk a few long rows of the weights at a time.
+            rows, depth = (
+                min(max(1, problem.m), most),
+                max(8, *(d for d in _BLOCKS if d < 2 * (problem.depth.group or 8))),
+            )
+            return replace(tiled, rows=rows, vectors=8 if rows == 1 else vectors, block_cols=2048, block_depth=depth)
+        if rhs.format.is_quantized and rhs.is_direct:
+            if dot.is_integer:
+                return replace(tiled, block_rows=256, block_cols=64, block_depth=4096)
+            if rhs.format is INT4 or problem.m <= _ROWS_TO_REPAY_A_COPY:
+                return replace(tiled, block_rows=256, block_cols=256, block_depth=512)
+        shrink = problem.accumulator.size // 4
+        return replace(
+            tiled,
+            block_rows=512 // shrink,
+            block_cols=256 // shrink,
+            block_depth=256 * QUAD // dot.pieces,
+            weights="direct" if rhs.is_direct and not rhs.format.is_quantized else "copied",
         )
 
     @classmethod
@@ -59,43 +74,50 @@ class Registers(Schedule[Product]):
         default = cls.default(problem, device)
         if not device.is_cpu:
             return
-        registers_each = ceil_div(default.width, device.lanes(problem.accumulator))
+        yield from default.varied(weights=("direct", "copied"))
         for dot in problem.dots(device, default.width):
             for vectors in (2, 3, 4):
-                rows = _most_rows(device, vectors, registers_each, dot)
-                yield from replace(default, vectors=vectors, dot=dot.name).varied(
-                    rows={rows, max(1, rows - 1), min(rows, 4)}
-                )
-        depths = [depth for depth in _BLOCKS if default.block_depth // 4 <= depth <= default.block_depth * 4]
-        yield from default.varied(block_rows=(64, 256, 512), block_cols=(64, 128, 256, 512), block_depth=depths)
+                most = _most_rows(problem, device, vectors, default.width, dot)
+                heights = sorted({most, max(1, most - 1), min(most, 4)})
+                yield from replace(default, vectors=vectors, dot=dot.name).varied(rows=heights)
+
+        def around(size: int) -> list[int]:
+            return [block for block in _BLOCKS if size // 4 <= block <= size * 2]
+
+        yield from default.varied(
+            block_rows=around(default.block_rows),
+            block_cols=around(default.block_cols),
+            block_depth=around(default.block_depth),
+        )
 
     def why_not(self, problem: Product, device: Device) -> str | None:
         if reason := problem.why_not_dot(device, self.width, self.dot):
             return reason
-        if self.rows * self.vectors > 32:
-            return f"its tile has {self.rows * self.vectors} vectors; the limit is 32"
+        if self.rows * self.vectors > _MAX_TILE_VECTORS:
+            return f"its tile has {self.rows * self.vectors} vectors; the limit is {_MAX_TILE_VECTORS}"
         tile = self._tile(problem, device)
         if tile.dot.is_integer and (tile.group or 0) > self.block_depth:
             return f"block_depth is {self.block_depth}; an integer sum needs its whole group of {tile.group}"
+        if self.weights == "copied" and problem.rhs.format is INT4:
+            return "weights is 'copied'; int4 is unpacked in registers"
         return problem.why_not_vectors(self.vectors, self.width)
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = self._tile(problem, device)
         most_down, most_across = ceil_div(self.block_rows, tile.rows), ceil_div(self.block_cols, tile.cols)
         down, across = ceil_div(problem.m, tile.rows), ceil_div(problem.n, tile.cols)
-        row_blocks, col_blocks = _share_out(
-            problem, device, tile, ceil_div(down, most_down), ceil_div(across, most_across)
-        )
+        least = ceil_div(down, most_down), ceil_div(across, most_across)
+        row_blocks, col_blocks = _share_out(problem, device, tile, *least)
+        blocks = dict(zip(("tiles_down", "taller_blocks"), divmod(down, max(1, row_blocks)), strict=True))
+        blocks.update(zip(("tiles_across", "wider_blocks"), divmod(across, max(1, col_blocks)), strict=True))
         unit = tile.group if tile.group and tile.group <= self.block_depth else QUAD
         depth_blocks = max(1, ceil_div(problem.padded_k, self.block_depth // unit * unit))
-        block_depth = max(unit, round_up(ceil_div(problem.padded_k, depth_blocks), unit))
+        blocks["block_depth"] = max(unit, round_up(ceil_div(problem.padded_k, depth_blocks), unit))
 
         row_step, k_step = problem.lhs.staged_steps(tile, self.block_depth)
         lhs_size = 0 if problem.lhs.is_direct else max(row_step * tile.rows, k_step * self.block_depth)
-        rhs_size = (
-            0 if problem.rhs.is_direct else most_across * tile.vectors * self.block_depth * tile.dot.pieces // QUAD
-        )
-        piece_bytes = (lhs_size + rhs_size * tile.width) * tile.dot.piece.size
+        rhs_size = most_across * tile.vectors * self.block_depth * tile.dot.pieces // QUAD * (self.weights == "copied")
+        pieces = lhs_size + rhs_size * tile.width
         arguments = {
             "tiles": most_down * most_across,
             "lhs_size": lhs_size,
@@ -109,20 +131,23 @@ class Registers(Schedule[Product]):
             tile,
             (tile.rows, tile.cols),
             arguments,
-            sizes(INT32, tiles_down=down, tiles_across=across, block_depth=block_depth),
+            sizes(INT32, **blocks),
             items=(col_blocks, row_blocks, problem.batch),
             local_size=(1, 1, 1),
-            private_bytes=most_down * most_across * tile.total_bytes + piece_bytes,
+            private_bytes=most_down * most_across * tile.total_bytes + pieces * tile.dot.piece.size,
         )
 
     def _tile(self, problem: Product, device: Device) -> Tile:
-        return problem.tile(device, self.rows, self.vectors, self.width, self.dot)
+        tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
+        is_whole = tile.has_whole_groups and (tile.group or 0) <= self.block_depth
+        return replace(tile, has_whole_groups=is_whole)
 
 
-def _most_rows(device: Device, vectors: int, registers_each: int, dot: dots.Dot) -> int:
+def _most_rows(problem: Product, device: Device, vectors: int, width: int, dot: dots.Dot) -> int:
     """The tallest tile that leaves registers for a row of weights, a broadcast and the unpacking."""
+    registers = device.vector_registers // ceil_div(width, device.lanes(problem.accumulator))
     spare = 2 if dot.pieces == QUAD else 4
-    return max(1, min(12, (device.vector_registers // registers_each - vectors - spare) // vectors))
+    return max(1, min(12, (registers - vectors - spare) // vectors))
 
 
 def _share_out(problem: Product, device: Device, tile: Tile, row_blocks: int, col_blocks: int) -> tuple[int, int]:
@@ -132,16 +157,12 @@ def _share_out(problem: Product, device: Device, tile: Tile, row_blocks: int, co
     if problem.batch * problem.m * problem.n * problem.k < _LEAST_WORK_TO_SPLIT:
         return row_blocks, col_blocks
 
-    def time(blocks: tuple[int, int]) -> float:
-        rows, cols = down / blocks[0] * tile.rows, across / blocks[1] * tile.cols
-        most = ceil_div(down, blocks[0]) * ceil_div(across, blocks[1]) * tile.rows * tile.cols
-        # Loading a block's rows and columns costs about as much as eight products for each.
-        return ceil_div(problem.batch * blocks[0] * blocks[1], units) * (most + 8 * (rows + cols))
+    def time(blocks: tuple[int, int]) -> int:
+        rows, cols = ceil_div(down, blocks[0]) * tile.rows, ceil_div(across, blocks[1]) * tile.cols
+        return ceil_div(problem.batch * blocks[0] * blocks[1], units) * (rows * cols + _LOADING_COST * (rows + cols))
 
-    def counts(least: int, most: int) -> set[int]:
-        return {
-            min(most, n)
-            for n in (least, least + 1, round_up(least, units), *(least << s for s in range(1, units.bit_length())))
-        }
+    def counts(least: int, most: int) -> list[int]:
+        doublings = (least << shift for shift in range(units.bit_length()))
+        return sorted({min(most, count) for count in (least + 1, round_up(least, units), *doublings)})
 
-    return min(sorted((r, c) for r in counts(row_blocks, down) for c in counts(col_blocks, across)), key=time)
+    return min(((r, c) for r in counts(row_blocks, down) for c in counts(col_blocks, across)), key=time)

@@ -59,6 +59,11 @@ class Rhs(ABC):
         return False
 
     @property
+    def is_contiguous(self) -> bool:
+        """Whether each strip of columns follows the last in memory. Its template then has `prefetch(t)`."""
+        return False
+
+    @property
     def runs_along_depth(self) -> bool:
         """Whether memory is best walked down a strip of columns, rather than across the rows."""
         return True
@@ -163,6 +168,10 @@ class PackedRhs(Rhs):
     @property
     def is_direct(self) -> bool:
         return self.format.is_integer or not self.format.is_quantized
+
+    @property
+    def is_contiguous(self) -> bool:
+        return True
 
     @property
     def copyable_cols(self) -> int:

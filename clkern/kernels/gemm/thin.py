@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from clkern.device import Device
@@ -16,6 +16,7 @@ from clkern.layout import ceil_div, next_power_of_two, round_up
 from clkern.packing import QUAD
 
 _ITEMS_TO_FILL_A_UNIT = 1024
+_ITEMS_PER_CORE = 2
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Thin(Schedule[Product]):
     dot: str = option(*dots.NAMES)
     columns: int = option(*GROUP_SIZES)  # work-items of a group that stand side by side
     splits: int = option(*GROUP_SIZES)  # work-items that share the K of one tile
+    # Quantizing the rows again in each of a few work-items saves a launch, which is much of a small product.
+    quantize: str = option("before", "inside")
+    prefetch: bool = option(False, True)  # whether a tile asks for the next tile's weights as it goes
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Thin:
@@ -40,7 +44,12 @@ class Thin(Schedule[Product]):
             if problem.rhs.has_columns_apart:
                 vectors = 1  # each lane is a stream of its own
             vectors = max(multiple, min(vectors, next_power_of_two(ceil_div(problem.n, width))))
-            return cls(rows, vectors, width, dot, 1, 1)
+            # Unpacking to floats is slow enough that the hardware's own prefetching falls behind.
+            unpacks = problem.rhs.format.is_quantized and not problem.lhs.is_integer
+            thin = cls(
+                rows, vectors, width, dot, 1, 1, "inside", bool(device.isa and problem.rhs.is_contiguous and unpacks)
+            )
+            return replace(thin, quantize="before") if thin.why_not(problem, device) or problem.m > rows else thin
         tiles = ceil_div(problem.n, multiple * width)
         columns = min(4 if problem.rhs.has_columns_apart else 8, next_power_of_two(tiles))
         wanted = ceil_div(
@@ -50,7 +59,7 @@ class Thin(Schedule[Product]):
         tile_bytes = problem.tile(device, rows, multiple, width, dot).total_bytes
         room = min(device.fit_group(256)[0], max(1, next_power_of_two(device.local_bytes // 2 // tile_bytes + 1) // 2))
         columns = min(columns, room)
-        return cls(rows, multiple, width, dot, columns, min(splits, room // columns))
+        return cls(rows, multiple, width, dot, columns, min(splits, room // columns), "before", False)
 
     @classmethod
     def candidates(cls, problem: Product, device: Device) -> Iterable[Thin]:
@@ -61,15 +70,22 @@ class Thin(Schedule[Product]):
             yield from (
                 thin for thin in default.varied(rows=rows, vectors=(1, 2, 4, 6, 8)) if thin.rows * thin.vectors <= 24
             )
-            yield from default.varied(columns=(4,), splits=(1, 4))
+            yield from default.varied(quantize=("before", "inside"), prefetch=(False, True))
+            yield from default.varied(columns=(4,), splits=(1, 4), quantize=("before",))
         else:
             yield from default.varied(rows=rows, vectors=(1, 2, 4))
             yield from default.varied(columns=(1, 2, 4, 8, 16, 32), splits=(1, 4, 8, 16, 32, 64))
 
     def why_not(self, problem: Product, device: Device) -> str | None:
+        if self.quantize == "inside" and not (problem.lhs.inside() and device.is_cpu and self._is_lone):
+            return "quantize is 'inside', which needs short rows to quantize, a CPU, and columns and splits of 1"
+        if self.prefetch and not (device.isa and problem.rhs.is_contiguous):
+            return "prefetch is True, which needs a packed weight and a CPU's own built-ins"
         return problem.why_not_dot(device, self.width, self.dot) or problem.why_not_vectors(self.vectors, self.width)
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
+        if self.quantize == "inside":
+            problem = replace(problem, lhs=problem.lhs.inside() or problem.lhs)
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         unit = tile.group or 2 * QUAD
         # Where each column is a stream of its own, neighbouring items take neighbouring stretches of it.
@@ -77,15 +93,26 @@ class Thin(Schedule[Product]):
         stretch = unit if takes_turns else max(unit, round_up(ceil_div(problem.padded_k, self.splits), unit))
         group = self.columns * self.splits
         groups = ceil_div(problem.n, self.columns * tile.cols)
+        row_tiles = ceil_div(problem.m, tile.rows)
+        numbers = sizes(INT32, stretch=stretch) if self.splits > 1 else []
+        walks = device.is_cpu and self._is_lone
+        if walks:
+            shares = ceil_div(_ITEMS_PER_CORE * device.compute_units, max(1, row_tiles * problem.batch))
+            item_tiles = max(1, ceil_div(groups, shares))
+            groups, numbers = ceil_div(groups, item_tiles), sizes(INT32, item_cols=item_tiles * tile.cols)
         return problem.launches(
             device,
             self.name,
             tile,
             (tile.rows, self.columns * tile.cols),
-            {"columns": self.columns, "splits": self.splits, "takes_turns": takes_turns},
-            sizes(INT32, stretch=stretch) if self.splits > 1 else [],
-            items=(groups * group, ceil_div(problem.m, tile.rows), problem.batch),
+            {"thin": self, "columns": self.columns, "splits": self.splits, "takes_turns": takes_turns, "walks": walks},
+            numbers,
+            items=(groups * group, row_tiles, problem.batch),
             local_size=(group, 1, 1),
             local_bytes=group * tile.total_bytes * (self.splits > 1),
-            private_bytes=4 * tile.total_bytes,
+            private_bytes=4 * tile.total_bytes + problem.lhs.private_bytes(tile),
         )
+
+    @property
+    def _is_lone(self) -> bool:
+        return self.columns == self.splits == 1

@@ -1,20 +1,45 @@
-## Rows that quantize/rows.mako has written as the dot's own pieces, with a scale and a sum for each group.
+## Rows quantized into the dot's own pieces, with a scale and an excess for each group. Either a launch before
+## the product has put them in a workspace, or `prepare` puts the tile's rows, sized by `a`, in private memory.
+<%namespace name="one_group" file="/quantize/group.mako"/>
+<%namespace name="to_pieces" file="/quantize/to_pieces.mako"/>
 
 <%def name="functions()"></%def>
 
+<%def name="prepare(t)">\
+    const int x_row_step = ${a.row_pieces}, x_group_step = ${t.rows}, top = row;
+    ${t.dot.piece.c} x_pieces[${t.rows} * ${a.row_pieces}] __attribute__((aligned(64)));
+% if t.dot.is_integer:
+    float x_scales[${a.groups} * ${t.rows}];
+% endif
+% if t.dot.takes_codes:
+    ${t.exact.scalar.c} x_excess[${a.groups} * ${t.rows}];
+% endif
+    for (int place = 0; place < ${t.rows}; place++) {
+        const int row = min(top + place, M - 1), member = 0;
+        for (int group = 0, first = 0; first == 0 || first < length; group++, first += group_size) {
+            const int count = min(group_size, length - first);
+            ${one_group.quantize(to_pieces, "true")}
+        }
+    }
+</%def>
+
 <%def name="locate(t)">\
 % for r in range(t.rows):
-    global const ${t.dot.piece.c} *row${r} = x_pieces + ${t.row(r)} * x_row_step;
+    ${space} const ${t.dot.piece.c} *row${r} = x_pieces + ${r if a else t.row(r)} * x_row_step;
 % endfor
 </%def>
 
 <%def name="fetch(t)"></%def>
 
 <%def name="piece(t, r, j)" filter="trim" buffered="True">
-((global const ${t.dot.piece.c} *)((global const char *)row${r} + (long)k * ${t.dot.pieces * t.dot.piece.size // 4}))[${j}]
+((${space} const ${t.dot.piece.c} *)((${space} const char *)row${r} + (long)k * ${t.dot.pieces * t.dot.piece.size // 4}))[${j}]
 </%def>
 
-<%def name="scale(row, group)" buffered="True">x_scales[${row} * x_groups + ${group}]</%def>
+<%def name="scale(row, group)" buffered="True">${_of_group("x_scales", row, group)}</%def>
 
 ## What the offset of the weights' codes adds to a group's sum.
-<%def name="excess(row, group)" buffered="True">x_excess[${row} * x_groups + ${group}]</%def>
+<%def name="excess(row, group)" buffered="True">${_of_group("x_excess", row, group)}</%def>
+
+<%def name="_of_group(array, row, group)" filter="trim" buffered="True">
+(${array} + ${group} * x_group_step)[(long)${row}${" - top" if a else ""}]
+</%def>

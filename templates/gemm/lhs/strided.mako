@@ -16,7 +16,7 @@
 
 <%def name="fetch(t)">\
 % for r in range(t.rows if not _reads_in_place(t) else 0):
-    const ${t.accumulator.vector(4)} quad${r} = ${_read(t, f"row{r}", 4, t.depth.source("k"), t.depth.count("k"))};
+    const ${t.accumulator.vector(4)} quad${r} = ${_read(t, f"row{r}", 4, t.depth.source("k"), t.depth.remaining("k"))};
 % endfor
 </%def>
 
@@ -35,7 +35,7 @@ ${f"(row{r} + k)[{j}]" if _reads_in_place(t) else f"quad{r}.s{j}"}
     ${locate(t)}\
     % if t.depth.pads_groups:
     for (int k = begin; k < end; k += 4) {
-        ${_copy(t, 4, row_step, t.depth.source("k"), t.depth.count("k"))}\
+        ${_copy(t, 4, row_step, t.depth.source("k"), t.depth.remaining("k"))}\
     }\
     % else:
     int k = begin;

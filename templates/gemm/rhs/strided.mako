@@ -22,12 +22,12 @@
 
 <%def name="fetch(t)">\
 % if b.values.is_unit("col"):
-    ${_fetch_rows(t, b.values.type.vector(t.width), t.depth.source("k"), t.depth.count("k"))}\
+    ${_fetch_rows(t, b.values.type.vector(t.width), t.depth.source("k"), t.depth.remaining("k"))}\
 % elif b.values.type.size == 1:
-    ${_fetch_words(t, b.values.offset("depth", t.depth.source("k")), t.depth.count("k"))}\
+    ${_fetch_words(t, b.values.offset("depth", t.depth.source("k")), t.depth.remaining("k"))}\
 % else:
     % for lane in range(t.cols):
-    const ${b.values.type.vector(4)} down${lane} = ${b.values.read_from(f"column{lane}", 4, "depth", "k", t.depth.count("k"))};
+    const ${b.values.type.vector(4)} down${lane} = ${b.values.read_from(f"column{lane}", 4, "depth", "k", t.depth.remaining("k"))};
     % endfor
 % endif
 </%def>

@@ -2,7 +2,7 @@
 <%inherit file="plain_scales.mako"/>
 
 <%def name="words(name, n, k)">\
-    const uint ${name} = as_uint(${data.read_from(data.at(n=n, byte=0), 4, "byte", depth.source(k), f"({n} < N ? {depth.count(k) or 4} : 0)")}) ^ ${zero_word};\
+    const uint ${name} = as_uint(${data.read_from(data.at(n=n, byte=0), 4, "byte", depth.source(k), f"({n} < N ? {depth.remaining(k) or 4} : 0)")}) ^ ${zero_word};\
 </%def>
 
 <%def name="write_strip(words, first, k, count)">\

@@ -1,0 +1,193 @@
+"""Dense and quantized products, requantizing, and the host's cost of a call."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+import clkern as ck
+from benchmarks.harness import Contest, Row
+from benchmarks.peers import matmul_nbits
+from clkern.transfer import to_device, to_host
+
+_GROUP = 32
+
+
+def _normal(*shape: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def int4(
+    queue: cl.CommandQueue,
+    m: int,
+    n: int = 4096,
+    k: int = 4096,
+    int8: bool = False,
+    dtype: str = "float32",
+    layers: int = 1,
+) -> Contest:
+    """Both sides hold the same codes and scales. The peer's activations are always float32."""
+    dx = ck.copy(to_device(queue, _normal(m, k)), dtype=dtype)
+    x, out = to_host(dx).astype(np.float32), cl.array.empty(queue, (m, n), dx.dtype)
+    weights = [ck.pack_weight(to_device(queue, _normal(n, k, seed=layer)), "int4") for layer in range(layers)]
+    exported = (map(to_host, ck.export_weight(weight, "nibbles")) for weight in weights)
+    sessions = [matmul_nbits(*arrays, k, _GROUP, int8=int8, threads=os.cpu_count() or 0) for arrays in exported]
+    activations = "int8" if int8 else None
+    return Contest(
+        lambda: [ck.linear(dx, weight, activations=activations, out=out) for weight in weights][-1],
+        {"ONNX Runtime": lambda: [session(x) for session in sessions][-1]},
+        tolerance=1e-2 if int8 or dtype != "float32" else 1e-4,
+        flops=0 if int8 else 2 * m * n * k * layers,
+        bytes=sum(weight.nbytes for weight in weights) if m == 1 else 0,
+    )
+
+
+def matmul(queue: cl.CommandQueue, m: int, n: int, k: int, dtype: str = "float32", transposed: str = "") -> Contest:
+    def operand(name: str, rows: int, cols: int) -> tuple[Any, np.ndarray]:
+        turn = name in transposed
+        device = ck.copy(to_device(queue, _normal(*(rows, cols)[:: -1 if turn else 1], seed=ord(name))), dtype=dtype)
+        host = to_host(device).astype(np.float32)
+        return (device.T, host.T) if turn else (device, host)
+
+    (da, a), (db, b) = operand("a", m, k), operand("b", k, n)
+    out, host_out = cl.array.empty(queue, (m, n), da.dtype), np.empty((m, n), np.float32)
+    return Contest(
+        lambda: ck.matmul(da, db, out=out),
+        {"NumPy": lambda: np.matmul(a, b, out=host_out)},
+        tolerance=1e-4 if dtype == "float32" else 1e-2,
+        flops=2 * m * n * k,
+        bytes=db.nbytes if m == 1 else 0,
+    )
+
+
+def clblast(queue: cl.CommandQueue, size: int = 1024) -> Contest:
+    import pyclblast
+
+    a, b, ours, theirs = (to_device(queue, _normal(size, size, seed=seed)) for seed in range(4))
+
+    def peer() -> Any:
+        pyclblast.gemm(queue, size, size, size, a, b, theirs, a_ld=size, b_ld=size, c_ld=size)
+        return theirs
+
+    return Contest(lambda: ck.matmul(a, b, out=ours), {"CLBlast": peer}, flops=2 * size**3)
+
+
+def w8a8(queue: cl.CommandQueue, size: int = 1024) -> Contest:
+    import torch
+
+    x, dw = _normal(size, size), to_device(queue, _normal(size, size, seed=1))
+    dx, weight, out = to_device(queue, x), ck.pack_weight(dw, "int8"), cl.array.empty_like(dw)
+    w_q, w_scale = (torch.from_numpy(to_host(array)) for array in ck.quantize(dw, "int8"))
+
+    @torch.compile
+    def product(x: Any, w_t: Any, w_scale: Any) -> Any:
+        x_scale = x.abs().amax(dim=1, keepdim=True) / 127
+        return torch._int_mm((x / x_scale).round().clamp(-128, 127).to(torch.int8), w_t) * x_scale * w_scale.T
+
+    layouts = {"torch._int_mm": w_q.T, "torch._int_mm, K-major": w_q.T.contiguous()}
+    return Contest(
+        lambda: ck.linear(dx, weight, activations="int8", out=out),
+        {name: partial(product, torch.from_numpy(x), w_t, w_scale) for name, w_t in layouts.items()},
+    )
+
+
+def requantize(queue: cl.CommandQueue, w4x8: bool, size: int = 4096) -> Contest:
+    """The peer writes plain nibbles, the layout that costs it least."""
+    import torch
+
+    latent = _normal(size, size)
+    dlatent = to_device(queue, latent)
+    weight = ck.pack_weight(dlatent, "int4")
+    scales, scales_t = torch.from_numpy(to_host(weight.scales)), ck.copy(weight.scales.T)
+    words = ck.q4gsw_requant(dlatent, scales_t, _GROUP)
+
+    @torch.compile
+    def codes_of(latent: Any, scales: Any) -> Any:
+        quotient = latent.view(size, -1, _GROUP) / scales[..., None]
+        codes = (torch.where(scales[..., None] == 0, 0, quotient.round().clamp(-8, 7)) + 8).to(torch.uint8)
+        pairs = codes.view(size, -1, 2)
+        return pairs[..., 0] | (pairs[..., 1] << 4)
+
+    peer = partial(codes_of, torch.from_numpy(latent), scales)
+    ours = (
+        partial(ck.q4gsw_requant, dlatent, scales_t, _GROUP, out=words)
+        if w4x8
+        else partial(ck.requantize, dlatent, weight)
+    )
+
+    def check() -> None:
+        ours()
+        written = ck.import_weight("w4x8", words, scales_t, latent.shape, _GROUP) if w4x8 else weight
+        np.testing.assert_array_equal(to_host(ck.export_weight(written, "nibbles")[0]), peer().numpy())
+
+    return Contest(ours, {"torch.compile": peer}, bytes=latent.nbytes, check=check)
+
+
+def host_cost(queue: cl.CommandQueue, through_plan: bool) -> Contest:
+    """The time to enqueue, with the queue held shut so that the device's threads do not compete for the cores."""
+    x, out = to_device(queue, _normal(1, 64)), cl.array.empty(queue, (1, 64), np.float32)
+    weight = ck.pack_weight(to_device(queue, _normal(64, 64)), "int4")
+    call = ck.plan(ck.linear, x, weight, out=out) if through_plan else ck.linear
+    source = "kernel void bare(global float *x, global float *w, global float *out, int n) {}"
+    (bare,) = cl.Program(queue.context, source).build().all_kernels()
+    bare.set_scalar_arg_dtypes([None, None, None, np.int32])
+    buffers = x.data, weight.dequantize().data, out.data
+
+    def timer(side: Callable[[], Any], calls: int = 50) -> float:
+        gate = cl.UserEvent(queue.context)
+        cl.enqueue_marker(queue, wait_for=[gate])
+        start = time.perf_counter()
+        for _ in range(calls):
+            side()
+        seconds = time.perf_counter() - start
+        gate.set_status(cl.command_execution_status.COMPLETE)
+        queue.finish()
+        return seconds / calls
+
+    def check() -> None:
+        expected = to_host(x) @ to_host(weight.dequantize()).T
+        np.testing.assert_allclose(to_host(call(x, weight, out=out)), expected, atol=1e-4)
+
+    peers = {"a bare launch": lambda: bare(queue, (1,), (1,), *buffers, 64)}
+    return Contest(lambda: call(x, weight, out=out), peers, check=check, timer=timer)
+
+
+ROWS = [
+    Row("int4-m1", "int4 linear 4096 x 4096, M=1", 1.2, partial(int4, m=1)),
+    Row("int4-m128", "int4 linear, M=128", 1.0, partial(int4, m=128)),
+    Row("int4-a8-m1", "int4 linear, int8 activations, M=1", 1.0, partial(int4, m=1, int8=True)),
+    Row("int4-a8-m128", "int4 linear, int8 activations, M=128", 1.2, partial(int4, m=128, int8=True)),
+    Row("int4-many", "int4 linear, M=1, 12 distinct weights", None, partial(int4, m=1, layers=12)),
+    Row("int4-a8-many", "the same, int8 activations", None, partial(int4, m=1, int8=True, layers=12)),
+    Row("matmul", "matmul 1024^3", 0.95, partial(matmul, m=1024, n=1024, k=1024)),
+    Row("matmul-clblast", "matmul 1024^3", 5, clblast),
+    Row("w8a8", "W8A8 linear 1024^3, float to float", 1.0, w8a8),
+    Row("requantize", "requantize 4096 x 4096 to int4", 4, partial(requantize, w4x8=False)),
+    Row("requantize-w4x8", "the same, to W_4X8", 4, partial(requantize, w4x8=True)),
+    Row("host-call", "host time of a cached int4 linear", 0.25, partial(host_cost, through_plan=False)),
+    Row("host-plan", "host time of its Plan call", 0.25, partial(host_cost, through_plan=True)),
+    Row("near-int4-m2", "int4 linear, M=2", None, partial(int4, m=2)),
+    Row("near-int4-m9", "int4 linear, M=9", None, partial(int4, m=9)),
+    Row("near-int4-m1280", "int4 linear, M=1280", None, partial(int4, m=1280)),
+    Row("near-int4-odd", "int4 linear 4097 x 4095, M=1", None, partial(int4, m=1, n=4097, k=4095)),
+    Row("near-int4-576", "int4 linear 49152 x 576, M=1", None, partial(int4, m=1, n=49152, k=576)),
+    Row("near-int4-bf16", "int4 linear, bfloat16, M=1", None, partial(int4, m=1, dtype="bfloat16")),
+    Row("near-int4-f16", "int4 linear, float16, M=128", None, partial(int4, m=128, dtype="float16")),
+    Row("near-matmul-odd", "matmul 1023 x 1025 x 1023", None, partial(matmul, m=1023, n=1025, k=1023)),
+    Row("near-matmul-f16", "matmul 1024^3, float16", None, partial(matmul, m=1024, n=1024, k=1024, dtype="float16")),
+    Row(
+        "near-matmul-tt",
+        "matmul 1024^3, both transposed",
+        None,
+        partial(matmul, m=1024, n=1024, k=1024, transposed="ab"),
+    ),
+    Row("near-matmul-2200", "matmul 2200^3", None, partial(matmul, m=2200, n=2200, k=2200)),
+    Row("near-matmul-m1", "matmul 1 x 4096 x 4096", None, partial(matmul, m=1, n=4096, k=4096)),
+    Row("near-matmul-m1-t", "the same, b transposed", None, partial(matmul, m=1, n=4096, k=4096, transposed="b")),
+]

@@ -1,0 +1,67 @@
+"""The schedule for a few rows against plain weights whose K is contiguous: vectors lie along K."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from clkern.device import Device
+from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
+from clkern.kernels.gemm.lhs import StridedLhs
+from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.rhs import StridedRhs
+from clkern.kernels.launch import Launch
+from clkern.layout import ceil_div, next_power_of_two
+
+_VECTORS_PER_ITEM = 4  # along K; with fewer, adding up the items' shares costs more than their work
+
+
+@dataclass(frozen=True)
+class Inner(Schedule[Product]):
+    name = "inner"
+
+    rows: int = option(1, 2, 3, 4)
+    cols: int = option(1, 2, 3, 4, 6, 8)
+    width: int = option(*WIDTHS)
+    splits: int = option(*GROUP_SIZES)  # work-items that share the K of one tile
+
+    @staticmethod
+    def serves(problem: Product) -> bool:
+        has_plain_rows = isinstance(problem.lhs, StridedLhs) and not problem.depth.pads_groups
+        return has_plain_rows and isinstance(problem.rhs, StridedRhs) and problem.rhs.view.accessor.is_unit("depth")
+
+    @classmethod
+    def default(cls, problem: Product, device: Device) -> Inner:
+        rows = ceil_div(problem.m, ceil_div(problem.m, 4)) if problem.m else 1
+        group = problem.depth.group
+        width = next(w for w in reversed(WIDTHS) if w <= device.lanes(problem.accumulator) and (group or w) % w == 0)
+        cols = min(3 if rows == 4 else 4, next_power_of_two(problem.n))
+        if device.is_cpu:
+            return cls(rows, cols, width, 1)
+        splits = min(64, next_power_of_two(ceil_div(problem.k, width * _VECTORS_PER_ITEM)))
+        return cls(rows, min(cols, 2), width, *device.fit_group(splits))
+
+    @classmethod
+    def candidates(cls, problem: Product, device: Device) -> Iterable[Inner]:
+        splits = (1, 4) if device.is_cpu else (16, 32, 64, 128, 256)
+        return cls.default(problem, device).varied(cols=(1, 2, 4, 6), splits=splits)
+
+    def why_not(self, problem: Product, device: Device) -> str | None:
+        if (problem.depth.group or self.width) % self.width:
+            return f"width is {self.width}; expected one that divides the group of {problem.depth.group}"
+        return None
+
+    def lower(self, problem: Product, device: Device) -> list[Launch]:
+        tile = problem.tile(device, self.rows, self.cols, 1, "float")
+        return problem.launches(
+            device,
+            self.name,
+            tile,
+            (self.rows, self.cols),
+            {"v": problem.accumulator.vector(self.width), "splits": self.splits},
+            [],
+            items=(ceil_div(problem.n, self.cols) * self.splits, ceil_div(problem.m, self.rows), problem.batch),
+            local_size=(self.splits, 1, 1),
+            local_bytes=self.splits * tile.total_bytes * (self.splits > 1),
+            private_bytes=4 * self.width * tile.total_bytes,
+        )
