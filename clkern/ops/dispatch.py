@@ -142,11 +142,14 @@ def operation(describe: Callable[..., Problem], *inputs: str) -> Callable[[Calla
     return decorate
 
 
+def public_names() -> str:
+    return ", ".join(sorted(name for name in OPERATIONS if not name.startswith("_")))
+
+
 def operation_of(function: object) -> Operation:
     found = getattr(function, "_operation", None)
     if not isinstance(found, Operation):
-        names = ", ".join(sorted(name for name in OPERATIONS if not name.startswith("_")))
-        raise InvalidProblemError(f"op is {function!r}; expected one of clkern's ops: {names}")
+        raise InvalidProblemError(f"op is {function!r}; expected one of clkern's ops: {public_names()}")
     return found
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pyopencl.array import Array
 
@@ -148,16 +147,24 @@ def export_weight(
     return (weight,), (layout,), None, outs, queue, wait_for, config
 
 
-def _describe_from_bytes(args: Arguments, format: str, shape: object, group_size: object, scale_dtype: str) -> Recode:
-    return _imported(args, _BYTES, weight_layout(args.device, shape, format, group_size, scale_dtype))
+def _plain_layout(layout: PackedLayout) -> Layout:
+    return LAYOUTS["nibbles"] if layout.format is INT4 else _BYTES
 
 
-@operation(_describe_from_bytes, "data", "scales")
-def _from_bytes(data: Array, scales: Array, *description: Any, queue: Queue = None) -> Call:
-    """An 8-bit weight from its plain codes [N, K] and scales [N, groups]."""
-    return (data, scales), description, None, None, queue, None, None
+def _describe_from_codes(args: Arguments, layout: PackedLayout) -> Recode:
+    return _imported(args, _plain_layout(layout), layout)
 
 
-@operation(lambda args: _exported(args, _BYTES), "weight")
-def _to_bytes(weight: PackedWeight, *, queue: Queue = None) -> Call:
-    return (weight,), (), None, None, queue, None, None
+@operation(_describe_from_codes, "data", "scales")
+def _from_codes(data: Array, scales: Array, layout: PackedLayout) -> Call:
+    """A quantized weight from its rows of codes, as bytes, and its scales [N, groups]."""
+    return (data, scales), (layout,), None, None, None, None, None
+
+
+def _describe_to_codes(args: Arguments) -> Recode:
+    return _exported(args, _plain_layout(require_packed(args, "weight")[1]))
+
+
+@operation(_describe_to_codes, "weight")
+def _to_codes(weight: PackedWeight) -> Call:
+    return (weight,), (), None, None, None, None, None

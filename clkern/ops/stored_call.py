@@ -12,7 +12,7 @@ from pyopencl.array import Array
 
 from clkern.dtypes import ALL_TYPES, scalar_type
 from clkern.errors import ClkernError, InvalidProblemError
-from clkern.ops.dispatch import OPERATIONS, Call, Operation
+from clkern.ops.dispatch import OPERATIONS, Call, Operation, public_names
 from clkern.ops.packed import Packed, placeholder
 from clkern.ops.signature import python_scalar
 
@@ -30,8 +30,8 @@ def decode_call(stored: Any, queue: cl.CommandQueue) -> tuple[Operation, Call]:
     if not isinstance(stored, dict) or not isinstance(stored.get("arguments"), dict):
         raise InvalidProblemError("a stored call must be an object with 'op' and 'arguments'")
     name = stored.get("op")
-    if not isinstance(name, str) or name not in OPERATIONS:
-        raise InvalidProblemError(f"a stored call has the op {name!r}; expected one of {sorted(OPERATIONS)}")
+    if not isinstance(name, str) or name not in OPERATIONS or name.startswith("_"):
+        raise InvalidProblemError(f"a stored call has the op {name!r}; expected one of {public_names()}")
     try:
         arguments = {key: _decode(value, queue) for key, value in stored["arguments"].items()}
         return OPERATIONS[name], OPERATIONS[name].bind(**arguments, queue=queue)

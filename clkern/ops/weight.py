@@ -10,7 +10,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from clkern.device import Device
-from clkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, INTEGERS, accumulator, scalar_type
+from clkern.dtypes import BFLOAT16, BY_NAME, FLOAT16, FLOAT32, FLOATS, INTEGERS, accumulator, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.kernels.pack.recode import Recode, Side
@@ -57,7 +57,7 @@ class PackedWeight(Packed):
 
     def dequantize(self, *, out: Array | None = None, queue: Queue = None, wait_for: Events = None) -> Array:
         """The weight as float32 [N, K]."""
-        result: Array = _weight_values(self, out=out, queue=queue, wait_for=wait_for)
+        result: Array = _weight_values(self, "float32", out=out, queue=queue, wait_for=wait_for)
         return result
 
     def _description(self) -> dict[str, Any]:
@@ -139,18 +139,18 @@ def _weight_scales(weight: PackedWeight, *, queue: Queue = None) -> Call:
     return (weight,), (), None, None, queue, None, None
 
 
-def _describe_values(args: Arguments) -> TableRows:
+def _describe_values(args: Arguments, dtype: str) -> TableRows:
     storage, layout = require_packed(args, "weight")
     values = accumulator(layout.panels.stored)
-    formula = epilogue_formula(args, None, Input("y", values), args.result((layout.n, layout.k), FLOAT32))
+    formula = epilogue_formula(args, None, Input("y", values), args.result((layout.n, layout.k), BY_NAME[dtype]))
     return TableRows("unpack", storage, layout, None, formula.along(row=[0], col=[1]), values)
 
 
 @operation(_describe_values, "weight")
 def _weight_values(
-    weight: PackedWeight, *, out: Array | None = None, queue: Queue = None, wait_for: Events = None
+    weight: PackedWeight, dtype: str, *, out: Array | None = None, queue: Queue = None, wait_for: Events = None
 ) -> Call:
-    return (weight,), (), None, out, queue, wait_for, None
+    return (weight,), (dtype,), None, out, queue, wait_for, None
 
 
 def _describe_embedding(args: Arguments, epilogue: object, dtype: object) -> TableRows:

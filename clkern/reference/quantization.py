@@ -100,4 +100,5 @@ def nibbles(codes: Codes) -> Codes:
 def gguf_q4_0(codes: Codes, scales: Floats) -> Codes:
     halves = codes.reshape(len(codes), -1, 2, 16)
     scale_bytes = rounded_scales(scales, np.float16).astype("<f2")[..., None].view(np.uint8)
-    return np.concatenate([scale_bytes, halves[:, :, 0] | halves[:, :, 1] << 4], axis=2).reshape(len(codes), -1)
+    blocks = np.concatenate([scale_bytes, halves[:, :, 0] | halves[:, :, 1] << 4], axis=2)
+    return blocks.reshape(len(codes), -1).astype(np.uint8)

@@ -1,0 +1,126 @@
+"""`save_weights` and `load_weights`. docs/quantization.md describes the file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+from pyopencl.array import Array
+
+from clkern.dtypes import ALL_TYPES, E4M3, E5M2, scalar_type
+from clkern.errors import InvalidProblemError
+from clkern.files import replace_atomically
+from clkern.ops.exchange import _from_codes, _to_codes
+from clkern.ops.packing import pack_weight
+from clkern.ops.signature import not_an_array
+from clkern.ops.weight import PackedWeight, _weight_values, described_layout
+from clkern.runtime.target import state_of
+from clkern.transfer import to_device, to_host
+
+FORMAT = "clkern-weights"
+VERSION = 1
+
+
+def save_weights(path: str | os.PathLike[str], weights: Mapping[str, PackedWeight | Array]) -> None:
+    """Writes PackedWeights and plain arrays to a safetensors file that any device can load.
+
+    It waits for them to be ready. If it fails, a file that was at `path` is left whole.
+    """
+    if not isinstance(weights, Mapping):
+        raise InvalidProblemError(f"weights is a {type(weights).__name__}; expected a dict of weights by name")
+    entries, tensors = {}, {}
+    for name, weight in weights.items():
+        if not isinstance(name, str):
+            raise InvalidProblemError(f"weights has the key {name!r}; expected names as str")
+        entries[name], parts = _taken_apart(f"weights[{name!r}]", weight)
+        tensors.update({f"{part}/{name}": values for part, values in parts.items()})
+    metadata = {"format": FORMAT, "version": str(VERSION), "entries": json.dumps(entries)}
+    with replace_atomically(Path(path)) as temporary:
+        try:
+            safetensors.numpy.save_file(tensors, temporary, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write {os.fspath(path)}: {error}") from None
+
+
+def load_weights(path: str | os.PathLike[str], queue: cl.CommandQueue) -> dict[str, Any]:
+    """What `save_weights` wrote, by name, on `queue`'s device."""
+    state_of(queue)
+    Path(path).open("rb").close()  # for the usual OSError
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            entries = _entries(file.metadata() or {})
+            return {name: _put_together(name, entry, file, queue) for name, entry in entries.items()}
+    except safetensors.SafetensorError as error:
+        raise InvalidProblemError(f"{os.fspath(path)} is cut off, damaged or not safetensors: {error}") from None
+    except InvalidProblemError as error:
+        raise InvalidProblemError(f"{os.fspath(path)}: {error}") from None
+
+
+def _taken_apart(label: str, weight: object) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    if isinstance(weight, PackedWeight):
+        entry = {"kind": "packed", **weight._description()}
+        if weight.group_size is None:
+            return entry, {"values": to_host(_weight_values(weight, weight.format))}
+        return entry, dict(zip(("codes", "scales"), map(to_host, _to_codes(weight)), strict=True))
+    if not isinstance(weight, Array):
+        raise not_an_array(label, weight)
+    scalar = scalar_type(weight.dtype, f"the dtype of {label}", ALL_TYPES)
+    values = to_host(weight, weight.queue or cl.CommandQueue(weight.context))  # type: ignore[arg-type]
+    return {"kind": "array", "dtype": scalar.name}, {
+        "values": values.view(np.uint8) if scalar in (E4M3, E5M2) else values
+    }
+
+
+def _entries(metadata: Mapping[str, str]) -> dict[str, Any]:
+    if metadata.get("format") != FORMAT:
+        raise InvalidProblemError(
+            f"not written by save_weights: its format is {metadata.get('format')!r}, not {FORMAT!r}; "
+            "read other files with the safetensors package and pack_weight"
+        )
+    if metadata.get("version") != str(VERSION):
+        raise InvalidProblemError(
+            f"it has version {metadata.get('version')}, and this clkern reads version {VERSION}; "
+            "a newer file needs a newer clkern"
+        )
+    try:
+        entries = json.loads(metadata.get("entries", ""))
+    except (ValueError, RecursionError):
+        entries = None
+    if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
+        raise InvalidProblemError("its list of entries is damaged")
+    return entries
+
+
+def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.CommandQueue) -> Any:
+    def part(prefix: str) -> NDArray[Any]:
+        try:
+            values: NDArray[Any] = file.get_tensor(f"{prefix}/{name}")
+        except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+            raise InvalidProblemError(f"its {prefix} cannot be read: {error}") from None
+        return values
+
+    try:
+        if entry.get("kind") == "array":
+            scalar, values = scalar_type(entry.get("dtype"), "dtype", ALL_TYPES), part("values")
+            if values.dtype != (np.uint8 if scalar in (E4M3, E5M2) else scalar.dtype):
+                raise InvalidProblemError(f"its values are {values.dtype}; expected {scalar}")
+            return to_device(queue, values.view(scalar.dtype))
+        if entry.get("kind") != "packed":
+            raise InvalidProblemError(f"kind is {entry.get('kind')!r}; expected 'array' or 'packed'")
+        layout = described_layout(state_of(queue).target.device, entry)
+        if layout.format.is_quantized:
+            return _from_codes(to_device(queue, part("codes")), to_device(queue, part("scales")), layout)
+        values = part("values")
+        if (values.shape, values.dtype.name) != ((layout.n, layout.k), layout.format.name):
+            raise InvalidProblemError(f"its values are {values.dtype} {values.shape}; expected {layout}")
+        return pack_weight(to_device(queue, values))
+    except InvalidProblemError as error:
+        raise InvalidProblemError(f"the entry {name!r}: {error}") from None
