@@ -13,6 +13,7 @@ import pyopencl as cl
 import threadpoolctl
 
 from benchmarks.ceilings import Ceilings
+from clkern.cli.output import duration
 
 Result = dict[str, Any]
 _PACKAGES = ("pyopencl", "numpy", "torch", "onnxruntime", "pyclblast", "llama-cpp-python")
@@ -21,13 +22,6 @@ _PACKAGES = ("pyopencl", "numpy", "torch", "onnxruntime", "pyclblast", "llama-cp
 def one_line(result: Result) -> str:
     ours, theirs = duration(result["seconds"]), duration(result["peer_seconds"])
     return f"{result['name']}: {ours} against {theirs} for {result['peer']}, {result['ratio']:.2f}x"
-
-
-def duration(seconds: float) -> str:
-    for unit, scale in (("us", 1e6), ("ms", 1e3)):
-        if seconds * scale < 999.5:
-            return f"{seconds * scale:.3g} {unit}"
-    return f"{seconds:.3g} s"
 
 
 def write(

@@ -1,0 +1,41 @@
+"""The command line: `clkern devices | demo | tune | selftest`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+import pyopencl as cl
+
+from clkern import __version__
+from clkern.cli import demo, devices, selftest, tune
+from clkern.errors import ClkernError
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("clkern", description="Tuned machine-learning kernels for any OpenCL device.")
+    parser.add_argument("--version", action="version", version=f"clkern {__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", required=True)
+    for module in (devices, demo, tune, selftest):
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"clkern: warning: {message}", file=sys.stderr)
+            return int(options.run(options))
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        return 1
+    except (ClkernError, OSError, MemoryError, cl.Error) as error:
+        print(f"clkern: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("clkern: interrupted" + "; what was found is kept" * (options.command == "tune"), file=sys.stderr)
+        return _INTERRUPTED

@@ -1,0 +1,107 @@
+"""Quantize a layer to 4 bits, tune it briefly, and check and time it against NumPy."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
+import clkern as ck
+from clkern.cli.output import device_title, duration, pairs, print_table
+from clkern.reference.quantization import packed_values
+from clkern.runtime.target import state_of
+from clkern.transfer import to_device, to_host
+
+_SEEDED_SHAPE = (4096, 4096)
+_FLOAT_CODES = ("F32", "F16", "BF16", "F64")
+_TOLERANCE = 1e-4
+_TIMING_S = 0.5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", nargs="?", type=Path, help="a .safetensors checkpoint (default: a seeded layer)")
+    parser.add_argument("--tensor", help="which weight of the file (default: the largest matrix that is no embedding)")
+    parser.add_argument("--rows", type=int, default=1, help="rows of activations, M (default: 1)")
+    parser.add_argument("--budget", type=float, default=5, help="seconds of tuning (default: 5)")
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.rows < 1:
+        raise ck.InvalidProblemError(f"--rows is {options.rows}; expected 1 or more")
+    if options.tensor and not options.file:
+        raise ck.InvalidProblemError(f"--tensor is {options.tensor!r}, but no file is given")
+    rng = np.random.default_rng(0)
+    if options.file:
+        name, w = _layer_of(options.file, options.tensor)
+    else:
+        name, w = "seeded", rng.standard_normal(_SEEDED_SHAPE, np.float32) * np.float32(0.02)
+    x, dense = rng.standard_normal((options.rows, w.shape[1]), np.float32), w.astype(np.float32)
+
+    queue = ck.default_queue()
+    dx, weight = to_device(queue, x), ck.pack_weight(to_device(queue, w), "int4")
+    tuned = ck.tune(ck.linear, dx, weight, budget_s=options.budget)
+    plan, out = ck.plan(ck.linear, dx, weight), ck.linear(dx, weight)
+    y, exact, unquantized = to_host(out), x @ packed_values(w, "int4").T, x.astype(np.float64) @ dense.T
+    error = np.abs(y - exact).max() / (np.abs(exact).max() or 1)
+    loss = np.linalg.norm(y - unquantized) / (np.linalg.norm(unquantized) or 1)
+
+    def call_and_wait() -> None:
+        ck.linear(dx, weight, out=out)
+        queue.finish()
+
+    ours, theirs = _median_seconds(call_and_wait), _median_seconds(lambda: x @ dense.T)
+    saved = w.nbytes - weight.nbytes
+    print_table(
+        [
+            ("device", device_title(state_of(queue).target.device)),
+            ("layer", f"{name}, {w.dtype} {w.shape[0]} x {w.shape[1]}, M={options.rows}"),
+            ("kernel", plan.name),
+            ("tuning", f"{len(tuned.trials)} configs tried; chose {pairs(tuned.config)}"),
+            ("memory", f"{w.nbytes:,} bytes to {weight.nbytes:,} as int4; {saved:,} saved ({saved / w.nbytes:.0%})"),
+            ("kernel error", f"{error:.1e} of the largest output, against NumPy on the same 4-bit weights"),
+            ("4-bit error", f"{loss:.1%} of the output's norm, against the original weights"),
+            ("speed", f"{duration(ours)}; NumPy in float32 takes {duration(theirs)} ({theirs / ours:.2f}x)"),
+        ]
+    )
+    if not error <= _TOLERANCE:
+        raise ck.ClkernError(f"the kernel error is above {_TOLERANCE}; please report the output of `clkern selftest`")
+    return 0
+
+
+def _layer_of(path: Path, wanted: str | None) -> tuple[str, NDArray[Any]]:
+    path.open("rb").close()  # for the usual OSError
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            slices = {name: file.get_slice(name) for name in sorted(file.keys())}
+            sizes = {
+                name: math.prod(part.get_shape())
+                for name, part in slices.items()
+                if len(part.get_shape()) == 2 and part.get_dtype() in _FLOAT_CODES and all(part.get_shape())
+            }
+            if not sizes or (wanted and wanted not in sizes):
+                some = f"; it has {', '.join(list(sizes)[:5])}{', ...' * (len(sizes) > 5)}" * bool(sizes)
+                raise ck.InvalidProblemError(f"{path} has no float matrix{f' named {wanted!r}' * bool(wanted)}{some}")
+            name = wanted or max(sizes, key=lambda name: (not any(w in name for w in ("embed", "wte")), sizes[name]))
+            w = file.get_tensor(name)
+    except safetensors.SafetensorError as error:
+        raise ck.InvalidProblemError(f"{path} is cut off, damaged or not safetensors: {error}") from None
+    if not np.isfinite(w.astype(np.float32)).all():
+        raise ck.InvalidProblemError(f"{name} in {path} holds a NaN or an infinity; choose another with --tensor")
+    return name, w
+
+
+def _median_seconds(call: Callable[[], object]) -> float:
+    time.sleep(0.25)  # the other side's threads keep spinning for a while
+    samples: list[float] = []
+    while len(samples) < 3 or sum(samples) < _TIMING_S:
+        start = time.perf_counter()
+        call()
+        samples.append(time.perf_counter() - start)
+    return float(np.median(samples))

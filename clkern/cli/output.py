@@ -1,0 +1,61 @@
+"""How the commands print."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from clkern.device import Device
+
+_PIPED_WIDTH = 240
+
+
+def print_table(rows: Iterable[Iterable[object]], *headings: str) -> None:
+    table = Table(box=None, show_header=bool(headings), pad_edge=False)
+    cells = [[str(cell) for cell in row] for row in rows]
+    for heading in headings or [""] * len(cells[0]):
+        table.add_column(heading, overflow="fold")
+    for row in cells:
+        table.add_row(*row)
+    console = Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH, markup=False)
+    with console.capture() as captured:
+        console.print(table, highlight=False)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def progress_bar() -> Progress:
+    console = Console(stderr=True)
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("us", 1e6), ("ms", 1e3)):
+        if seconds * scale < 999.5:
+            return f"{seconds * scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def pairs(mapping: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in mapping.items())
+
+
+def device_title(device: Device) -> str:
+    return f"{device.name} ({device.platform} {device.driver})"
+
+
+def device_facts(device: Device) -> list[tuple[str, str]]:
+    return [
+        ("class", f"{device.device_class}, {device.compute_units} compute units"),
+        ("vectors", f"{device.vector_width} floats"),
+        ("work-groups", f"{device.max_group_size} items, {device.local_bytes // 1024} KiB of local memory"),
+        ("float64", "yes" if device.has_float64 else "no"),
+        ("sub-groups", device.sub_group_extension or "no"),
+        ("int8 dots", ", ".join(device.integer_dots)),
+    ]
