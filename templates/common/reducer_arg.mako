@@ -15,13 +15,13 @@ ${f"!({a} {no_better} {b}) & ({b} == {b})" if v.scalar.is_float else f"!({a} {no
 // values[i] stands at first + i * step.
 INLINE ${kind}_${v.tag} ${kind}_of_${v.tag}(const ${v} *values, int n, ${v.of(i64)} first, int step) {
     ${v} best = values[0];
-    ${v.mask} which = 0;
+    ${v.mask} back = 0;  // -i, since Oclgrind gets a choice between the vectors 0 and 1 wrong
     ${record.each_value(1)} {
         const ${v.mask} wins = ${_beats(v, "values[i]", "best", no_better)};
         best = wins ? values[i] : best;
-        which = wins ? (${v.mask})(i) : which;
+        back = wins ? (${v.mask})(-i) : back;
     }
-    return ${kind}_state_${v.tag}(best, first + convert_${v.of(i64)}(convert_${v.of(i32)}(which) * step));
+    return ${kind}_state_${v.tag}(best, first - convert_${v.of(i64)}(convert_${v.of(i32)}(back) * step));
 }
 </%def>
 

@@ -1,5 +1,6 @@
 <%namespace name="team" file="/reduce/teams/${context['tiling'].team}.mako"/>\
 <%namespace name="steps" file="/reduce/steps.mako"/>\
+${team.extensions() if tiling.team == "sub_group" else ""}\
 // Vectors of ${tiling.width} lie along the reduced axis. A tile is ${"a part of " * tiling.is_split}one row, and its team is ${team.summary()}.
 //
 //     row  | member 0 | member 1 | ... | member 0 | member 1 | ... |tail|  ->  one state

@@ -79,9 +79,9 @@ def test_deep_nesting_stays_linear(form):
 
 def test_random_text_is_typed_or_refused_cleanly():
     rng = random.Random(0)
-    atoms = ["a", "b", "c", "d", "e", "0", "1", "-1", "2", "300", "0.5", "-0.0", "1e999", "1e-999", "True", "2**63", "-2**63", "10**30", "None"]
-    binary = ["+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "<", "==", ">=", "@", ",", "and"]
-    calls = ["abs", "exp", "round", "relu", "gelu", "int8", "uint64", "bool", "float16", "bfloat16", "-", "~", "+", "not"]
+    atoms = [*"abcde012", "-1", "300", "0.5", "-0.0", "1e999", "1e-999", "True", "2**63", "-2**63", "10**30", "None"]
+    binary = [*"+-*/%&|^<@,", "//", "**", "<<", ">>", "==", ">=", "and"]
+    calls = [*"-~+", "abs", "exp", "round", "relu", "gelu", "int8", "uint64", "bool", "float16", "bfloat16", "not"]
 
     def tree(depth):
         if depth == 0:
