@@ -15,7 +15,8 @@ from clkern.layout import Tensor, ceil_div
 
 LOG_THETA_ONE = 2**52  # log2(theta) reaches the kernel in fixed point, as a device may lack float64
 _MAX_BLOCK_HEADS = 8
-_CPU_BLOCK_LINES = 32
+_CPU_BLOCK_LINES = 128
+_MAX_SPAN_VECTORS = 8
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,14 @@ class Rope(StreamProblem):
         block_heads = max(1, ceil_div(heads, max(1, head_blocks)))
         block_tokens = max(1, min(tokens, _CPU_BLOCK_LINES // block_heads)) if device.is_cpu else 1
         token_blocks = ceil_div(tokens, block_tokens)
-        # A block counts against the vectors of a work-item.
-        stream = replace(stream, vectors=max(1, stream.vectors // (block_heads * block_tokens)))
+        # The loop steps by spans of several vectors, so a CPU sweeps whole cache lines before it changes heads.
+        span = min(stream.vectors, _MAX_SPAN_VECTORS)
+        spans = max(1, stream.vectors // (span * block_heads * block_tokens))
         numbers = {"heads": heads, "tokens": tokens, "token_blocks": token_blocks}
         numbers |= {"block_heads": block_heads, "block_tokens": block_tokens}
         vec = self.accumulator.vector(stream.width)
         return [
-            stream.launch(
+            replace(stream, width=span * stream.width, vectors=spans).launch(
                 (head_blocks * token_blocks * (pairs > 0), pairs),
                 "rope",
                 f"rope_{x.type.tag}",

@@ -31,7 +31,7 @@ class HeadCode:
     k: Accessor
     v: Accessor
     sink: Accessor  # the output, or the partial sums when the keys are split
-    stats: Accessor | None  # the peak and the total of each split
+    stats: Accessor | None = None  # the peak and the total of each split
 
 
 @dataclass(frozen=True)
@@ -122,9 +122,7 @@ class Heads(Problem):
         """A work-group takes `block[0]` rows of one key head through its split, `block[1]` keys at a time."""
         q, k, v, out = self._views
         sink, stats = self._partials(splits) if splits > 1 else (out, None)
-        code = HeadCode(
-            self.depth, self.accumulator, q.accessor, k.accessor, v.accessor, sink.accessor, stats and stats.accessor
-        )
+        code = HeadCode(self.depth, self.accumulator, *(view.accessor for view in (q, k, v, sink, stats) if view))
         queries, members = self.q.shape[-3:-1]
         blocks = ceil_div(self.rows, block[0])
         params = [

@@ -1,0 +1,122 @@
+from decimal import Decimal, localcontext
+
+import numpy as np
+import pytest
+
+import clkern as ck
+from clkern.reference import transformer as reference
+from tests.support import FLOAT_TYPES, assert_close, queue_as, scattered, to_device, to_host
+
+both_pairings = pytest.mark.parametrize("interleaved", [False, True])
+
+
+@both_pairings
+def test_a_quarter_turn_by_hand(queue, interleaved):
+    # At position 1, the second pair of four columns turns by theta ** -0.5.
+    x, order = np.array([[0, 3, 0, 4]], np.float32), [0, 2, 1, 3] if interleaved else [0, 1, 2, 3]
+    turned = ck.rope(to_device(queue, x[:, order]), 1, theta=4 / np.pi**2, interleaved=interleaved)
+    assert_close(turned, np.array([[0.0, -4, 0, 3]])[:, order])
+
+
+@both_pairings
+@pytest.mark.parametrize("shape", [(2, 5, 19, 64), (9, 130, 14), (3, 2, 150), (2, 3, 256), (7, 2)])
+def test_shapes(queue, rng, shape, interleaved):
+    x = rng.standard_normal(shape, np.float32)
+    turned = ck.rope(to_device(queue, x), 11, interleaved=interleaved)
+    assert_close(turned, reference.rope(x, 11, interleaved=interleaved))
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES[1:])
+def test_types(queue, rng, dtype):
+    x = rng.standard_normal((3, 5, 22)).astype(dtype)
+    turned = ck.rope(to_device(queue, x), 40, theta=500)
+    assert turned.dtype == dtype
+    assert_close(turned, reference.rope(x, 40, 500))
+
+
+def test_float64_with_huge_and_tiny_angles_in_one_vector(queue, rng):
+    x = rng.standard_normal((3, 8))  # the rates are powers of two, so the angles are exact
+    assert_close(ck.rope(to_device(queue, x), 2**40, theta=2.0**72), reference.rope(x, 2**40, 2.0**72))
+
+
+def test_large_positions_without_float64(queue, rng):
+    queue = queue_as(queue, has_float64=False)
+    x = rng.standard_normal((3, 128), np.float32)
+    for theta, position in [(10**4, 131_071), (500_000, 2**24 + 1), (10**6, 2**31 + 5), (10**4, -(10**9)), (1, 10**8)]:
+        with localcontext(prec=50):  # float64 itself is no judge out here
+            turn = 2 * Decimal("3.14159265358979323846264338327950288")
+            rates = [Decimal(theta) ** (Decimal(-i) / 64) for i in range(64)]
+            angles = np.array([[float((position + t) * rate % turn) for rate in rates] for t in range(3)])
+        expected = (x[:, :64] + 1j * x[:, 64:]) * np.exp(1j * angles)
+        assert_close(ck.rope(to_device(queue, x), position, theta=theta), np.hstack([expected.real, expected.imag]))
+
+
+@pytest.mark.parametrize("theta", [1e-3, 0.5, 2, 1e12, 1e30])
+def test_unusual_theta(queue, rng, theta):
+    x = rng.standard_normal((3, 5, 22), np.float32)
+    assert_close(ck.rope(to_device(queue, x), 1000, theta=theta), reference.rope(x, 1000, theta))
+
+
+def test_one_plan_serves_every_position_and_theta(queue, rng):
+    x = rng.standard_normal((3, 5, 22), np.float32)
+    plan = ck.plan(ck.rope, to_device(queue, x))
+    plan = ck.Plan.from_json(plan.to_json(), queue)
+    assert_close(plan(to_device(queue, x), np.int32(77), theta=123), reference.rope(x, 77, 123))
+
+
+@both_pairings
+def test_views_in_place(queue, rng, interleaved):
+    for _ in range(2):
+        x = rng.standard_normal((2, 3, 5, 20), np.float32)
+        view = scattered(queue, x, rng)
+        assert ck.rope(view, 3, interleaved=interleaved, out=view) is view
+        assert_close(view, reference.rope(x, 3, interleaved=interleaved))
+
+
+def test_writes_only_its_slice_of_a_16_bit_cache(queue, rng):
+    x, expected = rng.standard_normal((3, 2, 22), np.float32), np.ones((3, 9, 30))
+    cache = to_device(queue, expected.astype(np.float16))
+    ck.rope(to_device(queue, x), 4, out=cache[:, 4:6, :22])
+    expected[:, 4:6, :22] = reference.rope(x, 4)
+    assert_close(cache, expected)
+
+
+def test_tuning_turns_once(queue, rng, tuning_dir):
+    x = rng.standard_normal((3, 5, 22), np.float32)
+    on_device = to_device(queue, x)
+    with ck.autotune(budget_s=0.05):
+        ck.rope(on_device, 5, out=on_device)
+    assert_close(on_device, reference.rope(x, 5))
+
+
+@pytest.mark.parametrize("shape", [(0, 8), (0, 3, 8), (3, 0)])
+def test_empty(queue, shape):
+    assert to_host(ck.rope(to_device(queue, np.zeros(shape, np.float32)))).shape == shape
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((8,), {}, r"x has shape \(8,\)"),
+        ((2, 7), {}, "even D"),
+        ((2, 8), {"position": 1.5}, "position is 1.5"),
+        ((2, 8), {"position": True}, "position is True"),
+        ((2, 8), {"position": 2**60}, "position is"),
+        ((2, 8), {"theta": 0}, "theta is 0"),
+        ((2, 8), {"theta": float("nan")}, "theta is nan"),
+        ((2, 8), {"theta": "big"}, "theta is 'big'"),
+    ],
+)
+def test_bad_input(queue, shape, options, message):
+    with pytest.raises(ck.InvalidProblemError, match=message):
+        ck.rope(to_device(queue, np.zeros(shape, np.float32)), **options)
+
+
+def test_refuses_integers_host_arrays_and_a_shifted_out(queue):
+    x = to_device(queue, np.zeros((4, 8), np.float32))
+    with pytest.raises(ck.InvalidProblemError, match="dtype of x is"):
+        ck.rope(x.view(np.int32))
+    with pytest.raises(TypeError, match="to_device"):
+        ck.rope(np.zeros((4, 8), np.float32))
+    with pytest.raises(ck.InvalidProblemError, match="overlaps"):
+        ck.rope(x[1:], out=x[:-1])

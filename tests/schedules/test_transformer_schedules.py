@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+import clkern as ck
+from clkern.reference import transformer as reference
+from tests.support import GPU_FACTS, assert_close, queue_as, to_device
+
+# Around the tiles of rows and of keys.
+LENGTHS = [(2, 2), (2, 31), (7, 32), (8, 33), (9, 63), (11, 64), (16, 65), (17, 17), (33, 130), (70, 70)]
+DEVICES = {
+    "gpu": GPU_FACTS,
+    "one item": {**GPU_FACTS, "max_group_size": 1, "max_item_sizes": (1, 1, 1)},
+    "flat groups": {**GPU_FACTS, "max_group_size": 1024, "max_item_sizes": (1024, 1, 1), "has_float64": False},
+    "wide cpu": {"vector_width": 16, "vector_registers": 32, "isa": "", "compute_units": 64},
+    "narrow cpu": {"vector_width": 4, "vector_registers": 32, "isa": ""},
+}
+
+
+def attention_inputs(queue, rng, t, s, depth):
+    q, (k, v) = rng.standard_normal((6, t, depth), np.float32), rng.standard_normal((2, 2, s, depth)).astype("float16")
+    return [to_device(queue, array) for array in (q, k, v)], (q, k, v)
+
+
+def check_attention(queue, rng, config, lengths, depth=22):
+    for t, s in lengths:
+        arrays, host = attention_inputs(queue, rng, t, s, depth)
+        for causal in False, True:
+            out = to_device(queue, np.full_like(host[0], np.nan))
+            ck.attention(*arrays, causal=causal, out=out, config=config)
+            assert_close(out, reference.attention(*host, causal))
+
+
+def check_rope(queue, rng, config):
+    x = rng.standard_normal((11, 37, 166), np.float32)
+    for interleaved in False, True:
+        on_device = to_device(queue, x)
+        ck.rope(on_device, 10**6, interleaved=interleaved, out=on_device, config=config)
+        assert_close(on_device, reference.rope(x, 10**6, interleaved=interleaved))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"schedule": "thin", "rows": 4, "step": 2, "width": 4, "keys": 16, "splits": 1},
+        {"schedule": "thin", "rows": 1, "step": 8, "width": 1, "keys": 32, "splits": 4},
+        {"schedule": "registers", "vectors": 3, "step": 4, "width": 4, "keys": 32, "splits": 1},
+        {"schedule": "registers", "vectors": 2, "step": 8, "width": 2, "keys": 16, "splits": 64},
+        {"schedule": "staged", "down": 4, "across": 4, "rows": 2, "keys": 4, "width": 4, "splits": 1},
+        {"schedule": "staged", "down": 2, "across": 32, "rows": 1, "keys": 1, "width": 1, "splits": 2},
+    ],
+    ids=lambda config: "-".join(map(str, config.values())),
+)
+def test_attention_around_the_tiles(queue, rng, config):
+    check_attention(queue, rng, config, LENGTHS)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_heuristic_on_other_devices(queue, rng, device):
+    queue = queue_as(queue, **DEVICES[device])
+    check_attention(queue, rng, None, [(1, 150), (40, 70)], depth=40)
+    check_rope(queue, rng, None)
+
+
+@pytest.mark.parametrize("depth", [pytest.param(d, marks=pytest.mark.slow) for d in (1, 3, 96, 256)] + [1001])
+def test_head_sizes(queue, gpu_queue, rng, depth):
+    for each in queue, gpu_queue:
+        check_attention(each, rng, None, [(1, 40), (20, 40)], depth)
+
+
+def test_tuning_attention_serves_a_longer_cache(queue, rng, tuning_dir):
+    arrays, _ = attention_inputs(queue, rng, 1, 100, 22)
+    assert all(seconds is not None for _, seconds in ck.tune(ck.attention, *arrays, budget_s=1).trials)
+    arrays, host = attention_inputs(queue, rng, 1, 111, 22)
+    assert ck.plan(ck.attention, *arrays).origin == "tuned"
+    assert_close(ck.attention(*arrays), reference.attention(*host))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("t", [1, 40])
+@pytest.mark.parametrize("device", ["queue", "gpu_queue"])
+def test_every_attention_candidate(request, rng, device, t):
+    queue = request.getfixturevalue(device)
+    for config in ck.plan(ck.attention, *attention_inputs(queue, rng, t, 70, 22)[0]).candidates:
+        check_attention(queue, rng, config, [(t, 70), (t, 301)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["queue", "gpu_queue"])
+def test_every_rope_candidate(request, rng, device):
+    queue = request.getfixturevalue(device)
+    for config in ck.plan(ck.rope, to_device(queue, np.zeros((11, 37, 166), np.float32))).candidates:
+        check_rope(queue, rng, config)
