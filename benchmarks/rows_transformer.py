@@ -1,0 +1,179 @@
+"""A whole language model beside llama.cpp, and its attention, `rope` and `adamw_step` beside PyTorch."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+import clkern as ck
+from benchmarks.harness import Contest, Row
+from clkern.transfer import to_device, to_host
+
+_EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+_PROMPT_TOKENS = 128
+_DECODED_TOKENS = 32
+_TEXT = "A lighthouse keeper wrote down the weather, the ships that passed and the oil that the lamp had burned. "
+# Both sides round the activations to int8 in each of 30 layers, so their logits drift apart by this share.
+_LOGITS_DISTANCE = 0.1
+
+
+def language_model(queue: cl.CommandQueue, decoding: bool) -> Contest:
+    """Each side runs the same tokens, so a near tie cannot send them different ways, and picks each next token."""
+    from benchmarks.llama_cpp_peer import LlamaCpp
+
+    if str(_EXAMPLES) not in sys.path:
+        sys.path.append(str(_EXAMPLES))
+    llama = importlib.import_module("llama")
+    checkpoint, context = llama.Checkpoint(llama.DEFAULT_MODEL), _PROMPT_TOKENS + _DECODED_TOKENS
+    ids = checkpoint.encode(checkpoint.tokenizer(), _TEXT * 10)[:context]
+    prompt = [(0, ids[:_PROMPT_TOKENS])]
+    steps = [(position, [ids[position]]) for position in range(_PROMPT_TOKENS, context)] if decoding else prompt
+
+    model = llama.Llama(queue, checkpoint, "int4", context, "int8")
+    threads = queue.device.max_compute_units if queue.device.type & cl.device_type.CPU else os.cpu_count() or 1
+    peers = {
+        "llama.cpp": LlamaCpp(checkpoint, context, threads, flash_attention=False),
+        "llama.cpp, flash attention": LlamaCpp(checkpoint, context, threads, flash_attention=True),
+    }
+
+    def ours(steps: list[tuple[int, list[int]]]) -> Any:
+        for position, tokens in steps:
+            logits = model.forward(to_device(queue, np.array(tokens, np.int64)), position)
+            ck.reduce("argmax", logits, axis=-1).get()
+        return logits
+
+    def theirs(peer: LlamaCpp, steps: list[tuple[int, list[int]]]) -> np.ndarray:
+        for position, tokens in steps:
+            logits = peer.forward(tokens, position)
+            logits.argmax()
+        return logits
+
+    notes: dict[str, Any] = {"tokens": sum(len(tokens) for _, tokens in steps), "threads": threads}
+
+    def check() -> None:
+        ours(prompt)
+        got = to_host(ours(steps))[0]
+        for name, peer in peers.items():
+            theirs(peer, prompt)
+            expected = theirs(peer, steps)
+            notes["logits_distance"] = distance = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
+            assert distance < _LOGITS_DISTANCE, f"the logits differ from those of {name} by {distance:.3f}"
+
+    if decoding:
+        notes |= first_token_seconds()
+    return Contest(
+        partial(ours, steps),
+        {name: partial(theirs, peer, steps) for name, peer in peers.items()},
+        check=check,
+        notes=notes,
+    )
+
+
+def first_token_seconds() -> dict[str, float]:
+    """The life of a process that prints one token: first with empty kernel caches, then with those it left."""
+    command = [sys.executable, str(_EXAMPLES / "llama.py"), "--weights", "int4", "--max-new-tokens", "1"]
+    hub = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "huggingface"
+    seconds = {}
+    with tempfile.TemporaryDirectory() as caches:
+        folders = dict.fromkeys(["XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], caches)
+        for state in ("cold", "warm"):
+            start = time.perf_counter()
+            subprocess.run(command, env={**os.environ, **folders, "HF_HOME": str(hub)}, check=True, capture_output=True)
+            seconds[f"first_token_{state}_s"] = round(time.perf_counter() - start, 2)
+    return seconds
+
+
+def _pair(queue: cl.CommandQueue, *shape: int, dtype: str = "float32", seed: int = 0) -> tuple[Any, Any]:
+    """The same values on the device in `dtype`, and in PyTorch in float32."""
+    import torch
+
+    device = ck.copy(to_device(queue, np.random.default_rng(seed).standard_normal(shape, np.float32)), dtype=dtype)
+    return device, torch.from_numpy(to_host(device).astype(np.float32))
+
+
+def attention(
+    queue: cl.CommandQueue, heads: int, kv_heads: int, t: int, s: int, depth: int, cache: str = "float32"
+) -> Contest:
+    from torch.nn.functional import scaled_dot_product_attention
+
+    q, peer_q = _pair(queue, 1, heads, t, depth)
+    (k, peer_k), (v, peer_v) = (_pair(queue, 1, kv_heads, s, depth, dtype=cache, seed=seed) for seed in (1, 2))
+    out = cl.array.empty_like(q)
+    return Contest(
+        lambda: ck.attention(q, k, v, causal=True, out=out),
+        {"PyTorch": lambda: scaled_dot_product_attention(peer_q, peer_k, peer_v, is_causal=t > 1, enable_gqa=True)},
+        flops=4 * heads * depth * t * (s - (t - 1) / 2),
+        bytes=k.nbytes + v.nbytes if t == 1 else 0,
+    )
+
+
+def rope(queue: cl.CommandQueue, interleaved: bool = False, dtype: str = "float32") -> Contest:
+    """The peer has its table of sines and cosines ready."""
+    import torch
+
+    tokens, depth = 1024, 128
+    x, peer_x = _pair(queue, 32, tokens, depth, dtype=dtype)
+    angles = np.outer(np.arange(tokens), 1e4 ** (-np.arange(0, depth, 2) / depth))
+    table = torch.from_numpy(np.exp(1j * angles).astype(np.complex64))
+    cosine, sine = table.real.contiguous(), table.imag.contiguous()
+
+    def peer() -> Any:
+        if interleaved:
+            return torch.view_as_real(torch.view_as_complex(peer_x.unflatten(-1, (-1, 2))) * table).flatten(-2)
+        a, b = peer_x.chunk(2, dim=-1)
+        return torch.cat([a * cosine - b * sine, b * cosine + a * sine], dim=-1)
+
+    out = cl.array.empty_like(x)
+    return Contest(
+        lambda: ck.rope(x, interleaved=interleaved, out=out),
+        {"PyTorch": peer},
+        tolerance=1e-4 if dtype == "float32" else 1e-2,
+        bytes=2 * x.nbytes,
+    )
+
+
+def adamw(queue: cl.CommandQueue) -> Contest:
+    import torch
+
+    (param, peer_param), (grad, peer_param.grad) = (_pair(queue, 2048, 2048, seed=seed) for seed in (0, 1))
+    m, v = cl.array.zeros_like(param), cl.array.zeros_like(param)
+    optimizer = torch.optim.AdamW([peer_param], fused=True)
+    steps = itertools.count(1)
+    return Contest(
+        lambda: ck.adamw_step(param, grad, m, v, step=next(steps)) or param,
+        {"PyTorch, fused": lambda: optimizer.step() or peer_param},
+        tolerance=1e-6,
+        bytes=7 * param.nbytes,
+    )
+
+
+def _attention_row(name: str, title: str, *sizes: int, cache: str = "float32") -> Row:
+    heads, kv_heads, t, s, depth = sizes
+    title = f"causal attention {title}, {heads}/{kv_heads} heads of {depth}, T={t}, S={s}, {cache} cache"
+    return Row(name, title, None, lambda queue: attention(queue, *sizes, cache=cache))
+
+
+ROWS = [
+    Row("llm-decode", "SmolLM2-135M Q4_0, decoding 32 tokens after 128", 0.5, partial(language_model, decoding=True)),
+    Row("llm-prompt", "SmolLM2-135M Q4_0, a prompt of 128 tokens", 1.0, partial(language_model, decoding=False)),
+    _attention_row("attention-prompt", "for a prompt", 16, 4, 1024, 1024, 64),
+    _attention_row("near-attention-prompt-odd", "for a prompt", 16, 4, 1025, 1025, 80, cache="float16"),
+    _attention_row("attention-decode", "for a token", 32, 8, 1, 4096, 128, cache="float16"),
+    _attention_row("near-attention-decode-bf16", "for a token", 32, 8, 1, 4097, 128, cache="bfloat16"),
+    _attention_row("near-attention-decode-ungrouped", "for a token", 8, 8, 1, 4095, 128),
+    Row("rope", "rope [32, 1024, 128]", None, rope),
+    Row("near-rope-interleaved", "rope [32, 1024, 128], interleaved", None, partial(rope, interleaved=True)),
+    Row("near-rope-f16", "rope [32, 1024, 128], float16", None, partial(rope, dtype="float16")),
+    Row("adamw", "AdamW on 2048 x 2048", None, adamw),
+]
