@@ -126,7 +126,7 @@ def main() -> None:
     except (OSError, ValueError, SafetensorError, ck.ClkernError) as error:
         sys.exit(str(error))
 
-    model(model.upload(image)).get()  # the first call compiles the kernels
+    ck.softmax(model(model.upload(image))).get()  # the first call compiles the kernels
     start = time.perf_counter()
     chances = ck.softmax(model(model.upload(image))).get()[0]
     milliseconds = 1000 * (time.perf_counter() - start)

@@ -16,7 +16,7 @@ def conv(
     x: NDArray[Any], w: NDArray[Any], stride: Sequence[int], padding: Pairs, dilation: Sequence[int], groups: int = 1
 ) -> Floats:
     """`x[N, C, *S]` with `w[O, C/groups, *kernel]`."""
-    taps = w.astype(np.float64).reshape(groups, len(w) // groups, *w.shape[1:])
+    taps: Any = w.astype(np.float64).reshape(groups, len(w) // groups, *w.shape[1:])
     total: Any = 0
     for tap, cells in _cells(x, w.shape[2:], stride, padding, dilation, 0):
         grouped = cells.reshape(len(x), groups, w.shape[1], *cells.shape[2:])
@@ -42,7 +42,7 @@ def _cells(
     x: NDArray[Any], kernel: Sequence[int], stride: Sequence[int], padding: Pairs, dilation: Sequence[int], fill: float
 ) -> Iterator[tuple[tuple[int, ...], Floats]]:
     """Each tap, with the cell that it meets for every output."""
-    padded = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *padding], constant_values=fill)
+    padded: Any = np.pad(x.astype(np.float64), [(0, 0), (0, 0), *padding], constant_values=fill)
     for tap in np.ndindex(*kernel):
         places = zip(tap, kernel, stride, dilation, padded.shape[2:], strict=True)
         yield tap, padded[(..., *(slice(t * d, size - (k - 1 - t) * d, s) for t, k, s, d, size in places))]

@@ -36,12 +36,15 @@ ${kernel.signature} {
 % endif
         ${v} ${", ".join(f"result{r} = {fold.identity()}" for r in range(pixels))};
 % if count and along == "channel":
-        ${each_tap(axes, count, is_careful=True)}\
+        ${each_tap(tap_order, count, is_careful=True)}\
 % else:
+    % if ahead:
+        ${expect()}\
+    % endif
         if (${is_interior()}) {
-            ${each_tap(axes, count, is_careful=False)}\
+            ${each_tap(tap_order, count, is_careful=False)}\
         } else {
-            ${each_tap(axes, count, is_careful=True)}\
+            ${each_tap(tap_order, count, is_careful=True)}\
         }
 % endif
         const ${v} results[] = {${", ".join(f"result{r}" for r in range(pixels))}};
@@ -54,16 +57,16 @@ ${kernel.signature} {
         }\
     </%stream:each_vector>
 }
-<%def name="each_tap(left, count, is_careful, tap='0')">\
+<%def name="each_tap(left, count, is_careful)">\
 % if left:
     #pragma ${"nounroll" if is_careful or left[0] not in unrolled else "unroll"}
     for (int tap_${left[0].name} = 0; tap_${left[0].name} < ${left[0].taps}; tap_${left[0].name}++) {
         const int cell_${left[0].name} = in_${left[0].name} + ${window.times(f"tap_{left[0].name}", left[0].dilation)};
-        ${each_tap(left[1:], count, is_careful, f"tap_{left[0].name}" if tap == "0" else f"({tap}) * {left[0].taps} + tap_{left[0].name}")}\
+        ${each_tap(left[1:], count, is_careful)}\
     }
 % else:
     % if w:
-    const int tap = ${tap};
+    const int tap = ${tap_number(axes)};
     % endif
     ${fold.fetch(count)}\
     % if along == "w":
@@ -73,6 +76,9 @@ ${kernel.signature} {
     ${take(r, count, is_careful, {axis.name: f"cell_{axis.name}" + f" + {r * axis.stride}" * (axis == block and r > 0) for axis in axes})}\
     % endfor
 % endif
+</%def>\
+<%def name="tap_number(axes)" filter="trim" buffered="True">
+${f"({tap_number(axes[:-1])}) * {axes[-1].taps} + " if axes[:-1] else ""}tap_${axes[-1].name}
 </%def>\
 <%def name="take(r, count, is_careful, cell)">\
 % if is_careful:
@@ -89,6 +95,17 @@ ${kernel.signature} {
 % if is_careful:
     }
 % endif
+</%def>\
+## Several windows at once hop through memory in a way that a CPU's prefetcher cannot follow.
+<%def name="expect()">\
+% for r in range(ahead, ahead + pixels):
+    expect_${epilogue.sinks[0].type.tag}x1(${epilogue.sinks[0].at(**{**{axis.name: f"out_{axis.name}" for axis in axes}, "w": f"out_w + {r}"})});
+% endfor
+% for line in new_lines:
+    % for cell in range(ahead * block.stride, (ahead + pixels) * block.stride):
+    expect_${x.type.tag}x1(${x.at(**{axis.name: f"in_{axis.name} + {offset}" for axis, offset in zip(axes, (*line, cell + block.reach - 1))})});
+    % endfor
+% endfor
 </%def>\
 ## Whether no window of the block touches the padding, but for lanes that a mask takes out.
 <%def name="is_interior()" filter="trim" buffered="True">

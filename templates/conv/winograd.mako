@@ -5,9 +5,9 @@ ${transforms.functions(v)}
 // Winograd's F(${s.side} x ${s.side}, 3 x 3): ${span} x ${span} products, one at each point, give a tile of ${s.side} x ${s.side} outputs.
 // One work-item takes a block of tiles and columns, and transforms all three operands as it goes.
 //
-//     for each block of channels      x ------> inputs[point][tile][channel]     stay in the L2 cache
+//     for each block of channels      x ------> inputs[point][tile][channel]
 //       for each panel of columns
-//         for each line of points     filter -> taps[point][channel][column]     stay in the L1 cache
+//         for each line of points     filter -> taps[point][channel][column]
 //           for each point            sums[point][tile][column] += inputs * taps, ${s.rows} x ${p.panel} in registers
 //         after the last channel      sums ---> outputs, through the epilogue
 ${kernel.signature} {
@@ -21,9 +21,9 @@ ${kernel.signature} {
     const int last_col = (get_global_id(0) + 1) * across / get_global_size(0) * ${p.panel};
     const long tap_stride = (long)channels * ${p.panel};
     const float inner_points[] = {${transforms.points()}};
-    ${v} inputs[${span * span * input_step}] __attribute__((aligned(64)));
-    ${v} taps[${span * tap_step}] __attribute__((aligned(64)));
-    ${v} all_sums[${kept_panels * span * span * sum_step}] __attribute__((aligned(64)));
+    ${v} inputs[${span * span * scratch.input_step}] __attribute__((aligned(64)));
+    ${v} taps[${span * scratch.tap_step}] __attribute__((aligned(64)));
+    ${v} all_sums[${scratch.panels * span * span * scratch.sum_step}] __attribute__((aligned(64)));
 
     for (int begin = 0; begin < channels; begin += ${s.block_depth}) {
         const int depth = min(${s.block_depth}, (channels - begin + ${v.width - 1}) & -${v.width});
@@ -33,7 +33,7 @@ ${kernel.signature} {
         }
         for (int panel = first_col; panel < last_col; panel += ${p.panel}) {
             global const ${p.stored.stored} *filter = ${panels.column(p, "batch * w_columns + panel")};
-            ${v} *sums = all_sums${f" + (panel - first_col) / {p.panel} * {span * span * sum_step}" * (kept_panels > 1)};
+            ${v} *sums = all_sums${f" + (panel - first_col) / {p.panel} * {span * span * scratch.sum_step}" * (scratch.panels > 1)};
             #pragma nounroll
             for (int line = 0; line < ${span}; line++) {
                 if (line == 0 || line == ${span - 1}) {
@@ -78,7 +78,7 @@ ${kernel.signature} {
             transform_inputs(cells, &turned[0][i], ${span});
         }
         #pragma nounroll
-        for (int j = 0; j < ${span}; j++) transform_inputs(turned[j], to + j * ${input_step}, ${span * input_step});
+        for (int j = 0; j < ${span}; j++) transform_inputs(turned[j], to + j * ${scratch.input_step}, ${span * scratch.input_step});
     }
 </%def>\
 ## Evaluates the filter down its columns at the point `line`, then along that line at every point.
@@ -93,16 +93,16 @@ ${kernel.signature} {
     % for j in range(3):
             ${f"{tap(j, n)} + at * ({tap(3 + j, n)} + at * {tap(6 + j, n)})" if is_inner else tap(j, n)},
     % endfor
-            taps + c * ${vectors} + ${n}, ${tap_step});
+            taps + c * ${vectors} + ${n}, ${scratch.tap_step});
 % endfor
     }
 </%def>\
 <%def name="tap(number, n)" buffered="True">${p.stored.vector(v.width).load(f"g + {number} * tap_stride + {n * v.width}")}</%def>\
 <%def name="multiply()">\
     for (int tile = 0; tile < block_tiles; tile += ${s.rows}) {
-        const float *left = (const float *)(inputs + (line * ${span} + point) * ${input_step}) + tile * ${s.block_depth};
-        const ${v} *right = taps + point * ${tap_step};
-        ${v} *total = sums + (line * ${span} + point) * ${sum_step} + tile * ${vectors};
+        const float *left = (const float *)(inputs + (line * ${span} + point) * ${scratch.input_step}) + tile * ${s.block_depth};
+        const ${v} *right = taps + point * ${scratch.tap_step};
+        ${v} *total = sums + (line * ${span} + point) * ${scratch.sum_step} + tile * ${vectors};
 % for r in range(s.rows):
         ${v} ${", ".join(f"sum{r}_{n} = 0" for n in range(vectors))};
 % endfor
@@ -131,7 +131,7 @@ ${kernel.signature} {
     const ${v} *total = sums + tile * ${vectors} + (col - panel) / ${v.width};
     ${v} turned[${s.side}][${span}], outputs[${s.side}][${s.side}], poison = 0;
     #pragma unroll
-    for (int j = 0; j < ${span}; j++) transform_sums(total + j * ${sum_step}, ${span * sum_step}, &turned[0][j], ${span});
+    for (int j = 0; j < ${span}; j++) transform_sums(total + j * ${scratch.sum_step}, ${span * scratch.sum_step}, &turned[0][j], ${span});
     #pragma unroll
     for (int i = 0; i < ${s.side}; i++) {
         transform_sums(turned[i], 1, outputs[i], 1);

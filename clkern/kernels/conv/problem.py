@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from clkern.device import Device
-from clkern.kernels.base import Schedule
+from clkern.kernels.base import Schedule, heuristics
 from clkern.kernels.conv.im2col import Im2colLhs
 from clkern.kernels.conv.layer import Layer
 from clkern.kernels.conv.winograd import Winograd
@@ -59,7 +59,7 @@ class Convolution(Gemm):
         return Convolution.of(self.layer.off_tile())
 
     def reference(self, device: Device) -> Schedule[Any]:
-        return super().schedules(device)[0].default(self, device)
+        return next(schedule for schedule in heuristics(self, device) if not isinstance(schedule, Winograd))
 
     def precision(self, schedule: Schedule[Any]) -> dict[str, Any]:
         rounding = {"rounding": schedule.rounding} if isinstance(schedule, Winograd) else {}

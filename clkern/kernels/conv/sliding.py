@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from clkern.layout import Tensor, ceil_div, next_power_of_two
 
 _CPU_VECTORS_PER_ITEM = 512
 _MOST_UNROLLED_TAPS = 9
+_MOST_EXPECTED = 2  # new cells along each axis of a window that are worth a prefetch each
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Pool(Schedule[Sliding]):
 
     width: int = option(*WIDTHS)
     pixels: int = option(*range(1, 9))  # neighbouring outputs that are computed together
+    ahead: int = option(0, 2, 4, 8, 16)  # how many outputs early a CPU is told of the memory that it will need
     vectors: int = option(*GROUP_SIZES)  # for each work-item
     local_size: int = option(*GROUP_SIZES)
 
@@ -96,14 +99,14 @@ class Pool(Schedule[Sliding]):
         pixels = 4 if problem.block_axis and problem.extents[problem.block_axis.name] > 2 else 1
         if device.is_cpu:
             work = ceil_div(problem.sizes["rows"] * problem.sizes["cols"], width * pixels * 4 * device.compute_units)
-            return cls(width, pixels, min(_CPU_VECTORS_PER_ITEM, next_power_of_two(work)), 1)
-        return cls(width if problem.vector_axis == "channel" else 1, min(2, pixels), 1, *device.fit_group(128))
+            return cls(width, pixels, 8 * _can_expect(problem), min(_CPU_VECTORS_PER_ITEM, next_power_of_two(work)), 1)
+        return cls(width if problem.vector_axis == "channel" else 1, min(2, pixels), 0, 1, *device.fit_group(128))
 
     @classmethod
     def candidates(cls, problem: Sliding, device: Device) -> Iterable[Pool]:
         default = cls.default(problem, device)
         if device.is_cpu:
-            yield from default.varied(pixels=(1, 2, 4, 7, 8), vectors=(64, 1024))
+            yield from default.varied(pixels=(1, 2, 4, 7, 8), ahead=(default.ahead, 0), vectors=(64, 1024))
         else:
             yield from default.varied(width=(1, 2, 4), pixels=(1, 2, 4), local_size=(64, 128, 256))
 
@@ -112,6 +115,8 @@ class Pool(Schedule[Sliding]):
             return f"width is {self.width}; expected at most {device.lanes(problem.accumulator)}"
         if self.pixels > 1 and not problem.block_axis:
             return f"pixels is {self.pixels}; expected 1, as the vectors lie along the only spatial axis"
+        if self.ahead and not _can_expect(problem):
+            return f"ahead is {self.ahead}; expected 0 with channels first, or a stride over {_MOST_EXPECTED}"
         return None
 
     def lower(self, problem: Sliding, device: Device) -> list[Launch]:
@@ -132,6 +137,8 @@ class Pool(Schedule[Sliding]):
             rank = problem.window.rank
             taps = View.of(problem.filter.storage, "w", tap=range(rank), channel=[rank])
             params += taps.params()
+        # With the block's axis innermost, its windows read the same cells within one unrolled loop.
+        tap_order = tuple(sorted(problem.window.axes, key=lambda axis: axis == block))
         arguments = {
             "fold_file": f"folds/{problem.fold}.mako",
             "x": problem.input.accessor,
@@ -143,7 +150,10 @@ class Pool(Schedule[Sliding]):
             "along": vector_axis,
             "block": block,
             "pixels": self.pixels,
-            "unrolled": _unrolled(problem.window.axes),
+            "ahead": self.ahead,
+            "new_lines": _new_lines(problem.window.axes),
+            "tap_order": tap_order,
+            "unrolled": _unrolled(tap_order),
         }
         grid = math.prod(counts[name] for name in row_axes), counts[vector_axis]
         name = f"{problem.fold}_{problem.x.type.tag}_{'x'.join(str(axis.taps) for axis in problem.window.axes)}"
@@ -154,6 +164,18 @@ class Pool(Schedule[Sliding]):
 @dataclass(frozen=True)
 class Depthwise(Pool):
     name = "depthwise"
+
+
+def _can_expect(problem: Sliding) -> bool:
+    return problem.vector_axis == "channel" and problem.window.axes[-1].stride <= _MOST_EXPECTED
+
+
+def _new_lines(axes: tuple[Axis, ...]) -> tuple[tuple[int, ...], ...]:
+    """The lines of a window, as cells from its corner, that the windows before it have not read."""
+    last_taps = (range(axis.taps)[-min(axis.stride, _MOST_EXPECTED) :] for axis in axes[:-1])
+    return tuple(
+        itertools.product(*([tap * axis.dilation for tap in taps] for axis, taps in zip(axes, last_taps, strict=False)))
+    )
 
 
 def _unrolled(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:

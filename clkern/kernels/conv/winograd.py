@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT32
@@ -25,7 +25,23 @@ _LINE = 16  # floats in a cache line
 _LEAST_CHANNELS = 16  # with fewer, the transforms cost more than they save
 _LEAST_GAIN = 1.15  # a smaller gain is not worth rounding differently
 # What it costs to transform one value, counted in multiplications.
-_TAP_COST, _INPUT_COST, _OUTPUT_COST = 3.5, 8, 10
+_TAP_COST, _INPUT_COST, _OUTPUT_COST = 4, 8, 10
+_ROWS_TO_HIDE_LATENCY = 4
+_SWEEP_COST = 0.3  # of loading a register tile's taps, counted in rows
+
+
+class Scratch(NamedTuple):
+    """The private arrays of a work-item, in vectors. A step is the distance from one point to the next."""
+
+    input_step: int
+    tap_step: int
+    sum_step: int
+    panels: int  # whose sums wait for the next block of channels
+    span: int  # points along each axis
+
+    @property
+    def vectors(self) -> int:
+        return self.span * (self.tap_step + self.span * (self.input_step + self.panels * self.sum_step))
 
 
 @dataclass(frozen=True)
@@ -49,7 +65,7 @@ class Winograd(Schedule["Convolution"]):
     def pays(cls, layer: Layer, device: Device) -> bool:
         columns = round_up(layer.columns, _VECTORS * device.vector_width)
         direct = layer.groups * layer.images * math.prod(layer.window.out) * 9 * layer.channels * columns
-        time = cls._best(layer, device)._blocks(layer, device)[0]
+        time = cls._best(layer, device)._time(layer, device)
         return layer.channels >= _LEAST_CHANNELS and time * _LEAST_GAIN < direct / device.compute_units
 
     @classmethod
@@ -73,18 +89,7 @@ class Winograd(Schedule["Convolution"]):
         _, tile_blocks, col_blocks = self._blocks(layer, device)
         down, across = (ceil_div(out, self.side) for out in layer.window.out)
         epilogue = layer.formula.along(**layer.window.named_axes, batch=[3], col=[4])
-        tiles, points = round_up(self.block_tiles, self.rows), (self.side + 2) ** 2
-        # An odd number of cache lines from one point to the next keeps the points off one cache set.
-        input_step, sum_step, tap_step = (
-            round_up(floats, 2 * _LINE) + _LINE
-            for floats in (tiles * self.block_depth, tiles * panels.panel, self.block_depth * panels.panel)
-        )
-        kept_panels = ceil_div(self.block_cols, panels.panel) if layer.channels > self.block_depth else 1
-        floats = {
-            "inputs": points * input_step,
-            "sums": kept_panels * points * sum_step,
-            "taps": (self.side + 2) * tap_step,
-        }
+        scratch = self._scratch(layer, device)
         arguments = {
             "s": self,
             "p": panels.panels,
@@ -96,10 +101,7 @@ class Winograd(Schedule["Convolution"]):
             "x": layer.input.accessor,
             "epilogue": epilogue.code,
             "is_ragged": layer.channels % panels.lanes != 0,
-            "input_step": input_step // panels.lanes,
-            "sum_step": sum_step // panels.lanes,
-            "tap_step": tap_step // panels.lanes,
-            "kept_panels": kept_panels,
+            "scratch": scratch,
         }
         params = [
             *layer.window.params(layer.input),
@@ -107,7 +109,7 @@ class Winograd(Schedule["Convolution"]):
             *epilogue.params(),
             *divisors(tiles_h=down, tiles_w=across),
             *sizes(INT32, outputs_h=layer.window.out[0], outputs_w=layer.window.out[1]),
-            *sizes(INT32, tiles=self._tiles(layer), channels=layer.channels, N=layer.columns),
+            *sizes(INT32, tiles=_tiles(layer, self.side), channels=layer.channels, N=layer.columns),
         ]
         types = f"{layer.x.type.tag}_{panels.format.tag}_{epilogue.sinks[0].type.tag}"
         launch = Launch(
@@ -117,37 +119,47 @@ class Winograd(Schedule["Convolution"]):
             params,
             items=(col_blocks, tile_blocks, layer.groups),
             local_size=(1, 1, 1),
-            private_bytes=FLOAT32.size * sum(floats.values()),
+            private_bytes=scratch.vectors * panels.lanes * FLOAT32.size,
         )
         return [*layer.filter.prologue(device), launch]
 
     @classmethod
     def _best(cls, layer: Layer, device: Device) -> Winograd:
-        return min((cls._for_side(layer, device, side) for side in _SIDES), key=lambda s: s._blocks(layer, device))
+        return min((cls._for_side(layer, device, side) for side in _SIDES), key=lambda s: s._time(layer, device))
 
     @classmethod
     def _for_side(cls, layer: Layer, device: Device, side: int) -> Winograd:
-        tiles = cls(side, 1, 8, 32, 16)._tiles(layer)
+        tiles = _tiles(layer, side)
         most = max(1, min(14, (device.vector_registers - _VECTORS - 2) // _VECTORS))
-        rows = min(range(most, 0, -1), key=lambda rows: ceil_div(tiles, rows) * max(4.5, rows + 0.5))
-        if layer.channels <= 64:
-            return cls(side, rows, 48, 512, 64)
-        if tiles <= 16:
-            return cls(side, rows, 16, 256, 64)
-        return cls(side, rows, 32, 128, 32)
+        # Few channels are one block, so that no sums wait and the block may be as wide as the filter.
+        blocks = (48, 512, 64) if layer.channels <= 64 else (16, 256, 32) if tiles <= 16 else (32, 128, 32)
+        choices = (cls(side, rows, *sized) for sized in (blocks, (16, 64, 32)) for rows in range(most, 0, -1))
+        return min(choices, key=lambda choice: choice._time(layer, device))
 
-    def _tiles(self, layer: Layer) -> int:
-        return layer.images * math.prod(ceil_div(out, self.side) for out in layer.window.out)
+    def _time(self, layer: Layer, device: Device) -> float:
+        fits = self._scratch(layer, device).vectors * device.vector_width * FLOAT32.size <= device.private_bytes
+        return self._blocks(layer, device)[0] if fits else math.inf
+
+    def _scratch(self, layer: Layer, device: Device) -> Scratch:
+        tiles, panel = round_up(self.block_tiles, self.rows), _VECTORS * device.vector_width
+        # An odd number of cache lines from one point to the next keeps the points off one cache set.
+        input_step, tap_step, sum_step = (
+            (round_up(floats, 2 * _LINE) + _LINE) // device.vector_width
+            for floats in (tiles * self.block_depth, self.block_depth * panel, tiles * panel)
+        )
+        panels = ceil_div(self.block_cols, panel) if layer.channels > self.block_depth else 1
+        return Scratch(input_step, tap_step, sum_step, panels, self.side + 2)
 
     def _blocks(self, layer: Layer, device: Device) -> tuple[float, int, int]:
         """The time in multiplications, and the numbers of blocks of tiles and of columns that make it least."""
         panel, units = _VECTORS * device.vector_width, device.compute_units
-        down, across = ceil_div(self._tiles(layer), self.rows), ceil_div(layer.columns, panel)
+        down, across = ceil_div(_tiles(layer, self.side), self.rows), ceil_div(layer.columns, panel)
         depth = round_up(layer.channels, device.vector_width)
 
         def time(tile_blocks: int, col_blocks: int) -> float:
             tiles, cols = ceil_div(down, tile_blocks) * self.rows, ceil_div(across, col_blocks) * panel
-            products = (tiles + _TAP_COST) * cols * depth + tiles * (_INPUT_COST * depth + _OUTPUT_COST * cols)
+            sweeps = tiles / self.rows * (max(self.rows, _ROWS_TO_HIDE_LATENCY) + _SWEEP_COST)
+            products = (sweeps + _TAP_COST) * cols * depth + tiles * (_INPUT_COST * depth + _OUTPUT_COST * cols)
             return ceil_div(layer.groups * tile_blocks * col_blocks, units) * (self.side + 2) ** 2 * products
 
         def counts(size: int, most: int) -> set[int]:
@@ -160,3 +172,7 @@ class Winograd(Schedule["Convolution"]):
             for tile_blocks in counts(down, ceil_div(self.block_tiles, self.rows))
             for col_blocks in counts(across, ceil_div(self.block_cols, panel))
         )
+
+
+def _tiles(layer: Layer, side: int) -> int:
+    return layer.images * math.prod(ceil_div(out, side) for out in layer.window.out)

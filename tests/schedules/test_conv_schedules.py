@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+
+import clkern as ck
+from clkern.kernels.conv.window import divisors
+from clkern.reference import conv as reference
+from tests.geometry import conv_call, pool_call, random_conv, random_pool
+from tests.support import assert_close, one_of_each_schedule, queue_as, to_device, to_host
+
+SMALL_BLOCKS = {"block_rows": 16, "block_cols": 16, "block_depth": 16}
+SMALL_TILES = {"schedule": "winograd", "rows": 3, "block_tiles": 8, "block_cols": 32, "block_depth": 16}
+
+
+def test_division_by_multiplying_is_exact(rng):
+    for divisor in [1, 2, 3, 7, 56, 641, 2**16 + 1, 2**30, 2**31 - 1, *rng.integers(1, 2**31, 200).tolist()]:
+        _, magic, shift = (param.value for param in divisors(d=divisor))
+        last_multiple = (2**31 - 1) // divisor * divisor
+        assert magic < 2**32
+        for n in (0, divisor - 1, divisor, last_multiple - 1, last_multiple, 2**31 - 1):
+            assert 2 * n * magic >> 32 >> shift == n // divisor
+
+
+@pytest.mark.parametrize("channels, channels_last, stride", [(3, True, 2), (20, True, 1), (5, False, 1), (3, False, 2)])
+def test_blocks_of_k_may_end_inside_a_tap(queue, rng, channels, channels_last, stride):
+    call = conv_call(queue, rng, (2, channels, 9, 33), (21, channels, 3, 5), stride, 2, channels_last=channels_last)
+    call.check({"schedule": "registers", **SMALL_BLOCKS})
+
+
+@pytest.mark.parametrize(
+    "copy, buffers, channels", [("loads", 1, 3), ("loads", 2, 8), ("async", 1, 8), ("async", 2, 3)]
+)
+def test_staging_on_a_gpu(gpu_queue, rng, copy, buffers, channels):
+    call = conv_call(gpu_queue, rng, (2, 2 * channels, 7, 9), (22, channels, 3, 3), 1, 1, channels_last=True)
+    assert call.plan.config["schedule"] == "staged"
+    call.check({"schedule": "staged", "copy": copy, "buffers": buffers})
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_sliding_windows_on_a_gpu(gpu_queue, rng, channels_last):
+    conv_call(gpu_queue, rng, (2, 10, 7, 9), (10, 1, 3, 3), 1, 1, channels_last=channels_last).check()
+    pool_call(gpu_queue, rng, "avg inside", (2, 10, 7, 9), [3, 2], [2, 1], 1, channels_last=channels_last).check()
+
+
+@pytest.mark.parametrize("side, channels, channels_last", [(2, 21, True), (4, 16, True), (4, 37, False)])
+def test_winograd(queue, rng, side, channels, channels_last):
+    shapes = (2, 2 * channels, 11, 14), (2 * 41, channels, 3, 3)
+    call = conv_call(queue, rng, *shapes, padding=[(2, 0), (1, 1)], channels_last=channels_last)
+    call.check({**SMALL_TILES, "side": side})
+
+
+def test_winograd_says_that_it_rounds_differently_and_stays_close(queue, rng):
+    x, w = rng.random((1, 12, 12, 512), np.float32), rng.standard_normal((32, 3, 3, 512), np.float32)
+    arguments = to_device(queue, x), ck.pack_filter(to_device(queue, w), channels_last=True)
+    plan = ck.plan(ck.conv, *arguments, padding=1, channels_last=True)
+    assert "Winograd" in plan.precision["rounding"]
+    expected = reference.conv(np.moveaxis(x, -1, 1), np.moveaxis(w, -1, 1), [1, 1], [(1, 1)] * 2, [1, 1])
+    assert_close(plan(*arguments, padding=1, channels_last=True), np.moveaxis(expected, 1, -1), 1e-5)
+
+
+@pytest.mark.parametrize("dtype, channels", [(np.float64, 64), (np.float32, 3)])
+def test_winograd_is_not_chosen_for_float64_or_few_channels(queue, dtype, channels):
+    x, w = (to_device(queue, np.ones(shape, dtype)) for shape in ((1, 16, 16, channels), (32, 3, 3, channels)))
+    plan = ck.plan(ck.conv, x, w, channels_last=True)
+    assert "rounding" not in plan.precision
+    assert (to_host(plan(x, w, channels_last=True)) == 9 * channels).all()
+
+
+@pytest.mark.parametrize("side", [2, 4])
+def test_winograd_does_not_spread_nan_or_infinity(queue, rng, side):
+    x, w = rng.standard_normal((1, 16, 13, 13), np.float32), rng.standard_normal((9, 16, 3, 3), np.float32)
+    x[0, 3, 2, 2], x[0, 5, 7, 9] = np.nan, np.inf
+    x[0, 0, 12, 0], w[:, 0] = 3e38, w[:, 0] * 1e-37  # finite products, though the input's transform overflows
+    config = {"schedule": "winograd", "side": side}
+    y = ck.conv(to_device(queue, x), to_device(queue, w), padding=1, config=config)
+    assert_close(y, reference.conv(x, w, [1, 1], [(1, 1)] * 2, [1, 1]), 1e-5)
+
+
+def test_the_tuner_checks_winograd_against_a_direct_sum(queue, rng, tuning_dir):
+    call = conv_call(queue, rng, (1, 32, 12, 12), (32, 32, 3, 3), padding=1, channels_last=True)
+    result = ck.tune(ck.conv, *call.args, **call.kwargs, budget_s=2)
+    assert all(seconds is not None for _, seconds in result.trials)
+    call.check(result.config)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["dense", "depthwise", "winograd"])
+@pytest.mark.parametrize("seed", range(100, 116))
+def test_every_schedule_on_random_geometry(queue, gpu_queue, seed, kind):
+    call = random_conv(gpu_queue if seed % 4 == 3 else queue, seed, kind)
+    candidates = call.plan.candidates
+    for config in [*one_of_each_schedule(call.plan), candidates[seed % len(candidates)]]:
+        call.check(config)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 124))
+def test_pool_configs_on_random_geometry(queue, gpu_queue, seed):
+    call = random_pool(gpu_queue if seed % 4 == 3 else queue, seed)
+    candidates = call.plan.candidates
+    call.check(candidates[seed % len(candidates)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {"vector_width": 16, "vector_registers": 32, "isa": ""},
+        {"vector_width": 4, "vector_registers": 32, "isa": ""},
+        {"max_group_size": 1, "max_item_sizes": (1, 1, 1)},
+        {"is_cpu": False, "max_group_size": 1024, "max_item_sizes": (1024, 1, 1)},
+        {"private_bytes": 128 << 10},
+    ],
+)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_other_devices(queue, rng, facts, channels_last):
+    other = queue_as(queue, **facts)
+    for channels, w_shape, stride in ((70, (45, 70, 3, 3), 1), (3, (45, 3, 7, 7), 2), (37, (37, 1, 3, 3), 1)):
+        conv_call(other, rng, (2, channels, 15, 37), w_shape, stride, 1, channels_last=channels_last).check()
