@@ -8,7 +8,7 @@ from pyopencl.array import Array
 
 from clkern.dtypes import FLOATS, accumulator
 from clkern.errors import InvalidProblemError
-from clkern.kernels.norm.backward import gradients
+from clkern.kernels.norm.backward import Gradients
 from clkern.kernels.norm.forward import Norm
 from clkern.layout import Shape, Tensor
 from clkern.ops.dispatch import Call, Config, Events, Queue, operation
@@ -35,8 +35,7 @@ def _describe(op: str, args: Arguments, grouping: Grouping) -> Norm:
         args.in_place.update(("dy", "x"))
     working = accumulator(x.type, dy.type)
     dy, x, dx = map(grouping.grouped, (dy, x, dx))
-    steps = gradients(dy, x, stats, weight, dx, dparameters, grouping.axes, grouping.batch_axes, working)
-    return Norm(op, steps, main_step=len(steps) - 1)
+    return Gradients(dy, x, stats, weight, dx, dparameters, working).problem(op, grouping.axes, grouping.batch_axes)
 
 
 def _describe_group_norm_backward(args: Arguments, num_groups: object, channels_last: object) -> Norm:

@@ -68,6 +68,14 @@ def test_layer_norm_backward_may_overwrite_dy(queue, rng):
     assert_all_close(got, reference.layer_norm_backward(dy, x, weight))
 
 
+def test_group_norm_backward_with_channels_last(queue, rng):
+    x, dy = rng.standard_normal((2, 3, 7, 5, 15), np.float32) + 1
+    weight = rng.standard_normal(15, np.float32)
+    stats = [array.astype(np.float32) for array in reference.group_norm(x, 3, channels_last=True)[1:]]
+    got = ck.group_norm_backward(*sent(queue, dy, x), 3, *sent(queue, *stats, weight), channels_last=True)
+    assert_all_close(got, reference.group_norm_backward(dy, x, 3, weight, channels_last=True))
+
+
 def test_rms_norm_and_its_backward_without_a_weight(queue, rng):
     x, dy = rng.standard_normal((2, 11, 75), np.float32)
     y, rstd = ck.rms_norm(to_device(queue, x), return_stats=True)

@@ -1,85 +1,134 @@
 """The gradients of a norm. With n the normalised x, and g = dy * weight:
 
 dweight = sum(dy * n) and dbias = sum(dy), over the axes that the weight is broadcast along
-dx = rstd * (g - mean(g) - n * mean(g * n)), over each group; without mean(g) where nothing is centred
+dx = rstd * (g - level - n * slope), where slope = mean(g * n) and level = mean(g), over each group
+
+Where nothing is centred there is no dbias and no level. dx is written last, so it may overwrite dy or x.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from clkern.dtypes import ScalarType
 from clkern.expr.inference import convert
-from clkern.expr.nodes import Input
+from clkern.expr.nodes import Input, Node
+from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import workspace
 from clkern.kernels.norm.formulas import read_as, typed
+from clkern.kernels.norm.forward import Norm
 from clkern.kernels.reduce.reducers import Reducer
-from clkern.kernels.reduce.reduction import Reduction, Step, count_as, element, formula_over, kept_shape
-from clkern.layout import Tensor
+from clkern.kernels.reduce.reduction import Reduction, count_as, element, formula_over, kept_shape
+from clkern.layout import Shape, Tensor
 
-_MIN_SPREAD_SHARE = 16  # keeps spread statistics far smaller than the input
-
-
-def gradients(
-    dy: Tensor,
-    x: Tensor,
-    stats: Sequence[Tensor],
-    weight: Tensor | None,
-    dx: Tensor,
-    dparameters: Sequence[Tensor],
-    axes: tuple[int, ...],
-    batch_axes: tuple[int, ...],
-    working: ScalarType,
-) -> tuple[Step, ...]:
-    """`stats` is (mean, rstd) or (rstd,), and `dparameters` (dweight, dbias) or (dweight,). All have x's rank.
-
-    dx comes last, so it may overwrite dy or x.
-    """
-    spreading, spread = _spread(stats, x, axes, batch_axes, working)
-    centred = len(stats) == 2
-    symbols = dict(zip(("rstd", "mean"), (read_as(tensor, working) for tensor in reversed(spread)), strict=False))
-    symbols |= {"dy": read_as(dy, working), "x": read_as(x, working), "weight": read_as(weight, working)}
-    symbols["n"] = typed("(x - mean) * rstd" if centred else "x * rstd", **symbols)
-    symbols["g"] = typed("dy * weight" if weight else "dy", **symbols)
-    tensors = [x, dy, *spread, *([weight] if weight else [])]
-    sums = tuple(Reducer(name, "sum", working) for name in ("slope", "level")[: len(stats)])
-
-    terms = [typed("dy * n", **symbols), symbols["dy"]][: len(sums)]
-    totals = {out: convert(total["value"], out.type) for out, total in zip(dparameters, sums, strict=True)}
-    of_parameters = Reduction(
-        x.shape,
-        batch_axes,
-        sums,
-        read=formula_over(x.shape, tensors, {}, terms),
-        finish=formula_over(kept_shape(x.shape, batch_axes), (), totals),
-    )
-
-    terms = [typed("g * n", **symbols), symbols["g"]][: len(sums)]
-    means = [typed("total / count", total=total["value"], count=count_as(working)) for total in sums]
-    carried = {total.name: Input(total.name, working) for total in sums}
-    result = typed("rstd * (g - level - n * slope)" if centred else "rstd * (g - n * slope)", **symbols, **carried)
-    of_input = Reduction(
-        x.shape,
-        axes,
-        sums,
-        read=formula_over(x.shape, tensors, {}, terms),
-        carry=formula_over(kept_shape(x.shape, axes), (), {}, means),
-        carried=tuple(carried.values()),
-        sweep=formula_over(x.shape, tensors, {dx: convert(result, dx.type)}),
-    )
-    return *spreading, of_parameters, of_input
+_MIN_SPATIAL_SIZE = 32  # keeps what is stored for each channel far smaller than the input
 
 
-def _spread(
-    stats: Sequence[Tensor], x: Tensor, axes: Sequence[int], batch_axes: Sequence[int], working: ScalarType
-) -> tuple[list[Step], Sequence[Tensor]]:
-    """Where channels are adjacent in memory, a copy of each statistic for every channel, so that vectors can cross
-    from one group into the next."""
-    spatial = [axis for axis in axes if axis in batch_axes]
-    channels_adjacent = any(x.strides[axis] == 1 for axis in axes if axis not in batch_axes)
-    if not channels_adjacent or math.prod(x.shape[axis] for axis in spatial) < _MIN_SPREAD_SHARE:
-        return [], stats
-    shape = kept_shape(x.shape, spatial)
-    copies = {workspace(f"spread_{t.name}", working, *shape): convert(element(t), working) for t in stats}
-    return [formula_over(shape, stats, copies)], list(copies)
+@dataclass(frozen=True)
+class Gradients:
+    """All the tensors have the rank of `x`."""
+
+    dy: Tensor
+    x: Tensor
+    stats: Sequence[Tensor]  # mean and rstd, or rstd alone
+    weight: Tensor | None
+    dx: Tensor
+    dparameters: Sequence[Tensor]  # dweight and dbias, or dweight alone
+    working: ScalarType
+
+    def problem(self, op: str, axes: Shape, batch_axes: Shape) -> Norm:
+        """A group spans `axes`, and the weight is broadcast along `batch_axes`."""
+        shape, spatial = self.x.shape, tuple(axis for axis in axes if axis in batch_axes)
+        channels_adjacent = any(self.x.strides[axis] == 1 for axis in axes if axis not in spatial)
+        if channels_adjacent and math.prod(shape[axis] for axis in spatial) >= _MIN_SPATIAL_SIZE:
+            return self._by_channels(op, axes, batch_axes, spatial)
+        of_parameters = self._summing(shape, batch_axes, self._terms("dy"), self._parameter_stores)
+        sweep = self._input_gradient(self._carried)
+        return Norm(op, (of_parameters, self._averaging(shape, axes, self._terms("g"), sweep)), main_step=1)
+
+    def _by_channels(self, op: str, axes: Shape, batch_axes: Shape, spatial: Shape) -> Norm:
+        """With channels last no group stays in a cache, so one pass sums each channel and serves both gradients.
+
+        The statistics are first copied for each channel, so that vectors can cross from one group into the next.
+        """
+        shape = kept_shape(self.x.shape, spatial)
+
+        def for_channels(label: str) -> list[Tensor]:
+            return [workspace(f"{label}{n}", self.working, *shape) for n in range(len(self.stats))]
+
+        stats, sums, means, group_means = map(for_channels, ("stat", "sum", "mean", "group_mean"))
+        copies = {copy: read_as(tensor, self.working) for copy, tensor in zip(stats, self.stats, strict=True)}
+        spread = replace(self, stats=stats)
+        stores = dict(zip(sums + means, self._totals + self._means, strict=True))
+        weighted = [typed("m * weight", m=element(m), weight=read_as(self.weight, self.working)) for m in means]
+        handing = formula_over(shape, (), dict(zip(group_means, self._carried, strict=True)))
+        steps = (
+            formula_over(shape, self.stats, copies),
+            spread._summing(self.x.shape, spatial, spread._terms("dy"), stores),
+            self._summing(shape, batch_axes, [element(total) for total in sums], self._parameter_stores, sums),
+            self._averaging(shape, axes, weighted, handing, means),
+            spread._input_gradient([element(mean) for mean in group_means], group_means),
+        )
+        return Norm(op, steps, main_step=1)
+
+    def _summing(
+        self,
+        shape: Shape,
+        axes: Shape,
+        terms: Sequence[Node],
+        stores: Mapping[Tensor, Node],
+        scratch: Sequence[Tensor] = (),
+    ) -> Reduction:
+        read = formula_over(shape, [*self._inputs, *scratch], {}, terms)
+        return Reduction(shape, axes, self._reducers, read, formula_over(kept_shape(shape, axes), (), stores))
+
+    def _averaging(
+        self, shape: Shape, axes: Shape, terms: Sequence[Node], sweep: Formula, scratch: Sequence[Tensor] = ()
+    ) -> Reduction:
+        carry = formula_over(kept_shape(shape, axes), (), {}, self._means)
+        return replace(self._summing(shape, axes, terms, {}, scratch), carry=carry, carried=self._carried, sweep=sweep)
+
+    def _input_gradient(self, means: Sequence[Node], scratch: Sequence[Tensor] = ()) -> Formula:
+        text = "rstd * (g - level - n * slope)" if self._is_centred else "rstd * (g - n * slope)"
+        value = typed(text, **self._symbols, slope=means[0], level=means[-1])
+        return formula_over(self.x.shape, [*self._inputs, *scratch], {self.dx: convert(value, self.dx.type)})
+
+    def _terms(self, factor: str) -> list[Node]:
+        return [typed(f"{factor} * n", **self._symbols), self._symbols[factor]][: len(self.stats)]
+
+    @property
+    def _is_centred(self) -> bool:
+        return len(self.stats) == 2
+
+    @property
+    def _inputs(self) -> list[Tensor]:
+        return [self.x, self.dy, *self.stats, *filter(None, [self.weight])]
+
+    @property
+    def _symbols(self) -> dict[str, Node]:
+        tensors = {"dy": self.dy, "x": self.x, "weight": self.weight, "mean": self.stats[0], "rstd": self.stats[-1]}
+        symbols = {name: read_as(tensor, self.working) for name, tensor in tensors.items()}
+        normalised = typed("(x - mean) * rstd" if self._is_centred else "x * rstd", **symbols)
+        return {**symbols, "n": normalised, "g": typed("dy * weight" if self.weight else "dy", **symbols)}
+
+    @property
+    def _reducers(self) -> tuple[Reducer, ...]:
+        return tuple(Reducer(name, "sum", self.working) for name in ("slope", "level")[: len(self.stats)])
+
+    @property
+    def _carried(self) -> tuple[Input, ...]:
+        return tuple(Input(reducer.name, self.working) for reducer in self._reducers)
+
+    @property
+    def _totals(self) -> list[Node]:
+        return [reducer["value"] for reducer in self._reducers]
+
+    @property
+    def _means(self) -> list[Node]:
+        return [typed("total / count", total=total, count=count_as(self.working)) for total in self._totals]
+
+    @property
+    def _parameter_stores(self) -> dict[Tensor, Node]:
+        return {out: convert(total, out.type) for out, total in zip(self.dparameters, self._totals, strict=True)}

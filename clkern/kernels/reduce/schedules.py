@@ -113,8 +113,8 @@ class Item(Fused):
         axes = direction.vector_axes(reduction, across)
         width, vectors = _width(reduction, device, axes), "across" if across else "along"
         if not device.is_cpu:
-            splits = _gpu_splits(reduction, device, across, width, 1, 64)
-            return cls(vectors, width, 4, splits, *device.fit_group(64), 1)
+            (local_size,) = device.fit_group(64)
+            return cls(vectors, width, 4, _gpu_splits(reduction, device, across, width, 1, local_size), local_size, 1)
         adjacent = direction.is_adjacent(reduction, axes)
         long_strip = 512 if 512 * sum(r.state_bytes(width) for r in reduction.reducers) <= _CPU_STRIP_BYTES else 128
         strip = 1 if not across else long_strip if adjacent else 8
