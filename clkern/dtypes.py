@@ -173,7 +173,7 @@ def scalar_type(value: object, argument: str, accepted: Collection[ScalarType] =
     if found is None and value is not None:
         try:
             dtype = np.dtype(value)  # type: ignore[call-overload]
-            found, shown = BY_DTYPE.get(dtype), str(dtype)
+            found, shown = BY_DTYPE.get(dtype), repr(value if isinstance(value, str) else str(dtype))
         except (TypeError, ValueError, SyntaxError):
             pass
     if found is None or found not in accepted:

@@ -73,6 +73,10 @@ def _imported(args: Arguments, foreign: Layout, layout: PackedLayout) -> Recode:
     scales = None
     if foreign.scales_axes:
         meaning = f"{foreign.name} for a weight of {(n, k)} in groups of {layout.group_size}"
+        if not args.optional("scales"):
+            raise InvalidProblemError(
+                f"scales is None; expected shape {foreign.scales_shape(n, layout.groups)}, {meaning}"
+            )
         scales = shaped(args, "scales", foreign.scales_shape(n, layout.groups), meaning)
     elif args.optional("scales"):
         raise InvalidProblemError(f"scales is given; expected None, as {foreign.name} keeps them inside the data")

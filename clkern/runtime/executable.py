@@ -110,7 +110,7 @@ class Executable:
                     kernel.numbers = numbers
                 try:
                     events = [_enqueue(state.queue, kernel.compiled, global_size, local_size, None, events)]
-                except (cl.Error, TypeError) as error:
+                except (cl.Error, RuntimeError) as error:
                     raise _refusal(kernel, events, state, error) from error
             # The new event follows all that were listed, so it can stand for them. Views share the list.
             for position in self._written if state.in_order else self._touched:

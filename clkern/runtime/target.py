@@ -96,10 +96,10 @@ queue_states.emptied_by_fork()
 
 
 def state_of(queue: cl.CommandQueue) -> QueueState:
-    if not isinstance(queue, cl.CommandQueue):
-        raise TypeError(f"queue is {queue!r}; expected a pyopencl.CommandQueue")
     if state := queue_states.get(queue):
         return state
+    if not isinstance(queue, cl.CommandQueue):
+        raise TypeError(f"queue is {queue!r}; expected a pyopencl.CommandQueue")
     use_opencl()
     context, device = queue.context, queue.device
     key = context.int_ptr, device.int_ptr

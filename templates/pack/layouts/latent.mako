@@ -36,7 +36,7 @@
 
 <%def name="_signed_extreme(n)">\
     // As integers, the largest signed bits are the top positive value and the largest unsigned the top negative one.
-    ${v.mask} positives = -1;
+    ${v.mask} positives = 0;
     ${v.unsigned} negatives = 0;
     for (int k = first; k < last; k += ${v.width}) {
         const ${v} values = ${_read(v, n, "k", "last - k")};
