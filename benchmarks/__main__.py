@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import benchmarks.environment  # noqa: F401  # isort: skip
+
 import argparse
 import fnmatch
 import importlib

@@ -7,6 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import hypothesis.strategies as st
 import ml_dtypes
 import numpy as np
 import pyopencl as cl
@@ -22,6 +23,11 @@ bfloat16 = ml_dtypes.bfloat16
 FLOAT_TYPES = [np.float32, np.float16, bfloat16, np.float64]
 # As a share of the largest expected value: half an ulp for the 16-bit types, and room for long sums otherwise.
 TOLERANCE = {"float64": 1e-13, "float32": 4e-6, "float16": 5e-4, "bfloat16": 4e-3}
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.integers(-2, 9) | st.floats() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=2),
+    max_leaves=4,
+)
 GPU_FACTS = {
     "name": "described GPU",
     "vendor": "",

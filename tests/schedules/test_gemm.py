@@ -1,0 +1,125 @@
+"""Every schedule of the GEMM family, at sizes one below, at and one above its tiles."""
+
+import re
+
+import numpy as np
+import pytest
+
+import clkern as ck
+from clkern.reference.quantization import packed_values
+from tests.support import GPU_FACTS, assert_close, one_of_each_schedule, queue_as, to_device, to_host
+
+# format (None is a plain array), group size, activations
+LOADERS = [
+    (None, None, None),
+    ("float32", None, None),
+    ("int4", 32, None),
+    ("int4", 32, "int8"),
+    ("int8", None, "int8"),
+]
+MORE_LOADERS = [("int4", 12, None), ("int4", 128, "int8"), ("int8", 6, "int8"), ("float8_e4m3fn", 16, None)]
+
+
+def problem(queue, rng, loader, m, n, k):
+    format, group_size, activations = loader
+    x, w = rng.standard_normal((m, k), np.float32), rng.standard_normal((n, k), np.float32)
+    weight = ck.pack_weight(to_device(queue, w), format, group_size=group_size) if format else to_device(queue, w)
+    seen = packed_values(x, activations, group_size) if activations else x
+    return (to_device(queue, x), weight), seen @ packed_values(w, format or "float32", group_size).T
+
+
+def check(queue, rng, loader, config, m, n, k):
+    arguments, expected = problem(queue, rng, loader, m, n, k)
+    framed = to_device(queue, np.full((m + 2, n + 2), np.nan, np.float32))
+    ck.linear(*arguments, activations=loader[2], config=config, out=framed[1:-1, 1:-1])
+    assert_close(framed, np.pad(expected, 1, constant_values=np.nan))
+
+
+def plan_for(queue, rng, loader, m, n=70, k=100):
+    return ck.plan(ck.linear, *problem(queue, rng, loader, m, n, k)[0], activations=loader[2])
+
+
+@pytest.mark.parametrize("loader", LOADERS, ids=str)
+@pytest.mark.parametrize("on", ["queue", "gpu_queue"])
+def test_each_schedule_around_its_tile(request, rng, loader, on):
+    queue = request.getfixturevalue(on)
+    for config in one_of_each_schedule(plan_for(queue, rng, loader, 20)):
+        if config["schedule"] == ("staged" if on == "queue" else "registers"):
+            continue  # each runs where it is at home; the selftest cases cross them
+        arguments, _ = problem(queue, rng, loader, 20, 70, 100)
+        name = ck.plan(ck.linear, *arguments, activations=loader[2], config=config).name
+        rows, cols = map(int, re.search(r"(\d+)x(\d+)$", name).groups())
+        depth = config.get("block_depth") or config.get("depth") or 64
+        for step in (-1, 0, 1):
+            check(queue, rng, loader, config, 2 * rows + step, 2 * cols + step, max(64, 2 * depth) + step)
+
+
+def test_a_cpu_block_is_cut_in_every_direction(queue, rng):
+    blocks = {"schedule": "registers", "block_rows": 16, "block_cols": 32, "block_depth": 32}
+    for loader in LOADERS:
+        check(queue, rng, loader, blocks, 53, 101, 135)
+
+
+@pytest.mark.parametrize("options", [{"buffers": 2}, {"copy": "async"}, {"buffers": 2, "copy": "async"}], ids=str)
+def test_double_buffers_and_async_copies(gpu_queue, rng, options):
+    for k in (5, 64, 70):
+        check(gpu_queue, rng, LOADERS[1], {"schedule": "staged", **options}, 35, 70, k)
+
+
+@pytest.mark.parametrize("loader", LOADERS[3:], ids=str)
+def test_every_integer_dot_gives_the_same_bits(queue, rng, loader):
+    arguments, expected = problem(queue, rng, loader, 20, 70, 2100)
+    plan = ck.plan(ck.linear, *arguments, activations="int8")
+    results = [
+        to_host(ck.linear(*arguments, activations="int8", config={**plan.config, "dot": dot}))
+        for dot in {config["dot"] for config in plan.candidates}
+    ]
+    assert_close(results[0], expected)
+    assert all(np.array_equal(result, results[0]) for result in results)
+
+
+def test_extreme_codes_do_not_saturate(queue):
+    x, one = to_device(queue, np.float32([[127] * 256, [-127] * 256])), np.ones((2, 1), np.float32)
+    for format, low, high in (("int4", -8, 7), ("int8", -128, 127)):
+        w = to_device(queue, np.float32([[low] * 256, [high] * 256]))
+        weight = ck.pack_weight(w, format, group_size=256, scales=to_device(queue, one))
+        expected = np.outer([127, -127], [low, high]) * 256
+        np.testing.assert_array_equal(to_host(ck.linear(x, weight, activations="int8")), expected)
+
+
+@pytest.mark.parametrize("width", [4, 16])
+def test_other_cpus_vector_widths(queue, rng, width):
+    other = queue_as(queue, **{**GPU_FACTS, "is_cpu": True, "vector_width": width, "private_bytes": 1 << 20})
+    if width > queue.device.native_vector_width_float and queue.device.driver_version.startswith("3.0"):
+        pytest.skip("this PoCL miscompiles vectors wider than its own")
+    for loader, m in ((LOADERS[0], 30), (LOADERS[2], 1), (LOADERS[3], 30)):
+        check(other, rng, loader, None, m, 70, 100)
+
+
+def ones_in_nans(queue, configs):
+    a, b = (np.full(shape, np.nan, np.float32) for shape in ((65, 129), (129, 209)))
+    for k in range(97, 129):
+        a[:64, :k], b[:k, :208] = 1, 1
+        arguments = to_device(queue, a)[:64, :k], to_device(queue, b)[:k, :208]
+        for config in configs(ck.plan(ck.matmul, *arguments)):
+            out = to_device(queue, np.full((64, 208), np.nan, np.float32))
+            assert (to_host(ck.matmul(*arguments, out=out, config=config)) == k).all(), (k, config)
+
+
+def test_each_schedule_is_right_at_other_depths(queue):
+    ones_in_nans(queue, one_of_each_schedule)
+
+
+@pytest.mark.slow
+def test_every_candidate_is_right_at_other_depths(queue):
+    ones_in_nans(queue, lambda plan: plan.candidates)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loader", LOADERS + MORE_LOADERS, ids=str)
+@pytest.mark.parametrize("on", ["queue", "gpu_queue"])
+def test_a_spread_of_candidates(request, rng, loader, on):
+    queue = request.getfixturevalue(on)
+    candidates = plan_for(queue, rng, loader, 35, 133, 301).candidates
+    for config in candidates[:: max(1, len(candidates) // 16)]:
+        check(queue, rng, loader, config, 35, 133, 301)
