@@ -20,9 +20,9 @@ except clkern.ClkernError as error:
 """
 
 
-def probe() -> subprocess.CompletedProcess[str]:
+def probe(environment: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
     """In a process of its own, since drivers are listed only once and a bad one may abort."""
-    return subprocess.run([sys.executable, "-c", _PROBE], cwd=ROOT, capture_output=True, text=True)
+    return subprocess.run([sys.executable, "-c", _PROBE], cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
 def apt_install(*packages: str) -> bool:

@@ -75,10 +75,10 @@ def _calls(options: argparse.Namespace) -> list[workloads.StoredCall]:
     calls = workloads.read_calls(options.workloads) if options.workloads else workloads.standard_calls()
     if not options.ops:
         return calls
-    known = sorted({str(call.get("op")) for call in calls if isinstance(call, dict)})
+    known = sorted({str(call["op"]) for call in calls})
     if unknown := [op for op in options.ops if op not in known]:
         raise InvalidProblemError(f"no workload has the op {unknown[0]!r}; expected one of {', '.join(known)}")
-    return [call for call in calls if isinstance(call, dict) and call.get("op") in options.ops]
+    return [call for call in calls if call["op"] in options.ops]
 
 
 def _manage(device: Device, options: argparse.Namespace) -> None:

@@ -33,6 +33,13 @@ def read_calls(path: Path) -> list[StoredCall]:
         raise InvalidProblemError(f"{path} is not a workload file; expected 'format': {FORMAT!r} and a list of 'calls'")
     if content.get("version") != VERSION:
         raise InvalidProblemError(f"{path} has version {content.get('version')!r}; this clkern reads version {VERSION}")
+    for position, call in enumerate(content["calls"], 1):
+        try:
+            label(call)
+        except (TypeError, ValueError, LookupError, AttributeError, RecursionError):
+            raise InvalidProblemError(
+                f"call {position} of {path} is malformed; expected an 'op' and its 'arguments'"
+            ) from None
     return list(content["calls"])
 
 
@@ -61,7 +68,7 @@ def _described(arguments: dict[str, Any]) -> Iterator[str]:
             if tag == "dict":
                 yield from _described(content)
             else:
-                yield f"{content.get('dtype') or content.get('format')}[{'x'.join(map(str, content['shape']))}]"
+                yield f"{content.get('dtype') or content.get('format')}[{'x'.join(map('{:d}'.format, content['shape']))}]"
         elif isinstance(value, str):
             yield value
 

@@ -1,0 +1,55 @@
+"""Every schedule in a simulator that finds races, stray accesses and divergent barriers."""
+
+import shutil
+
+import pytest
+
+from clkern.selftest.case import families
+from tests.support import run_python
+
+pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Debian's oclgrind")
+
+# A second Context would clear the log, so the probe gets the one that the work runs in.
+CHECK = """
+    import pyopencl as cl
+    from clkern.selftest.worker import check_family
+
+    def say(event, **about):
+        if event != "running":
+            print(event, about if event != "passed" else "")
+
+    context = cl.Context(cl.get_platforms()[0].get_devices())
+    assert "Oclgrind" in context.devices[0].name
+    check_family({family!r}, cl.CommandQueue(context), {each}, 0, say)
+"""
+
+
+def simulate(code, log, group, local_bytes):
+    command = ["oclgrind", "--data-races", "--uniform-writes", "--log", str(log)]
+    limits = {"OCLGRIND_MAX_WGSIZE": group, "OCLGRIND_LOCAL_MEM_SIZE": local_bytes}
+    result = run_python(code, prefix=command, timeout=1800, PYOPENCL_NO_CACHE=1, **limits)
+    assert result.returncode == 0, result.stderr
+    return result.stdout, log.read_text()
+
+
+@pytest.mark.parametrize("family", families())
+@pytest.mark.parametrize(
+    ("each", "group", "local_bytes"), [(1, 64, 8192), pytest.param(4, 256, 32768, marks=pytest.mark.slow)]
+)
+def test_the_schedules_are_clean(tmp_path, family, each, group, local_bytes):
+    output, log = simulate(CHECK.format(family=family, each=each), tmp_path / "log", group, local_bytes)
+    assert set(output.split()) == {"passed"}, output
+    assert log == "", log[:3000]
+
+
+def test_a_race_would_be_seen(tmp_path):
+    without_barriers = """
+    from clkern.kernels.launch import Launch
+    text = Launch.text
+    Launch.text = lambda *arguments: text(*arguments).replace("barrier(CLK_LOCAL_MEM_FENCE);", "")
+    import numpy as np, pyopencl as cl, pyopencl.array, clkern as ck
+    context = cl.Context(cl.get_platforms()[0].get_devices())
+    x = cl.array.to_device(cl.CommandQueue(context), np.ones((9, 8), np.float32))
+    ck.matmul(x, x.T).get()
+    """
+    assert "data race" in simulate(without_barriers, tmp_path / "log", 64, 8192)[1]
