@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ class LlamaCpp:
         settings.n_ctx, settings.flash_attn_type = context, int(flash_attention)
         settings.n_threads = settings.n_threads_batch = threads
         self._context = llama_cpp.llama_init_from_model(self._model, settings)
-        self._vocabulary = checkpoint.vocabulary
+        self._vocabulary, self._length = checkpoint.vocabulary, context
 
     def forward(self, ids: list[int], position: int) -> np.ndarray:
         """The logits after `ids`, which replace whatever the cache held from `position` on."""
@@ -89,6 +90,12 @@ class LlamaCpp:
         if status := llama_cpp.llama_decode(self._context, llama_cpp.llama_batch_get_one(tokens, len(ids))):
             raise RuntimeError(f"llama_decode returned {status}")
         return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(self._context, -1), (self._vocabulary,))
+
+    def generate(self, prompt: list[int]) -> Iterator[int]:
+        """The greedy tokens that follow `prompt`, until the cache is full."""
+        yield (token := int(self.forward(prompt, 0).argmax()))
+        for position in range(len(prompt), self._length):
+            yield (token := int(self.forward([token], position).argmax()))
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)

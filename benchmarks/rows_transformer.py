@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import pyopencl as cl
 
 import clkern as ck
 from benchmarks.harness import Contest, Row
+from clkern.ops.dispatch import plans
 from clkern.transfer import to_device, to_host
 
 _EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
@@ -29,53 +31,47 @@ _LOGITS_DISTANCE = 0.1
 
 
 def language_model(queue: cl.CommandQueue, decoding: bool) -> Contest:
-    """Each side runs the same tokens, so a near tie cannot send them different ways, and picks each next token."""
+    """Each side runs its own greedy loop. The time is that to the first token, or else that of the tokens after it."""
     from benchmarks.llama_cpp_peer import LlamaCpp
 
     if str(_EXAMPLES) not in sys.path:
         sys.path.append(str(_EXAMPLES))
     llama = importlib.import_module("llama")
     checkpoint, context = llama.Checkpoint(llama.DEFAULT_MODEL), _PROMPT_TOKENS + _DECODED_TOKENS
-    ids = checkpoint.encode(checkpoint.tokenizer(), _TEXT * 10)[:context]
-    prompt = [(0, ids[:_PROMPT_TOKENS])]
-    steps = [(position, [ids[position]]) for position in range(_PROMPT_TOKENS, context)] if decoding else prompt
-
+    *prompt, following = checkpoint.encode(checkpoint.tokenizer(), _TEXT * 10)[: _PROMPT_TOKENS + 1]
     model = llama.Llama(queue, checkpoint, "int4", context, "int8")
     threads = queue.device.max_compute_units if queue.device.type & cl.device_type.CPU else os.cpu_count() or 1
     peers = {
         "llama.cpp": LlamaCpp(checkpoint, context, threads, flash_attention=False),
         "llama.cpp, flash attention": LlamaCpp(checkpoint, context, threads, flash_attention=True),
     }
-
-    def ours(steps: list[tuple[int, list[int]]]) -> Any:
-        for position, tokens in steps:
-            logits = model.forward(to_device(queue, np.array(tokens, np.int64)), position)
-            ck.reduce("argmax", logits, axis=-1).get()
-        return logits
-
-    def theirs(peer: LlamaCpp, steps: list[tuple[int, list[int]]]) -> np.ndarray:
-        for position, tokens in steps:
-            logits = peer.forward(tokens, position)
-            logits.argmax()
-        return logits
-
-    notes: dict[str, Any] = {"tokens": sum(len(tokens) for _, tokens in steps), "threads": threads}
+    notes: dict[str, Any] = {"tokens": _DECODED_TOKENS if decoding else _PROMPT_TOKENS, "threads": threads}
 
     def check() -> None:
-        ours(prompt)
-        got = to_host(ours(steps))[0]
-        for name, peer in peers.items():
-            theirs(peer, prompt)
-            expected = theirs(peer, steps)
-            notes["logits_distance"] = distance = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
-            assert distance < _LOGITS_DISTANCE, f"the logits differ from those of {name} by {distance:.3f}"
+        for ids, position in (prompt, 0), ([following], len(prompt)):
+            got = to_host(model.forward(to_device(queue, np.array(ids, np.int64)), position))[0]
+            for name, peer in peers.items():
+                expected = peer.forward(ids, position)
+                distance = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
+                notes["logits_distance"] = max(round(distance, 3), notes.get("logits_distance", 0))
+                assert distance < _LOGITS_DISTANCE, f"the logits differ from those of {name} by {distance:.3f}"
+
+    def timer(generate: Callable[[], Iterator[int]]) -> float:
+        plans.drop(lambda plan: plan.problem.family == "attention")  # a user meets each length only once
+        tokens, start = generate(), time.perf_counter()
+        next(tokens)
+        if decoding:
+            start = time.perf_counter()
+            assert len(list(tokens)) == _DECODED_TOKENS
+        return time.perf_counter() - start
 
     if decoding:
         notes |= first_token_seconds()
     return Contest(
-        partial(ours, steps),
-        {name: partial(theirs, peer, steps) for name, peer in peers.items()},
+        partial(model.generate, prompt),
+        {name: partial(peer.generate, prompt) for name, peer in peers.items()},
         check=check,
+        timer=timer,
         notes=notes,
     )
 

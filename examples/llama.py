@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from types import SimpleNamespace
 
@@ -103,9 +104,22 @@ class Llama:
             logits = self.forward(cla.to_device(self.queue, np.array(prompt[start : start + CHUNK], np.int64)), start)
         token = ck.reduce("argmax", logits, axis=-1)
         yield token.get().item()
+
+        # The host enqueues each step while the device runs the one before. It hands a step over whole,
+        # because a CPU device that is fed launch by launch falls asleep between them.
+        on_the_way = deque()
         for position in range(len(prompt), self.context):
-            ck.reduce("argmax", self.forward(token, position), axis=-1, out=token)
-            yield token.get().item()
+            enqueued = cl.UserEvent(self.queue.context)
+            try:
+                cl.enqueue_barrier(self.queue, wait_for=[enqueued])
+                ck.reduce("argmax", self.forward(token, position), axis=-1, out=token)
+                on_the_way.append(token.get_async())
+            finally:
+                enqueued.set_status(cl.command_execution_status.COMPLETE)
+            while len(on_the_way) > (1 if position + 1 < self.context else 0):
+                chosen, arrived = on_the_way.popleft()
+                arrived.wait()
+                yield chosen.item()
 
 
 def run(options: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from clkern.device import Device
@@ -19,6 +19,10 @@ from clkern.layout import Tensor, ceil_div, next_power_of_two, round_up
 
 SPLITS = (1, 2, 4, 8, 16, 32, 64)
 FEW_ROWS = 8
+
+# Each token has a new S and so a new plan. These parts of it stay the same.
+_view = lru_cache(maxsize=64)(View.of)
+_params = lru_cache(maxsize=64)(View.params)
 
 
 @dataclass(frozen=True)
@@ -126,10 +130,8 @@ class Heads(Problem):
         queries, members = self.q.shape[-3:-1]
         blocks = ceil_div(self.rows, block[0])
         params = [
-            *(param for view in (q, k, v) for param in view.params()),
-            *(param for view in (sink, stats) if view for param in view.params(writes=True)),
-            *(param for tensor in (self.k, self.v) for param in _key_stride(tensor)),
-            self._scale(),
+            *self._inputs,
+            *(param for view in (sink, stats) if view for param in _params(view, writes=True)),
             *sizes(
                 INT32,
                 rows=self.rows,
@@ -156,35 +158,43 @@ class Heads(Problem):
     @cached_property
     def _views(self) -> tuple[View, ...]:
         rank = self.k.ndim - 2
-        q, out = (View.of(t, head=range(rank), row=[rank, rank + 1], depth=[rank + 2]) for t in (self.q, self.out))
-        k, v = (View.of(t, head=range(rank), depth=[rank + 1]) for t in (self.k, self.v))
+        q, out = (
+            _view(t, t.name, head=range(rank), row=(rank, rank + 1), depth=(rank + 2,)) for t in (self.q, self.out)
+        )
+        # Without their key axis, or a View would bake in that S is 1 and the second token would build again.
+        lines = (
+            Tensor(t.name, t.type, (*t.shape[:-2], self.depth), (*t.strides[:-2], t.strides[-1]))
+            for t in (self.k, self.v)
+        )
+        k, v = (_view(t, t.name, head=range(rank), depth=(rank,)) for t in lines)
         return q, k, v, out
 
-    def _scale(self) -> Param:
-        if self.scale:
-            return Variable("scale", self.scale)
-        return Constant("scale", max(1, self.depth) ** -0.5, self.accumulator)
+    @cached_property
+    def _inputs(self) -> list[Param]:
+        strides = {"k_key_stride": self.k.strides[-2], "v_key_stride": self.v.strides[-2]}
+        index = index_type(*(self.keys * abs(stride) for stride in strides.values()))
+        default_scale = Constant("scale", max(1, self.depth) ** -0.5, self.accumulator)
+        return [
+            *(param for view in self._views[:3] for param in _params(view)),
+            *sizes(index, **strides),
+            Variable("scale", self.scale) if self.scale else default_scale,
+        ]
 
     def _partials(self, splits: int) -> tuple[View, View]:
         def view(label: str, last: int) -> View:
             tensor = workspace(label, self.accumulator, self.heads, self.rows, splits, last)
-            return View.of(tensor, label, head=[0], row=[1], split=[2], depth=[3])
+            return _view(tensor, label, head=(0,), row=(1,), split=(2,), depth=(3,))
 
         return view("partial", self.depth), view("stats", 2)
 
     def _merge(self, device: Device, partial: View, stats: View, splits: int) -> Launch:
         out = self._views[3]
         stream = Stream(self.width(device), *((64, 1) if device.is_cpu else (1, *device.fit_group(64))))
+        numbers = sizes(INT32, head_rows=self.rows, splits=splits)
         return stream.launch(
             (self.heads * self.rows, self.depth),
             "attention/merge",
             f"attention_merge_{out.type.tag}",
             {"partial": partial.accessor, "stats": stats.accessor, "out": out.accessor},
-            [*partial.params(), *stats.params(), *out.params(True), *sizes(INT32, head_rows=self.rows, splits=splits)],
+            [*_params(partial), *_params(stats), *_params(out, writes=True), *numbers],
         )
-
-
-def _key_stride(tensor: Tensor) -> list[Param]:
-    """Passed apart from the View, which would bake in that S is 1 and so build again for the second token."""
-    low, high = tensor.span
-    return sizes(index_type(high - low), **{f"{tensor.name}_key_stride": tensor.strides[-2]})
