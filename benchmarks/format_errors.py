@@ -37,10 +37,9 @@ def main() -> None:
     )
     for format, group_size, scale_dtype in FORMATS:
         weight = ck.pack_weight(to_device(queue, w), format, group_size=group_size, scale_dtype=scale_dtype)
+        size = f"{weight.nbytes / w.size:.3f}"
         cells = [group_size or "row", scale_dtype, error(weight, "int8")] if weight.group_size else [""] * 3
-        print(
-            f"| {format} | {cells[0]} | {cells[1]} | {weight.nbytes / w.size:.3f} | {error(weight, None)} | {cells[2]} |"
-        )
+        print(f"| {format} | {cells[0]} | {cells[1]} | {size} | {error(weight, None)} | {cells[2]} |")
 
 
 if __name__ == "__main__":

@@ -19,15 +19,15 @@ from clkern.runtime.target import state_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ops", nargs="*", metavar="OP", help="tune only these ops (default: all standard workloads)")
     parser.add_argument("--budget", type=float, default=8, help="seconds for each workload (default: 8)")
+    parser.add_argument("--workloads", type=Path, metavar="FILE", help="tune the calls in a workload file")
     shaped = parser.add_argument_group("your own shapes, as in: clkern tune linear --shape 1x4096x4096 --format int4")
     shaped.add_argument("--shape", action="append", default=[], help="MxNxK for a product; may be repeated")
     shaped.add_argument("--dtype", default="float32", help="of the activations (default: float32)")
     shaped.add_argument("--format", default="int4", help="of a packed weight, or 'plain' (default: int4)")
     shaped.add_argument("--group-size", type=int)
     shaped.add_argument("--activations", help="int8 or float8_e4m3fn")
-    instead = parser.add_argument_group("in place of the standard workloads").add_mutually_exclusive_group()
-    instead.add_argument("--workloads", type=Path, metavar="FILE", help="tune the calls in a workload file")
-    instead.add_argument("--list", action="store_true", help="list the standard workloads")
+    instead = parser.add_argument_group("in place of tuning").add_mutually_exclusive_group()
+    instead.add_argument("--list", action="store_true", help="list the workloads")
     instead.add_argument("--show", action="store_true", help="show this device's records")
     instead.add_argument("--clear", action="store_true", help="delete this device's records")
     instead.add_argument("--export", type=Path, metavar="FILE", help="write this device's records to a file")
@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     manages_records = options.show or options.clear or options.export or options.source
-    if manages_records and (options.ops or options.shape):
-        raise InvalidProblemError("--show, --clear, --export and --import act on all records; give no ops or shapes")
+    if manages_records and (options.ops or options.shape or options.workloads):
+        raise InvalidProblemError("--show, --clear, --export and --import act on all records; give no workloads")
     calls = [] if manages_records else _calls(options)
     if options.list:
         print("\n".join(map(workloads.label, calls)))

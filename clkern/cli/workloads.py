@@ -68,7 +68,8 @@ def _described(arguments: dict[str, Any]) -> Iterator[str]:
             if tag == "dict":
                 yield from _described(content)
             else:
-                yield f"{content.get('dtype') or content.get('format')}[{'x'.join(map('{:d}'.format, content['shape']))}]"
+                shape = "x".join(f"{size:d}" for size in content["shape"])
+                yield f"{content.get('dtype') or content.get('format')}[{shape}]"
         elif isinstance(value, str):
             yield value
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 Config = dict[str, Any]
@@ -59,11 +60,8 @@ class Search:
         tried = [self._default]
         total = 1 + len([config for config in (*first, *others) if config != self._default])
         while (spent := (self._clock() - self._started) / (_SEARCH_SHARE * budget_s)) < 1:
-            best = self._ranked()[0][0]
-            untried = [config for config in first if config not in tried] or sorted(
-                (config for config in others if config not in tried),
-                key=lambda config: _distance(config, best),
-            )
+            order = partial(_remoteness, best=self._ranked()[0][0], tried=tried)
+            untried = [c for c in first if c not in tried] or sorted((c for c in others if c not in tried), key=order)
             if not untried:
                 break
             report(max(spent, len(tried) / total))
@@ -104,7 +102,9 @@ class Search:
         self._trials.append((config, seconds))
 
 
-def _distance(config: Config, other: Config) -> float:
-    if config["schedule"] != other["schedule"]:
-        return float("inf")
-    return sum(value != other[key] for key, value in config.items())
+def _remoteness(config: Config, best: Config, tried: Sequence[Config]) -> tuple[float, int]:
+    """How many numbers differ from the best config's, then how often those values have been tried already."""
+    if config["schedule"] != best["schedule"]:
+        return float("inf"), 0
+    changed = [key for key, value in config.items() if value != best[key]]
+    return len(changed), sum(other.get(key) == config[key] for other in tried for key in changed)

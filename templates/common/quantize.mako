@@ -53,7 +53,7 @@ INLINE ${v.scalar.c} lane_total_${v.tag}(${v} a) {
 
 <%def name="lane_at(v)">
 INLINE ${v.scalar.c} lane_at_${v.tag}(${v} a, int lane) {
-    return ${"".join(f"lane == {n} ? {v.lane('a', n)} : " for n in range(1, v.width))}${v.lane("a", 0)};
+    return shuffle(a, (${v.unsigned})lane).s0;
 }
 </%def>
 

@@ -3,11 +3,11 @@
 ## Declares `scale` and `is_zero` from `largest`, the bits of a group's largest magnitude.
 <%def name="scale(v, to, scale_type=None)">\
     ${v} scale = ${kernel.exact_quotient(v, f"as_{v}(largest)", v.constant(to.limits[1]))};
-    scale = largest < as_int(INFINITY) ? scale : (${v})NAN;
+    scale += as_${v}(largest) * 0;  // NaN if the group holds a NaN or an infinity
 % if scale_type:
     scale = saturated_${v.of(scale_type).tag}(scale);
 % endif
-    const ${v.mask} is_zero = scale < FLT_MIN;
+    const ${v.mask} is_zero = isless(scale, (${v})FLT_MIN);
     scale = is_zero ? (${v})1 : scale;\
 </%def>
 
