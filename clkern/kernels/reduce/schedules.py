@@ -90,6 +90,7 @@ class Fused(Schedule["Reductions"]):
             width=self.width,
             unroll=self.unroll,
             strip=getattr(self, "strip", 1) if across else 1,
+            prefetch=0 if across else getattr(self, "prefetch", 0),
             local_size=self.local_size,
             part_size=part_size,
         )
@@ -103,6 +104,7 @@ class Item(Fused):
     name = "item"
 
     strip: int = option(1, 8, 32, 128, 512)  # vectors side by side, when they go across
+    prefetch: int = option(0, 512, 1024, 2048, 4096)  # bytes ahead of the reads, when they go along
 
     @property
     def members(self) -> int:
@@ -114,7 +116,9 @@ class Item(Fused):
         width, vectors = _width(reduction, device, axes), "across" if across else "along"
         if not device.is_cpu:
             (local_size,) = device.fit_group(64)
-            return cls(vectors, width, 4, _gpu_splits(reduction, device, across, width, 1, local_size), local_size, 1)
+            return cls(
+                vectors, width, 4, _gpu_splits(reduction, device, across, width, 1, local_size), local_size, 1, 0
+            )
         adjacent = direction.is_adjacent(reduction, axes)
         long_strip = 512 if 512 * sum(r.state_bytes(width) for r in reduction.reducers) <= _CPU_STRIP_BYTES else 128
         strip = 1 if not across else long_strip if adjacent else 8
@@ -127,7 +131,7 @@ class Item(Fused):
             splits = min(ceil_div(4 * device.compute_units, tiles), elements // tiles // _CPU_MIN_PART)
         if elements >= _CPU_MIN_SPLIT and not (across or adjacent) and reduction.outputs < 64:
             splits = max(splits, elements // _CPU_CACHED_PART)  # the rows interleave, so they share a part's lines
-        return cls(vectors, width, unroll, _splits(splits), 1, strip)
+        return cls(vectors, width, unroll, _splits(splits), 1, strip, 0 if across else 1024)
 
     @classmethod
     def candidates(cls, problem: Reductions, device: Device) -> Iterable[Item]:
@@ -139,6 +143,8 @@ class Item(Fused):
                 yield from base.varied(local_size=(32, 128, 256))
             elif across:
                 yield from base.varied(strip=(1, 8, 32, 128, 512), splits=base._other_splits())
+            else:
+                yield from base.varied(prefetch=(0, 512, 2048, 4096))
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Tiling:
     width: int
     unroll: int
     strip: int
+    prefetch: int
     is_split: bool
     batches_rest: bool  # whether the vectors past the last full batch make a shorter one, or go one by one
     index_type: ScalarType
@@ -113,6 +114,7 @@ def launch(
     width: int,
     unroll: int,
     strip: int,
+    prefetch: int,
     local_size: int,
     part_size: int | None,
 ) -> Launch:
@@ -160,7 +162,7 @@ def launch(
 
     unroll = 1 if reduction.resumes else unroll
     batches_rest = device.is_cpu and members == 1
-    tiling = Tiling(team, members, across, width, unroll, strip, part_size is not None, batches_rest, index)
+    tiling = Tiling(team, members, across, width, unroll, strip, prefetch, part_size is not None, batches_rest, index)
     stages = Stages(
         reduction.reducers,
         reduction.resumes,
