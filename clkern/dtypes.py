@@ -27,7 +27,7 @@ class ScalarType:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.dtype.name
 
@@ -169,14 +169,15 @@ class Vector:
 def scalar_type(value: object, argument: str, accepted: Collection[ScalarType] = NUMBERS) -> ScalarType:
     """The type that a name, a dtype or a NumPy scalar class stands for."""
     found = BY_NAME.get(value) if isinstance(value, str) else None
-    shown = repr(value)
+    dtype = None
     if found is None and value is not None:
         try:
             dtype = np.dtype(value)  # type: ignore[call-overload]
-            found, shown = BY_DTYPE.get(dtype), repr(value if isinstance(value, str) else str(dtype))
+            found = BY_DTYPE.get(dtype)
         except (TypeError, ValueError, SyntaxError):
             pass
     if found is None or found not in accepted:
+        shown = repr(value if dtype is None or isinstance(value, str) else str(dtype))
         names = ", ".join(scalar.name for scalar in accepted)
         raise InvalidProblemError(f"{argument} is {shown}; expected one of {names}")
     return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Tensor:
     def normalised(self) -> Tensor:
         """With zero for each stride that is never used, so that equal views compare equal."""
         used = self.size > 0
-        return replace(self, strides=tuple(s * (n > 1 and used) for n, s in self.dims))
+        return Tensor(self.name, self.type, self.shape, tuple(s * (n > 1 and used) for n, s in self.dims))
 
     @property
     def dims(self) -> list[tuple[int, int]]:
@@ -70,8 +70,13 @@ class Tensor:
         """The first element touched and one past the last, counted from element zero."""
         if self.size == 0:
             return 0, 0
-        reaches = [(size - 1) * stride for size, stride in self.dims]
-        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
+        low, high = 0, 1
+        for size, stride in self.dims:
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        return low, high
 
     def broadcasts_to(self, shape: Shape) -> bool:
         pairs = zip(reversed(self.shape), reversed(shape), strict=False)
@@ -95,7 +100,7 @@ class Tensor:
         return self._with_dims([*dims[:axis], (outer, stride * inner), (inner, stride), *dims[axis + 1 :]])
 
     def _with_dims(self, dims: Sequence[tuple[int, int]]) -> Tensor:
-        return Tensor(self.name, self.type, tuple(n for n, _ in dims), tuple(s for _, s in dims))
+        return Tensor(self.name, self.type, tuple([n for n, _ in dims]), tuple([s for _, s in dims]))
 
 
 def merge_axes(tensors: Sequence[Tensor], axes: Iterable[int]) -> list[tuple[int, ...]]:

@@ -10,6 +10,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, ParamSpec
 
 import pyopencl as cl
@@ -59,7 +60,9 @@ class Operation:
         key = [self, options, len(inputs)]
         if operands is not None:
             if not isinstance(operands, (dict, Mapping)):
-                raise InvalidProblemError(f"operands is {operands!r}; expected a dict of arrays and scalars")
+                raise InvalidProblemError(
+                    f"operands is a {type(operands).__name__}; expected a dict of arrays and scalars"
+                )
             key += operands
             values += operands.values()
         if out is not None:
@@ -155,11 +158,14 @@ def operation_of(function: object) -> Operation:
 
 def frozen(value: Any) -> Any:
     """`value` with its lists and dicts made hashable. Anything else unhashable equals nothing."""
+    with suppress(TypeError):
+        hash(value)
+        return value
     if isinstance(value, (tuple, list)):
         return tuple(map(frozen, value))
     if isinstance(value, Mapping):
         return tuple((key, type(entry), frozen(entry)) for key, entry in value.items())
-    return value if isinstance(value, Hashable) else object()
+    return object()
 
 
 def clear_caches(context: cl.Context | None = None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from pyopencl.array import Array
 
 from clkern.dtypes import ALL_TYPES, scalar_type
 from clkern.errors import InvalidProblemError
-from clkern.layout import MAX_RANK, Tensor
+from clkern.layout import MAX_RANK, Shape, Tensor
 from clkern.ops.packed import Packed
 from clkern.runtime.arguments import Arguments, Slot, result_name
 from clkern.runtime.target import Target
@@ -74,10 +75,20 @@ def _tensor(name: str, label: str, array: Array, target: Target) -> Tensor:
             f"{label} belongs to the context {array.context}, but the queue belongs to {target.context}; "
             "all arrays of a call must share the queue's context"
         )
-    scalar = scalar_type(array.dtype, f"the dtype of {label}", ALL_TYPES)
-    shape = tuple(map(int, array.shape))
+    tensor = _checked_tensor(name, label, array.dtype, array.shape, array.strides)
+    # pyopencl's own empty_like makes such arrays from strided views.
+    low, high = (array.offset + reach * tensor.type.size for reach in tensor.span)
+    if tensor.size and (room := getattr(array.base_data, "size", None)) and (low < 0 or high > room):
+        raise InvalidProblemError(f"{label} spans the bytes {low} to {high}, but its buffer has {room}")
+    return tensor
+
+
+@lru_cache(maxsize=256)  # a growing cache is planned anew for each token, and its other arguments stay
+def _checked_tensor(name: str, label: str, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Tensor:
+    scalar = scalar_type(dtype, f"the dtype of {label}", ALL_TYPES)
+    shape = tuple(map(int, shape))
     if len(shape) > MAX_RANK:
         raise InvalidProblemError(f"{label} has rank {len(shape)}; the limit is {MAX_RANK}")
-    if any(size > 1 and stride % scalar.size for size, stride in zip(shape, array.strides, strict=True)):
-        raise InvalidProblemError(f"{label} has byte strides {array.strides}; expected multiples of {scalar.size}")
-    return Tensor(name, scalar, shape, tuple(int(stride) // scalar.size for stride in array.strides)).normalised()
+    if any(size > 1 and stride % scalar.size for size, stride in zip(shape, strides, strict=True)):
+        raise InvalidProblemError(f"{label} has byte strides {strides}; expected multiples of {scalar.size}")
+    return Tensor(name, scalar, shape, tuple(int(stride) // scalar.size for stride in strides)).normalised()

@@ -47,7 +47,7 @@ def first_that_builds(problem: Problem, args: Arguments, target: Target, with_re
 
 
 def _recorded(problem: Problem, device: Device) -> Iterator[tuple[Schedule[Any], str]]:
-    for record in records.nearby(records.user_records(device), problem):
+    for record in records.nearby(records.user_records(device), problem, records.USER_REACH):
         try:
             yield schedule_from(record["config"], problem, device), "tuned"
         except InvalidProblemError as error:
@@ -56,7 +56,7 @@ def _recorded(problem: Problem, device: Device) -> Iterator[tuple[Schedule[Any],
                 path = records.path_for(device.slug)
                 records.warn_once(path, f"a tuning record in {path} is ignored: {error}")
     for file in records.shipped_records(device):
-        for record in records.nearby(file, problem):
+        for record in records.nearby(file, problem, records.SHIPPED_REACH):
             try:
                 yield schedule_from(record["config"], problem, device), "shipped"
             except InvalidProblemError:

@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -26,7 +27,9 @@ FORMAT = "clkern-tuning"
 VERSION = 1
 MAX_FILE_BYTES = 16 << 20
 SHIPPED = TUNING / "db"
-_NEARBY_DOUBLINGS = 3
+# How many doublings of each size a record reaches. The heuristic knows the exact sizes, so a record that the user
+# never asked for must be close to beat it.
+USER_REACH, SHIPPED_REACH = 3, 1
 _LOCK_TIMEOUT_S = 30
 _RECORD_START = re.compile(r'\{\s*"family"')
 
@@ -46,7 +49,12 @@ class RecordFile:
 
 
 def folder() -> Path:
-    return Path(os.environ.get("CLKERN_TUNING_DIR") or platformdirs.user_cache_path("clkern") / "tuning")
+    return _folder(*map(os.environ.get, ("CLKERN_TUNING_DIR", "XDG_CACHE_HOME", "HOME")))
+
+
+@lru_cache(maxsize=8)  # every new plan asks
+def _folder(chosen: str | None, *what_the_default_depends_on: str | None) -> Path:
+    return Path(chosen or platformdirs.user_cache_path("clkern") / "tuning")
 
 
 def path_for(slug: str) -> Path:
@@ -74,20 +82,30 @@ def user_records(device: Device) -> list[Record]:
 
 def shipped_records(device: Device) -> list[list[Record]]:
     """The records of each shipped file that serves `device`: its own, then those of its class."""
-    files = [read(path) for path in sorted(SHIPPED.glob("*.json"))]
+    try:
+        return _shipped_records(device, SHIPPED, SHIPPED.stat().st_mtime_ns)
+    except OSError:
+        return []
+
+
+@lru_cache(maxsize=32)  # files arrive by a rename, which stamps their folder
+def _shipped_records(device: Device, shipped: Path, stamp: int) -> list[list[Record]]:
+    files = [read(path) for path in sorted(shipped.glob("*.json"))]
     alike = [file for file in files if file.device.get("class") == device.device_class]
     alike.sort(key=lambda file: file.device.get("slug") != device.slug)
     return [list(filter(is_record, file.records)) for file in alike]
 
 
-def nearby(records: Iterable[Record], problem: Problem) -> list[Record]:
+def nearby(records: Iterable[Record], problem: Problem, reach: int) -> list[Record]:
     """The records that may serve `problem`, the nearest first."""
+    if not (records := [record for record in records if record["family"] == problem.family]):
+        return []
     identity, wanted = _identity(problem), make_record(problem, {})["sizes"]
     found = []
     for record in records:
         if all(record[key] == value for key, value in identity.items()) and record["sizes"].keys() == wanted.keys():
             gaps = [abs(math.log2(record["sizes"][name]) - math.log2(size)) for name, size in wanted.items()]
-            if max(gaps, default=0) <= _NEARBY_DOUBLINGS:
+            if max(gaps, default=0) <= reach:
                 found.append((sum(gaps), record))
     return [record for _, record in sorted(found, key=lambda entry: entry[0])]
 

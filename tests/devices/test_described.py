@@ -47,7 +47,7 @@ def test_the_shipped_records_are_legal_for_their_class(monkeypatch):
     for device in DEVICES.values():
         for _, problem, _ in standard_problems(device, monkeypatch) if records.shipped_records(device) else ():
             for file in records.shipped_records(device):
-                for record in records.nearby(file, problem)[:1]:
+                for record in records.nearby(file, problem, 0)[:1]:
                     assert schedule_from(record["config"], problem, device).config == record["config"]
                     used += 1
     assert used > 0

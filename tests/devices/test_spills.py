@@ -19,7 +19,8 @@ pytestmark = [
 
 def compiled(source, library, *target):
     linking = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(LIBCLC / library)]
-    command = ["clang", "-x", "cl", "-cl-std=CL1.2", "-O3", "-S", "-w", *target, *linking, "-", "-o", "-"]
+    language = ["-x", "cl", "-cl-std=CL1.2", "-Xclang", "-cl-ext=+cl_khr_fp16"]  # clang hides vload_half without it
+    command = ["clang", *language, "-O3", "-S", "-w", *target, *linking, "-", "-o", "-"]
     result = subprocess.run(command, input=source, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout

@@ -70,6 +70,12 @@ def test_an_out_that_repeats_elements_or_a_misaligned_view_is_refused(queue):
         ck.copy(cl.array.Array(queue, 4, np.float32, data=x.data, offset=2))
 
 
+def test_a_view_that_passes_the_end_of_its_buffer_is_refused(queue):
+    strided = to_device(queue, np.ones(90, np.float32))[::10]
+    with pytest.raises(ck.InvalidProblemError, match="out spans the bytes 0 to 324, but its buffer has 36"):
+        ck.copy(strided, out=cl.array.Array(queue, 9, np.float32, strides=strided.strides))
+
+
 def test_arrays_of_two_contexts_are_refused(queue):
     other = cl.CommandQueue(context := cl.Context([queue.device]))
     ours, theirs = (to_device(each, np.ones((4, 4), np.float32)) for each in (queue, other))

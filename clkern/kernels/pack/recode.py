@@ -19,8 +19,6 @@ from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div, round_up
 from clkern.packing import QUAD, Depth, Format, PackedLayout
 
-_W4X8_STRIP = 32  # rows whose words fill a cache line
-
 
 @dataclass(frozen=True)
 class Side:
@@ -73,8 +71,7 @@ class Recode(StreamProblem):
 
     @property
     def grid(self) -> tuple[int, int]:
-        cols = self.depth.padded(self.k) if self.sink.packed else round_up(self.k, QUAD)
-        return ceil_div(self._rows, self._strip), cols
+        return self._rows, self.depth.padded(self.k) if self.sink.packed else round_up(self.k, QUAD)
 
     @property
     def accumulator(self) -> ScalarType:
@@ -125,24 +122,28 @@ class Recode(StreamProblem):
                 )
             )
         if source := self.codes_from:
+            strip = self._strip(device)
+            grid = ceil_div(self._rows, strip), self.grid[1]
             arguments = {
                 **shared,
                 **source.arguments,
                 "source_file": source.template,
-                "strip": self._strip,
+                "strip": strip,
                 "v": FLOAT32.vector(stream.width),
                 "zero_word": hex(self.format.offset * 0x01010101),
             }
             params = [*source.params(), *self.sink.params(writes_data=True), *extents]
-            launches.append(stream.launch(self.grid, "pack/codes", f"{self.op}_{self.format.tag}", arguments, params))
+            launches.append(stream.launch(grid, "pack/codes", f"{self.op}_{self.format.tag}", arguments, params))
         return launches
 
     @property
     def _rows(self) -> int:
         return self.sink.packed[1].columns if self.sink.packed else self.n
 
-    @property
-    def _strip(self) -> int:
+    def _strip(self, device: Device) -> int:
+        """The rows that one step writes together."""
         if self.sink.packed:
             return self.sink.packed[1].panels.strip
-        return _W4X8_STRIP if self.sink.layout == "w4x8" else 1
+        if self.sink.layout == "w4x8":
+            return 32 if device.is_cpu else 8  # a cache line of words, or as many as a GPU's registers like
+        return 1

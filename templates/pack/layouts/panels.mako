@@ -23,7 +23,7 @@
 
 <%def name="write_strip(words, first, k, count)">\
     uint strip[${width // 4}][${p.lanes}];
-    #pragma nounroll
+    #pragma ${"nounroll" if kernel.local_size == (1,) else "unroll"}
     for (int lane = 0; lane < ${p.lanes}; lane++) {
         ${words("low", f"{first} + lane", k)}
 % if p.strip > p.lanes:
@@ -34,7 +34,7 @@
 % endfor
     }
     global uint *quads = ${panels.column(p, first, "")} + (long)${k} * ${p.quad_step // 4};
-    for (int quad = 0; 4 * quad < ${count or width}; quad++) {
+    for (int quad = 0; quad < ${width // 4}${f" && 4 * quad < {count}" if count else ""}; quad++) {
         vstore${p.lanes}(vload${p.lanes}(0, strip[quad]), 0, quads + quad * ${p.quad_step});
     }\
 </%def>

@@ -9,7 +9,7 @@
 
 <%def name="write_strip(words, first, k, count)">\
     ${data.type.c} strip[${width // 4}][${strip // 2}];
-    #pragma nounroll
+    #pragma ${"nounroll" if kernel.local_size == (1,) else "unroll"}
     for (int pair = 0; pair < ${strip // 2}; pair++) {
         ${words("low", f"{first} + 2 * pair", k)}
         ${words("high", f"{first} + 2 * pair + 1", k)}
@@ -17,7 +17,7 @@
         strip[${quad}][pair] = ${u32.vector(width // 4).lane("(low | high << 4)", quad)};
 % endfor
     }
-    for (int quad = 0; 4 * quad < ${count or width}; quad++) {
+    for (int quad = 0; quad < ${width // 4}${f" && 4 * quad < {count}" if count else ""}; quad++) {
         ${data.write(f"vload{strip // 2}(0, strip[quad])", strip // 2, "word", f"pairs - {first} / 2", word=f"({k} / 4 + quad) * pairs + {first} / 2")}
     }\
 </%def>
