@@ -199,7 +199,7 @@ def test_copy_fills_a_slice_and_nothing_else(queue):
         ("a + b", {}, r"do not broadcast together: operand 'a' \(3,\), operand 'b' \(4,\)"),
         ("a & a", {}, "& does not take float32"),
         ([], {}, "has 0 expressions"),
-        ("a", {"dtype": "complex64"}, "dtype is complex64"),
+        ("a", {"dtype": "complex64"}, "dtype is 'complex64'"),
         (["a", "b"], {"dtype": ["float32"]}, "dtype has 1 entries"),
     ],
 )

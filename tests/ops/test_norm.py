@@ -24,7 +24,7 @@ def test_layer_norm_of_every_float_type(queue, rng, dtype):
     assert_all_close((y, mean, rstd), reference.layer_norm(x, weight, bias, axis=2))
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 50))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 50))])
 def test_group_norm_on_random_views_and_configs(queue, gpu_queue, seed):
     rng = np.random.default_rng(seed)
     groups, last, on = int(rng.choice([1, 2, 5])), seed % 2 == 1, (queue, gpu_queue)[rng.integers(2)]

@@ -35,7 +35,7 @@ def test_every_op_on_rows(queue, rng, op):
     assert_close(got, reference.reduce(op, x, -1))
 
 
-@pytest.mark.parametrize("seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 200))])
+@pytest.mark.parametrize("seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 200))])
 def test_random_views_axes_types_and_configs(queue, gpu_queue, seed):
     rng = np.random.default_rng(seed)
     op, dtype = OPS[seed % 10], TYPES[(seed * 3 + seed // 10) % 10]
