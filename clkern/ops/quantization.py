@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from pyopencl.array import Array
 
 from clkern.dtypes import EIGHT_BIT, FLOAT32, FLOATS, accumulator, scalar_type
@@ -12,6 +11,7 @@ from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.kernels.quantize import Dequantize, Quantize
 from clkern.layout import Shape, Tensor, ceil_div
+from clkern.ops.axes import one_axis
 from clkern.ops.checks import integer, one_of, shaped
 from clkern.ops.dispatch import Call, Config, Events, Queue, operation
 from clkern.ops.expressions import epilogue_formula
@@ -20,9 +20,7 @@ from clkern.runtime.arguments import Arguments
 
 def _grouping(x: Tensor, axis: Any, group_size: object) -> tuple[int, int, Shape]:
     """The axis, the group size and the shape of the scales."""
-    if isinstance(axis, bool) or not isinstance(axis, (int, np.integer)) or not -x.ndim <= axis < x.ndim:
-        raise InvalidProblemError(f"axis is {axis!r}; expected one of the {x.ndim} axes of {x.name}, shape {x.shape}")
-    axis = int(axis) % x.ndim
+    axis = one_axis(axis, x.shape)
     group = max(1, x.shape[axis]) if group_size is None else integer(group_size, "group_size", 1)
     return axis, group, (*x.shape[:axis], max(1, ceil_div(x.shape[axis], group)), *x.shape[axis + 1 :])
 
