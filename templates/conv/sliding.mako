@@ -3,8 +3,8 @@
 <%namespace name="fold" file="${context['fold_file']}"/>\
 % if along == "w":
 // The cells at `p` whose lanes are `inside`. Only at the two ends of the array are they read one by one.
-INLINE ${v} read_inside(global const ${x.type.stored} *p, ${v.mask} inside, bool is_readable) {
-    if (is_readable) return inside ? ${line("p")} : ${fold.identity()};
+INLINE ${v} read_inside(global const ${x.type.stored} *p, ${v.mask} inside, global const ${x.type.stored} *x, long x_low, long x_high) {
+    if (${window.is_readable("p", v.width * axes[-1].stride)}) return inside ? ${line("p")} : ${fold.identity()};
     ${v.mask.scalar.c} wanted[${v.width}];
     ${v.scalar.c} cells[${v.width}];
     ${v.mask.vstore("inside", "wanted")};
@@ -57,43 +57,60 @@ ${kernel.signature} {
         }\
     </%stream:each_vector>
 }
+## Loops over the taps along the axes `left`. Along the block's axis, each cell is read once for all its windows.
 <%def name="each_tap(left, count, is_careful)">\
-% if left:
+% if not left:
+    ${take(count, [read(count, is_careful, block and f"cell_{block.name} + {r * block.stride}") for r in range(pixels)])}\
+% elif left[0] == block and shared_cells:
+    % for offset in shared_cells:
+    const ${v} cell${offset} = ${read(count, is_careful, f"in_{block.name} + {offset}")};
+    % endfor
+    % for tap in range(block.taps):
+    {
+        const int tap_${block.name} = ${tap};
+        ${take(count, [f"cell{r * block.stride + tap * block.dilation}" for r in range(pixels)])}\
+    }
+    % endfor
+% else:
     #pragma ${"nounroll" if is_careful or left[0] not in unrolled else "unroll"}
     for (int tap_${left[0].name} = 0; tap_${left[0].name} < ${left[0].taps}; tap_${left[0].name}++) {
         const int cell_${left[0].name} = in_${left[0].name} + ${window.times(f"tap_{left[0].name}", left[0].dilation)};
+    % if left[0].name == along:
+        const ${v.mask} inside = ${v.mask.convert(f"as_{v.of(u32)}(lanes_w + (cell_w - in_w)) < (uint)size_w", i32)};
+    % endif
         ${each_tap(left[1:], count, is_careful)}\
     }
-% else:
-    % if w:
-    const int tap = ${tap_number(axes)};
-    % endif
-    ${fold.fetch(count)}\
-    % if along == "w":
-    const ${v.mask} inside = ${v.mask.convert(f"as_{v.of(u32)}(lanes_w + (cell_w - in_w)) < (uint)size_w", i32)};
-    % endif
-    % for r in range(pixels):
-    ${take(r, count, is_careful, {axis.name: f"cell_{axis.name}" + f" + {r * axis.stride}" * (axis == block and r > 0) for axis in axes})}\
-    % endfor
 % endif
+</%def>\
+<%def name="take(count, cells)">\
+% if w:
+    const int tap = ${tap_number(axes)};
+% endif
+    ${fold.fetch(count)}\
+% for r, cell in enumerate(cells):
+    ${fold.step(f"result{r}", cell)}
+% endfor
 </%def>\
 <%def name="tap_number(axes)" filter="trim" buffered="True">
 ${f"({tap_number(axes[:-1])}) * {axes[-1].taps} + " if axes[:-1] else ""}tap_${axes[-1].name}
 </%def>\
-<%def name="take(r, count, is_careful, cell)">\
-% if is_careful:
-    if (${" && ".join(window.is_inside(axis, cell[axis.name]) for axis in axes if axis.name != along) or "true"}) {
+## The vector at `place` along the block's axis, and at the loops' cells along the others.
+<%def name="read(count, is_careful, place)" buffered="True">\
+${read_at(count, is_careful, {axis.name: place if axis == block else f"cell_{axis.name}" for axis in axes})}\
+</%def>\
+<%def name="read_at(count, is_careful, cell)" buffered="True">\
+% if is_careful and block:
+(${" && ".join(window.is_inside(axis, cell[axis.name]) for axis in axes if axis.name != along)} ? \
 % endif
 % if along == "channel":
-    ${fold.step(f"result{r}", v.convert(x.read(v.width, along, count, **cell), x.type))}
+${v.convert(x.read(v.width, along, count, **cell), x.type)}\
 % elif is_careful:
-    global const ${x.type.stored} *first = ${x.at(**cell)};
-    ${fold.step(f"result{r}", f"read_inside(first, inside, {window.is_readable('first', v.width * axes[-1].stride)})")}
+read_inside(${x.at(**cell)}, inside, x, x_low, x_high)\
 % else:
-    ${fold.step(f"result{r}", f"(inside ? {line(x.at(**cell))} : {fold.identity()})")}
+(inside ? ${line(x.at(**cell))} : ${fold.identity()})\
 % endif
-% if is_careful:
-    }
+% if is_careful and block:
+ : ${fold.identity()})\
 % endif
 </%def>\
 ## Several windows at once hop through memory in a way that a CPU's prefetcher cannot follow.

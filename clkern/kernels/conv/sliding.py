@@ -21,6 +21,7 @@ from clkern.layout import Tensor, ceil_div, next_power_of_two
 
 _CPU_VECTORS_PER_ITEM = 512
 _MOST_UNROLLED_TAPS = 9
+_MOST_SHARED_CELLS = 12
 _MOST_EXPECTED = 2  # new cells along each axis of a window that are worth a prefetch each
 
 
@@ -96,7 +97,10 @@ class Pool(Schedule[Sliding]):
     @classmethod
     def default(cls, problem: Sliding, device: Device) -> Pool:
         width = min(device.lanes(problem.accumulator), next_power_of_two(problem.sizes["cols"]))
-        pixels = 4 if problem.block_axis and problem.extents[problem.block_axis.name] > 2 else 1
+        pixels = 1
+        if (block := problem.block_axis) and (outputs := problem.extents[block.name]) > 2:
+            counts = [count for count in (7, 5, 4) if _shared_cells(block, count)] or [4]
+            pixels = min(counts, key=lambda count: ceil_div(outputs, count) * (count + 1))
         if device.is_cpu:
             work = ceil_div(problem.sizes["rows"] * problem.sizes["cols"], width * pixels * 4 * device.compute_units)
             return cls(width, pixels, 8 * _can_expect(problem), min(_CPU_VECTORS_PER_ITEM, next_power_of_two(work)), 1)
@@ -153,6 +157,7 @@ class Pool(Schedule[Sliding]):
             "ahead": self.ahead,
             "new_lines": _new_lines(problem.window.axes),
             "tap_order": tap_order,
+            "shared_cells": _shared_cells(block, self.pixels) if block else (),
             "unrolled": _unrolled(tap_order),
         }
         grid = math.prod(counts[name] for name in row_axes), counts[vector_axis]
@@ -176,6 +181,14 @@ def _new_lines(axes: tuple[Axis, ...]) -> tuple[tuple[int, ...], ...]:
     return tuple(
         itertools.product(*([tap * axis.dilation for tap in taps] for axis, taps in zip(axes, last_taps, strict=False)))
     )
+
+
+def _shared_cells(block: Axis, pixels: int) -> tuple[int, ...]:
+    """The cells that a block's windows read along its axis, if they are few enough to hold in registers."""
+    if block.taps > _MOST_UNROLLED_TAPS:
+        return ()
+    cells = {r * block.stride + tap * block.dilation for r in range(pixels) for tap in range(block.taps)}
+    return tuple(sorted(cells)) if len(cells) <= _MOST_SHARED_CELLS else ()
 
 
 def _unrolled(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
