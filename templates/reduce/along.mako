@@ -28,8 +28,8 @@ ${kernel.signature} {
 % endif
 % if stages.sweep:
 
-        <%self:each_vector label="sweep_" has_runs="${stages.sweep_has_runs}" unroll="${1}" args="n, lanes, position">\
-            ${stages.sweep.statements(tiling.width, "k", lanes, stages.swept("({vector})({name})", position.format("k"), tiling.width))}\
+        <%self:each_vector label="sweep_" has_runs="${stages.sweep_has_runs}" unroll="${1}" steady="${stages.steady}" args="n, lanes, position">\
+            ${stages.sweep.statements(tiling.width, "k", lanes, stages.swept("({vector})({name})", position.format("k"), tiling.width) | stages.steady_names)}\
         </%self:each_vector>\
 % endif
     </%team:each_tile>
@@ -62,7 +62,8 @@ ${kernel.signature} {
 
 ## Runs its body for this member's vectors, `n` at a time. Where the reduced axes do not merge into one stride,
 ## a row is several runs: `abreast` members share a run, and the rest of the team takes the next ones.
-<%def name="each_vector(label, has_runs, unroll)">\
+## The `steady` sources are read once for each run.
+<%def name="each_vector(label, has_runs, unroll, steady=())">\
 % if has_runs:
     for (${tiling.index} run = ${f"begin / {label}run_size + " * tiling.is_split}member / min(members, ${label}abreast); run * ${label}run_size < ${"end" if tiling.is_split else f"{label}size"};
         run += max(1, members / ${label}abreast)) {
@@ -76,11 +77,14 @@ ${kernel.signature} {
         ${tiling.index} k = member * ${tiling.width} % step;
     % endif
 % else:
-    {
+    ${f"if ({label}size) " * bool(steady)}{
         const int step = members * ${tiling.width};
         const ${tiling.index} stop = ${"end" if tiling.is_split else f"{label}size"};
         ${tiling.index} k = ${"begin + " * tiling.is_split}member * ${tiling.width};
 % endif
+% for source in steady:
+        const ${source.type.vector(tiling.width)} ${source.name}_value = ${source.read(tiling.width, "k")};
+% endfor
 % if unroll > 1:
         for (; k + ${unroll - 1} * step + ${tiling.width} <= stop; k += ${unroll} * step) {
             ${caller.body(n=unroll, lanes=None, position=tiling.position(has_runs))}

@@ -12,6 +12,7 @@ from clkern.kernels.fusion import Fusion, FusionCode
 from clkern.kernels.launch import Constant, Launch, Param, sizes
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import POSITION, Reduction
+from clkern.kernels.view import Accessor
 from clkern.layout import ceil_div, next_power_of_two, round_up
 
 _CPU_ELEMENTS_PER_ITEM = 8192
@@ -81,6 +82,15 @@ class Stages:
     @property
     def carried_names(self) -> list[str]:
         return [f"own_{value.name}" for value in self.carried]
+
+    @property
+    def steady(self) -> list[Accessor]:
+        """The sweep's sources that do not change along a run. A compiler cannot lift their reads past the stores."""
+        return [source for source in self.sweep.sources if source.is_broadcast("k")] if self.sweep else []
+
+    @property
+    def steady_names(self) -> dict[str, str]:
+        return {source.name.removeprefix("sweep_"): f"{source.name}_value" for source in self.steady}
 
     def located(self, position: str, width: int) -> dict[str, str]:
         return {POSITION.name: f"convert_{INT32.vector(width)}({position})"}
