@@ -1,4 +1,6 @@
 import locale
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -133,7 +135,10 @@ def test_16_bit_intermediates_stay_float32_unless_cast(queue):
     assert (kept.dtype, kept.item(), cast.item()) == (np.float16, 300, np.inf)
 
 
-def test_constants_ignore_the_locale(queue):
+def test_constants_ignore_the_locale(queue, tmp_path, monkeypatch):
+    if shutil.which("localedef"):
+        subprocess.run(["localedef", "-i", "de_DE", "-f", "UTF-8", tmp_path / "de_DE.UTF-8"], capture_output=True)
+        monkeypatch.setenv("LOCPATH", str(tmp_path))
     before = locale.setlocale(locale.LC_NUMERIC)
     try:
         locale.setlocale(locale.LC_NUMERIC, "de_DE.UTF-8")
@@ -142,6 +147,7 @@ def test_constants_ignore_the_locale(queue):
     try:
         assert_equal_to_numpy(queue_as(queue), ["x * 0.5", "x * 1e-5", "x * 1e30"], {"x": np.float32([3])})
     finally:
+        monkeypatch.undo()
         locale.setlocale(locale.LC_NUMERIC, before)
 
 
