@@ -6,7 +6,7 @@ ${kernel.signature} {
 
     <%stream:each_vector args="count">\
         const int first_token = row % token_blocks * block_tokens, first_head = row / token_blocks * block_heads;
-        const int vectors = ${f"({count} + {vec.width - 1}) / {vec.width}" if count else width // vec.width};
+        const int vectors = ${f"({count} + {vec.width - 1}) / {vec.width}" if count and width > vec.width else width // vec.width};
         ${vec if vec.scalar.size == 8 else vec.of(i64).unsigned} rate[${width // vec.width}];
         for (int i = 0; i < vectors; i++) {
             const ${vec.of(i64)} pair = col + i * ${vec.width} + ${vec.of(i64).lane_numbers};

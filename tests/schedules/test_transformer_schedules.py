@@ -86,7 +86,8 @@ def test_every_attention_candidate(request, rng, device, t):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["queue", "gpu_queue"])
-def test_every_rope_candidate(request, rng, device):
+def test_rope_at_every_width_and_length_of_item(request, rng, device):
     queue = request.getfixturevalue(device)
-    for config in ck.plan(ck.rope, to_device(queue, np.zeros((11, 37, 166), np.float32))).candidates:
+    candidates = ck.plan(ck.rope, to_device(queue, np.zeros((11, 37, 166), np.float32))).candidates
+    for config in {(config["width"], config["vectors"]): config for config in candidates}.values():
         check_rope(queue, rng, config)
