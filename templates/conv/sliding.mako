@@ -4,7 +4,7 @@
 % if along == "w":
 // The cells at `p` whose lanes are `inside`. Only at the two ends of the array are they read one by one.
 INLINE ${v} read_inside(global const ${x.type.stored} *p, ${v.mask} inside, global const ${x.type.stored} *x, long x_low, long x_high) {
-    if (${window.is_readable("p", v.width * axes[-1].stride)}) return inside ? ${line("p")} : ${fold.identity()};
+    if (p - x >= x_low && p - x <= x_high - ${v.width * axes[-1].stride}) return inside ? ${line("p")} : ${fold.identity()};
     ${v.mask.scalar.c} wanted[${v.width}];
     ${v.scalar.c} cells[${v.width}];
     ${v.mask.vstore("inside", "wanted")};

@@ -36,11 +36,6 @@ ${first} >= 0 && ${first} <= size_${axis.name} - ${cells}
 % endif
 </%def>
 
-## Whether `cells` adjacent elements from `pointer` on may be read, if only to be masked.
-<%def name="is_readable(pointer, cells)" filter="trim" buffered="True">
-${pointer} - x >= x_low && ${pointer} - x <= x_high - ${cells}
-</%def>
-
 ## A vector of every `stride`th element. At a stride of one or two it reads width * stride elements.
 <%def name="every(vector, pointer, stride)" filter="trim" buffered="True">
 % if stride == 1 or vector.width == 1:

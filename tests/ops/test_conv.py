@@ -147,7 +147,7 @@ def test_a_packed_filter_is_no_larger_than_a_plain_one(queue):
         ((1, 4, 5), (2, 4, 3), {"padding": [(0, 1, 2)]}, r"expected an integer or \(before, after\)"),
         ((1, 4, 5), (2, 4, 3), {"padding": "full"}, "padding is 'full'"),
         ((1, 4, 5), (2, 4, 3), {"dilation": 4, "padding": 1}, r"spans \(9,\).*\(5,\) and \(7,\)"),
-        ((1, 4, 5), (2, 4, 3), {"dtype": "int32"}, "dtype is 'int32'"),
+        ((1, 4, 5), (2, 4, 3), {"dtype": "int32"}, "dtype is '?int32"),
     ],
 )
 def test_bad_geometry(queue, x_shape, w_shape, options, message):
@@ -161,7 +161,7 @@ def test_other_bad_input(queue):
         ck.conv(x, w, ones(queue, 3), groups=2)
     with pytest.raises(ck.InvalidProblemError, match="groups is 1; expected 2, which weight was packed for"):
         ck.conv(x, ck.pack_filter(w, groups=2))
-    with pytest.raises(ck.InvalidProblemError, match="format is int4"):
+    with pytest.raises(ck.InvalidProblemError, match=r"format is '?int4'?; expected one of float32"):
         ck.pack_filter(w, "int4")
     with pytest.raises(TypeError, match="weight is packed"):
         ck.conv(x, ck.pack_weight(ones(queue, 4, 4)))

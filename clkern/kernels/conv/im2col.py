@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from clkern.dtypes import INT64
 from clkern.kernels.conv.window import Axis, Window, divisors
 from clkern.kernels.gemm.lhs import Lhs
 from clkern.kernels.gemm.tile import Tile
-from clkern.kernels.launch import Param
+from clkern.kernels.launch import Param, sizes
 from clkern.kernels.view import Accessor, View
 from clkern.layout import next_power_of_two
 from clkern.packing import QUAD
@@ -45,7 +46,18 @@ class Im2colLhs(Lhs):
     def params(self, tile: Tile) -> list[Param]:
         channels = self.view.size("channel")
         run = channels * (self.window.axes[-1].taps if self.code.joins_taps else 1)
-        return [*self.window.params(self.view), *self.window.output_divisors(), *divisors(channels=channels, run=run)]
+        # The corners whose whole windows lie in the array's memory, whatever is padding.
+        strides = self.view.tensor.strides
+        reaches = [(axis.reach - 1) * step for axis, step in zip(self.window.axes, strides[1:], strict=False)]
+        reaches.append((channels - 1) * strides[-1])
+        low, high = self.view.tensor.span
+        low, high = low - sum(min(0, reach) for reach in reaches), high - sum(max(0, reach) for reach in reaches)
+        return [
+            *self.window.params(self.view),
+            *self.window.output_divisors(),
+            *divisors(channels=channels, run=run),
+            *sizes(INT64, corner_low=low, corner_high=high),
+        ]
 
     def staged_steps(self, tile: Tile, depth: int) -> tuple[int, int]:
         if self.view.accessor.is_unit("w") and self.window.axes[-1].stride <= 2:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from clkern.device import Device
-from clkern.dtypes import INT32, ScalarType
+from clkern.dtypes import INT32, INT64, ScalarType
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Problem, Schedule, option
 from clkern.kernels.conv.filter import Filter
 from clkern.kernels.conv.window import Axis, Window, divisors
@@ -134,7 +134,9 @@ class Pool(Schedule[Sliding]):
             *divisors(**{f"blocks_{name}": counts[name] for name in row_axes[1:]}),
             *sizes(INT32, block_outputs=problem.extents[block.name] if block else 1),
         ]
-        if vector_axis == "w":  # whether a window's first and last cells bound it in memory
+        if vector_axis == "w":
+            # The memory that a masked vector may touch, and whether a window's first and last cells bound it.
+            params += sizes(INT64, **dict(zip(("x_low", "x_high"), problem.x.span, strict=True)))
             params += sizes(INT32, is_forward=min(problem.x.strides[1 : 1 + problem.window.rank]) >= 0)
         taps = None
         if problem.filter:

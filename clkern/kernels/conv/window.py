@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from clkern.dtypes import INT32, INT64, UINT32, index_type
+from clkern.dtypes import INT32, UINT32, index_type
 from clkern.kernels.launch import Constant, Param, sizes
 from clkern.kernels.view import View
 from clkern.layout import Shape, Tensor
@@ -72,7 +72,7 @@ class Window:
         return replace(tensor, shape=(tensor.shape[0], *self.out, *tensor.shape[1 + self.rank :]))
 
     def params(self, x: View) -> list[Param]:
-        """The input and its geometry. `x_low` and `x_high` bound the memory that a masked vector may touch."""
+        """The input and its geometry."""
         low, high = x.tensor.span
         places = zip(self.axes, self.before, self.covered, x.tensor.strides[1:], strict=False)
         padded = sum((before + covered + MOST_LANES * a.stride) * abs(step) for a, before, covered, step in places)
@@ -80,7 +80,7 @@ class Window:
         params = [replace(param, type=index) if isinstance(param, Constant) else param for param in x.params()]
         for axis, size, before in zip(self.axes, self.size, self.before, strict=True):
             params += sizes(INT32, **{f"size_{axis.name}": size, f"before_{axis.name}": before})
-        return params + sizes(INT64, x_low=low, x_high=high)
+        return params
 
     def output_divisors(self) -> list[Param]:
         return divisors(**{f"outputs_{axis.name}": out for axis, out in zip(self.axes, self.out, strict=True)})

@@ -95,6 +95,8 @@
 ## With channels first, neighbouring rows are neighbours in memory, so one masked vector serves the whole tile.
 <%def name="_stage_across_rows(t, vector, stride)">\
     const bool are_neighbours = ${" && ".join(f"corner{r} - corner0 == {r * stride}" for r in range(1, t.rows)) or "true"};
+    // The masked lanes of every tap and channel must lie inside the array too.
+    const bool is_vector = are_neighbours && corner0 - x >= corner_low && corner0 - x <= corner_high - ${vector.width * stride};
 % for axis in a.axes:
     const ${vector.of(i32)} in_${axis.name} = ${vector.of(i32).join(f"in_{axis.name}{min(r, t.rows - 1)}" for r in range(vector.width))};
 % endfor
@@ -102,12 +104,17 @@
         ${window.tap_cells(a.axes, "tap")}\
         const ${vector.mask} inside = ${vector.mask.convert(" & ".join(f"(as_{vector.of(u32)}(in_{axis.name} + tap_{axis.name}) < (uint)size_{axis.name})" for axis in a.axes), i32)};
         long offset = ${_offset(a.axes)};
-        #pragma nounroll
-        for (const int stop = min(k + channels - channel, filled); k < stop; k++, offset += ${a.x.stride("channel")}) {
-            ${t.accumulator.c} *to = lhs_tile + (k - begin) * ${vector.width};
-            if (are_neighbours && ${window.is_readable("corner0 + offset", vector.width * stride)}) {
+        ${t.accumulator.c} *to = lhs_tile + (k - begin) * ${vector.width};
+        const int count = min(channels - channel, filled - k);
+        k += count;
+        if (is_vector) {
+            #pragma nounroll
+            for (int i = 0; i < count; i++, to += ${vector.width}, offset += ${a.x.stride("channel")}) {
                 ${vector.vstore(f"inside ? {vector.convert(window.every(vector.of(a.x.type), 'corner0 + offset', stride), a.x.type)} : {vector.constant(0)}", "to")};
-            } else {
+            }
+        } else {
+            #pragma nounroll
+            for (int i = 0; i < count; i++, to += ${vector.width}, offset += ${a.x.stride("channel")}) {
 % for r in range(t.rows):
                 to[${r}] = ${vector.lane("inside", r)} ? ${_read(t, 1, f"corner{r} + offset")} : 0;
 % endfor
