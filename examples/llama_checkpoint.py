@@ -147,20 +147,24 @@ class Checkpoint:
 
 
 def find(model: str) -> Path:
-    """The model's folder. A hub model is downloaded once, and needs no network after that."""
+    """The model's folder. A hub model is downloaded once."""
     path = Path(model).expanduser()
     if path.is_dir():
         return path
     if path.exists() or path.is_absolute() or model.startswith("."):
         raise BadInput(f"{model} is not a folder")
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub.constants import HF_HUB_CACHE
 
+    # Reading the cache's documented layout spares importing the hub's client, a tenth of a warm start.
+    cache = Path(HF_HUB_CACHE, "--".join(["models", *model.split("/")]))
     try:
-        cached = [
-            try_to_load_from_cache(model, name) for name in ("config.json", "tokenizer.json", "model.safetensors")
-        ]
-        if all(isinstance(file, str) for file in cached):
-            return Path(cached[0]).parent
+        if (main := cache / "refs" / "main").is_file():
+            snapshot = cache / "snapshots" / main.read_text().strip()
+            needed = "config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"
+            if all((snapshot / name).is_file() for name in needed):
+                return snapshot
+        from huggingface_hub import snapshot_download
+
         wanted = ["config.json", "tokenizer*.json", "chat_template.jinja", "model*.safetensors"]
         return Path(snapshot_download(model, allow_patterns=wanted))
     except Exception as error:  # the hub's errors and its HTTP library's share no base
