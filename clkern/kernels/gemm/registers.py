@@ -43,6 +43,7 @@ class Registers(Schedule[Product]):
         dot = problem.dots(device, width)[0]
         is_roomy = device.vector_registers >= 32 * ceil_div(width, device.lanes(problem.accumulator))
         vectors = 4 if is_roomy and problem.n > 2 * width else 2
+        vectors = rhs.vector_multiple if problem.n <= width else vectors
         most = _most_rows(problem, device, vectors, width, dot)
         rows = min(range(most, most // 2, -1), key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
         tiled = cls(rows, vectors, width, dot.name, 16, 16, 32, "direct")
