@@ -27,7 +27,9 @@ def test_a_wheel_built_from_the_sdist_holds_every_data_file_and_runs_the_demo(tm
     left_out = shutil.ignore_patterns(".*", "*.egg-info", "build", "dist", "__pycache__")
     shutil.copytree(ROOT, tmp_path / "source", ignore=left_out)
     subprocess.run(
-        [sys.executable, "-m", "build", "-o", tmp_path, tmp_path / "source"], check=True, capture_output=True
+        [sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, tmp_path / "source"],
+        check=True,
+        capture_output=True,
     )
     (wheel,) = tmp_path.glob("*.whl")
     environment = installed(wheel, tmp_path / "site")

@@ -105,6 +105,7 @@ class Search:
 def _remoteness(config: Config, best: Config, tried: Sequence[Config]) -> tuple[float, int]:
     """How many numbers differ from the best config's, then how often those values have been tried already."""
     if config["schedule"] != best["schedule"]:
-        return float("inf"), 0
+        # Another schedule gets one foothold, once the best config's own neighbours are tried.
+        return float("inf") if any(other["schedule"] == config["schedule"] for other in tried) else 1.5, 0
     changed = [key for key, value in config.items() if value != best[key]]
     return len(changed), sum(other.get(key) == config[key] for other in tried for key in changed)

@@ -21,7 +21,7 @@ def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, la
     problem, device = current.problem, current.target.device
     default = first_that_builds(problem, current.args, current.target, with_records=False)
     configs = [schedule.config for schedule in candidates(problem, device)]
-    # Each schedule's own default gives the climb a foothold there.
+    # The heuristic's second choice is worth an early trial. The rest suit other devices, and can be very slow.
     footholds = list({config["schedule"]: config for config in reversed(configs)}.values())[::-1]
 
     console = Console(stderr=True)
@@ -30,7 +30,7 @@ def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, la
         task = progress.add_task(f"tuning {label}", total=1)
         search = Search(DeviceBench(default, values), default.schedule.config)
         try:
-            first = [current.schedule.config, *footholds]
+            first = [current.schedule.config, *footholds[:2]]
             search.run(first, configs, budget_s, lambda done: progress.update(task, completed=done))
         finally:
             result = search.result()

@@ -20,10 +20,10 @@ _CACHED_WEIGHTS = 1 << 16
 @dataclass(frozen=True)
 class Gemm(Product):
     def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        tiled = (Registers, Staged) if device.is_cpu else (Staged, Registers)
+        tiled, foreign = (Registers, Staged) if device.is_cpu else (Staged, Registers)
         thin = (Inner, Thin) if Inner.serves(self) else (Thin,)
         if self.m > (Thin.CPU_ROWS if device.is_cpu and self.rhs.is_direct else FEW_ROWS):
-            return (*tiled, *thin)
+            return (tiled, *thin, foreign)
         if device.is_cpu and not self.rhs.runs_along_depth and self.n * self.k > _CACHED_WEIGHTS:
-            return (*tiled, *thin)  # a thin tile would read a line or two from each page
-        return (*thin, *tiled)
+            return (tiled, *thin, foreign)  # a thin tile would read a line or two from each page
+        return (*thin, tiled, foreign)

@@ -129,6 +129,7 @@ class Recode(StreamProblem):
                 **source.arguments,
                 "source_file": source.template,
                 "strip": strip,
+                "is_ragged": self.k % stream.width != 0,
                 "v": FLOAT32.vector(stream.width),
                 "zero_word": hex(self.format.offset * 0x01010101),
             }

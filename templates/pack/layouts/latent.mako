@@ -8,7 +8,7 @@
     ${u32.vector(width // 4)} ${name};
     {
         ${sink.find_scale(n, depth.group_of(f"(uint){k}"))}
-        const ${v} values = ${_read(v, f"min((int)({n}), N - 1)", depth.source(k), depth.remaining(k) or f"length - {k}")};
+        const ${v} values = ${_read(v, f"min((int)({n}), N - 1)", depth.source(k), depth.remaining(k) or (f"length - {k}" if is_ragged else None))};
         // A zero scale gives zero codes, and so does the NaN that stands in for it here.
         const ${v} quotient = ${kernel.exact_quotient(v, "values", f"({v})(scale == 0 ? NAN : scale)")};
 % if format.element is None:
