@@ -100,7 +100,8 @@ def _layer_of(path: Path, wanted: str | None) -> tuple[str, NDArray[Any]]:
 def _median_seconds(call: Callable[[], object]) -> float:
     time.sleep(0.25)  # the other side's threads keep spinning for a while
     samples: list[float] = []
-    while len(samples) < 3 or sum(samples) < _TIMING_S:
+    deadline = time.perf_counter() + _TIMING_S
+    while len(samples) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
         call()
         samples.append(time.perf_counter() - start)
