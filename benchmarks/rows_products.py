@@ -36,12 +36,12 @@ def int4(
     dx = ck.copy(to_device(queue, _normal(m, k)), dtype=dtype)
     x, out = to_host(dx).astype(np.float32), cl.array.empty(queue, (m, n), dx.dtype)
     weights = [ck.pack_weight(to_device(queue, _normal(n, k, seed=layer)), "int4") for layer in range(layers)]
-    exported = (map(to_host, ck.export_weight(weight, "nibbles")) for weight in weights)
-    sessions = [matmul_nbits(*arrays, k, _GROUP, int8=int8, threads=os.cpu_count() or 0) for arrays in exported]
+    exported = [tuple(map(to_host, ck.export_weight(weight, "nibbles"))) for weight in weights]
+    peer = matmul_nbits(exported, k, _GROUP, int8=int8, threads=os.cpu_count() or 0)
     activations = "int8" if int8 else None
     return Contest(
         lambda: [ck.linear(dx, weight, activations=activations, out=out) for weight in weights][-1],
-        {"ONNX Runtime": lambda: [session(x) for session in sessions][-1]},
+        {"ONNX Runtime": partial(peer, x)},
         tolerance=1e-2 if int8 or dtype != "float32" else 1e-4,
         flops=0 if int8 else 2 * m * n * k * layers,
         bytes=sum(weight.nbytes for weight in weights) if m == 1 else 0,
