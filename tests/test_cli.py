@@ -31,7 +31,7 @@ def test_demo_on_a_checkpoint(clkern, tmp_path, rng):
     path = tmp_path / "model.safetensors"
     safetensors.numpy.save_file({name: rng.standard_normal(s).astype(bfloat16) for name, s in shapes.items()}, path)
     output = clkern("demo", path, "--budget", 0)
-    for expected in ("up.weight, bfloat16 96 x 72", "linear_f32_q4g32", "saved", "kernel error", "NumPy in float32"):
+    for expected in ("up.weight, bfloat16 96 x 72", "linear_f32_q4g32", "saved", "kernel error", "queued calls"):
         assert expected in output
     assert "no float matrix named 'norm.weight'" in clkern("demo", path, "--tensor", "norm.weight", status=1)
     path.write_bytes(path.read_bytes()[:-9])

@@ -23,6 +23,7 @@ _SEEDED_SHAPE = (4096, 4096)
 _FLOAT_CODES = ("F32", "F16", "BF16", "F64")
 _TOLERANCE = 1e-4
 _TIMING_S = 0.5
+_MOST_CALLS = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,11 +53,15 @@ def run(options: argparse.Namespace) -> int:
     error = np.abs(y - exact).max() / (np.abs(exact).max() or 1)
     loss = np.linalg.norm(y - unquantized) / (np.linalg.norm(unquantized) or 1)
 
-    def call_and_wait() -> None:
-        ck.linear(dx, weight, out=out)
+    def call_and_wait(calls: int) -> None:
+        for _ in range(calls):
+            ck.linear(dx, weight, out=out)
         queue.finish()
 
-    ours, theirs = _median_seconds(call_and_wait), _median_seconds(lambda: x @ dense.T)
+    # A model waits once for many layers, and for a small layer the wait takes longer than the work.
+    alone = _median_seconds(lambda: call_and_wait(1))
+    calls = max(1, min(_MOST_CALLS, int(_TIMING_S / 10 / alone)))
+    ours, theirs = _median_seconds(lambda: call_and_wait(calls)) / calls, _median_seconds(lambda: x @ dense.T)
     saved = w.nbytes - weight.nbytes
     print_table(
         [
@@ -67,7 +72,9 @@ def run(options: argparse.Namespace) -> int:
             ("memory", f"{w.nbytes:,} bytes to {weight.nbytes:,} as int4; {saved:,} saved ({saved / w.nbytes:.0%})"),
             ("kernel error", f"{error:.1e} of the largest output, against NumPy on the same 4-bit weights"),
             ("4-bit error", f"{loss:.1%} of the output's norm, against the original weights"),
-            ("speed", f"{duration(ours)}; NumPy in float32 takes {duration(theirs)} ({theirs / ours:.2f}x)"),
+            ("NumPy", f"{duration(theirs)} in float32"),
+            ("clkern", f"{duration(ours)} for each of {calls} queued calls ({theirs / ours:.2f}x)"),
+            ("", f"{duration(alone)} for one call and its wait ({theirs / alone:.2f}x)"),
         ]
     )
     if not error <= _TOLERANCE:
