@@ -9,7 +9,7 @@ from pathlib import Path
 
 from clkern.errors import ClkernError
 
-_STARTED_DRIVER = re.compile(r"libpocl-devices|libintelocl|libigdrcl|libnvidia-opencl|libamdocl")
+_STARTED_DRIVER = re.compile(r"libpocl|libintelocl|libigdrcl|libnvidia-opencl|libamdocl")
 
 
 class _State:
