@@ -1,5 +1,12 @@
 """The exceptions that clkern raises. All are raised before anything is enqueued."""
 
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_filtering = threading.RLock()
+
 
 class ClkernError(Exception):
     """Base class of every error that clkern raises."""
@@ -28,3 +35,11 @@ class BuildError(ClkernError):
     def __str__(self) -> str:
         numbered = "\n".join(f"{n:4} {line}" for n, line in enumerate(self.source.splitlines(), 1))
         return f"{self.args[0]}\n\nCompiler log:\n{self.log}\n\nGenerated source:\n{numbered}"
+
+
+@contextmanager
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """The warning filters are global, so two threads that swapped them at once would leave them changed."""
+    with _filtering, warnings.catch_warnings():
+        warnings.simplefilter("ignore", category)
+        yield

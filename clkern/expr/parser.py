@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from clkern.dtypes import NUMBERS
-from clkern.errors import InvalidProblemError
+from clkern.errors import InvalidProblemError, ignoring
 from clkern.expr.operators import OPERATORS, TERNARY
 
 MAX_LENGTH = 4096
@@ -74,8 +73,7 @@ def names_in(tree: Tree) -> list[str]:
 @lru_cache(maxsize=256)
 def _parse(text: str) -> Tree:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with ignoring(Warning):
             body = ast.parse(text, mode="eval").body
         return _convert(body, 0)
     except SyntaxError as error:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shutil
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from clkern.device import Device
 from clkern.dtypes import INT32
-from clkern.errors import BuildError, UnsupportedError
+from clkern.errors import BuildError, UnsupportedError, ignoring
 from clkern.render import link, render
 from clkern.runtime.fork import use_opencl
 
@@ -51,8 +50,7 @@ def probe(device: cl.Device, context: cl.Context | None = None) -> Device:
 
 def build(context: cl.Context, device: cl.Device, source: str, options: list[str]) -> cl.Program:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
+        with ignoring(cl.CompilerWarning):
             program: cl.Program = cl.Program(context, source).build(["-w", *options], devices=[device])
             return program
     except cl.Error as error:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -42,13 +43,14 @@ def test_threads_with_cold_caches(queue):
         results = [(ck.reduce("sum", x[n % 9]), ck.linear(x, weight, activations="int8")) for n in range(50)]
         return {round(float(value)) for pair in results for result in pair for value in to_host(result).ravel()}
 
-    interval = sys.getswitchinterval()
+    interval, filters = sys.getswitchinterval(), list(warnings.filters)
     sys.setswitchinterval(1e-6)
     try:
         with ThreadPoolExecutor(8) as pool:
             assert list(pool.map(work, range(8))) == [{1000 * i} for i in range(8)]
     finally:
         sys.setswitchinterval(interval)
+    assert warnings.filters == filters
 
 
 def test_a_fork_after_import_works():
