@@ -27,6 +27,11 @@ def next_power_of_two(size: int) -> int:
     return 1 << max(0, size - 1).bit_length()
 
 
+def odd(size: int) -> int:
+    """`size`, or one less where that takes it off every tile multiple."""
+    return size - (size > 2 and size % 2 == 0)
+
+
 def contiguous_strides(shape: Shape) -> Shape:
     return tuple(math.prod(max(1, size) for size in shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -45,12 +45,6 @@ INLINE ${v.scalar.c} top_lane_${v.tag}(${v} a) {
 }
 </%def>
 
-<%def name="lane_total(v)">
-INLINE ${v.scalar.c} lane_total_${v.tag}(${v} a) {
-    return ${f"lane_total_{v.half.tag}(a.lo + a.hi)" if v.width > 1 else "a"};
-}
-</%def>
-
 <%def name="lane_at(v)">
 INLINE ${v.scalar.c} lane_at_${v.tag}(${v} a, int lane) {
     return shuffle(a, (${v.unsigned})lane).s0;

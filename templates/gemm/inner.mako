@@ -27,7 +27,7 @@ ${kernel.signature} {
             k = length;
         }
 % for i, (r, c) in enumerate(t.cells):
-        total[${i}] += lane_total_${v.tag}(sum${r}_${c});
+        total[${i}] += lane_sum_${v.tag}(sum${r}_${c});
 % endfor
     }
 

@@ -13,7 +13,7 @@
     ${v.vstore(f"convert_char{v.width}(codes)", f"({space} char *)pieces")};
 % endif
 % if needs_sum:
-    sum += lane_total_${v.mask.tag}(codes);\
+    sum += lane_sum_${v.mask.tag}(codes);\
 % endif
 </%def>
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from clkern.dtypes import ScalarType
 from clkern.kernels.conv.filter import Filter
-from clkern.kernels.conv.window import Window, odd
+from clkern.kernels.conv.window import Window
 from clkern.kernels.fusion import Formula
 from clkern.kernels.view import View
-from clkern.layout import Tensor
+from clkern.layout import Tensor, odd
 
 
 @dataclass(frozen=True)

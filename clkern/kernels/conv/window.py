@@ -9,7 +9,7 @@ from typing import NamedTuple
 from clkern.dtypes import INT32, UINT32, index_type
 from clkern.kernels.launch import Constant, Param, sizes
 from clkern.kernels.view import View
-from clkern.layout import Shape, Tensor
+from clkern.layout import Shape, Tensor, odd
 
 MOST_LANES = 16  # so many outputs past the last may have their place worked out, though they read nothing
 
@@ -94,7 +94,3 @@ def divisors(**values: int) -> list[Param]:
         multiplier = -(-(1 << 31 + shift) // max(1, value))
         params += sizes(INT32, **{name: value}) + sizes(UINT32, **{f"{name}_magic": multiplier, f"{name}_shift": shift})
     return params
-
-
-def odd(size: int) -> int:
-    return size - (size > 2 and size % 2 == 0)

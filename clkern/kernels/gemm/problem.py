@@ -19,7 +19,7 @@ from clkern.kernels.gemm.rhs import PackedRhs, Rhs, TransposedRhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.sample import sample_storage
-from clkern.layout import Tensor, next_power_of_two
+from clkern.layout import Tensor, next_power_of_two, odd
 from clkern.packing import QUAD, Depth
 
 FEW_ROWS = 8
@@ -69,8 +69,8 @@ class Product(Problem):
 
     def off_tile(self) -> Product:
         # Quantized rows and groups fix K. The other sizes can shrink inside the same tensors.
-        k = self.k if self.rhs.format.is_quantized else _odd(self.k)
-        return replace(self, m=_odd(self.m), n=_odd(self.n), k=k)
+        k = self.k if self.rhs.format.is_quantized else odd(self.k)
+        return replace(self, m=odd(self.m), n=odd(self.n), k=k)
 
     def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
         if isinstance(self.rhs, (PackedRhs, TransposedRhs)) and tensor.name == self.rhs.storage.name:
@@ -138,7 +138,3 @@ class Product(Problem):
             **geometry,
         )
         return [*self.lhs.prologue(tile, device), product]
-
-
-def _odd(size: int) -> int:
-    return size - 1 if size > 2 and size % 2 == 0 else size
