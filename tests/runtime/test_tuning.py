@@ -76,7 +76,7 @@ def test_a_candidate_that_skips_work_is_never_chosen(queue, monkeypatch):
 
     def lazy(launch, device):
         return text(launch, device).replace(
-            "row < last_row", "row < last_row - 1" if "stream1" in launch.name else "row < last_row"
+            "row < last_row", "row < last_row - 1" if launch.name.endswith("stream1") else "row < last_row"
         )
 
     monkeypatch.setattr(Launch, "text", lazy)
