@@ -116,6 +116,11 @@ class Vector:
         return f"{self.scalar.tag}x{self.width}"
 
     @property
+    def nbytes(self) -> int:
+        """In memory."""
+        return self.scalar.size * self.width
+
+    @property
     def mask(self) -> Vector:
         """Signed integers as wide as the lanes: what a comparison gives and `?:` takes."""
         return self.of(_INTEGER["i", self.scalar.computed.size])
@@ -131,6 +136,10 @@ class Vector:
     @property
     def half(self) -> Vector:
         return Vector(self.scalar, self.width // 2)
+
+    @property
+    def one(self) -> Vector:
+        return Vector(self.scalar, 1)
 
     @property
     def lane_numbers(self) -> str:
@@ -159,11 +168,11 @@ class Vector:
         return f"store_{self.tag}({value}, {pointer})"
 
     def vload(self, pointer: str) -> str:
-        """A plain load, with no decoding, from any address space."""
-        return f"vload{self.width}(0, {pointer})" if self.width > 1 else f"*({pointer})"
+        """A plain load of the stored bits, from any address space."""
+        return f"vload_{self.tag}({pointer})" if self.width > 1 else f"*({pointer})"
 
     def vstore(self, value: str, pointer: str) -> str:
-        return f"vstore{self.width}({value}, 0, {pointer})" if self.width > 1 else f"*({pointer}) = {value}"
+        return f"vstore_{self.tag}({value}, {pointer})" if self.width > 1 else f"*({pointer}) = {value}"
 
 
 def scalar_type(value: object, argument: str, accepted: Collection[ScalarType] = NUMBERS) -> ScalarType:

@@ -16,11 +16,13 @@ from mako.lookup import TemplateLookup
 from clkern import dtypes
 from clkern.resources import TEMPLATES
 
+_Helper = tuple[str, str, str]  # its def, its scalar's tag and its width
+
 _LOOKUP = TemplateLookup([str(TEMPLATES)], strict_undefined=True, filesystem_checks=False)
 _HELPER_CALL = re.compile(rf"\b(\w+?)_({'|'.join(dtypes.BY_TAG)})x(\d+)\(")
 _DEF = re.compile(r'<%def name="(\w+)\(v\)"')
 _OWN_FUNCTION = re.compile(r"^(?:INLINE \w+|void) (\w+)\(", re.MULTILINE)
-_TYPES = {scalar.tag: scalar for scalar in (dtypes.INT32, dtypes.UINT32, dtypes.INT64, dtypes.FLOAT32)}
+_TYPES = {tag: dtypes.BY_TAG[tag] for tag in ("i8", "i16", "i32", "u32", "i64", "f32")}
 
 
 def render(template: str, **arguments: Any) -> str:
@@ -31,7 +33,7 @@ def render(template: str, **arguments: Any) -> str:
 def link(kernels: Iterable[str]) -> str:
     """One program from rendered kernels: the prelude, the helpers that they call, then the kernels."""
     body = "\n\n".join(_with_distinct_names(kernels))
-    helpers: dict[tuple[str, str, str], str] = {}
+    helpers: dict[_Helper, str] = {}
     _collect_helpers(body, helpers)
     text = "\n\n".join([*helpers.values(), body])
     prelude = render("common/prelude", uses_double=bool(re.search(r"\bdouble", text)))
@@ -49,11 +51,11 @@ def _with_distinct_names(kernels: Iterable[str]) -> Iterable[str]:
         yield text
 
 
-def _collect_helpers(text: str, found: dict[tuple[str, str, str], str]) -> None:
+def _collect_helpers(text: str, found: dict[_Helper, str], own: _Helper | None = None) -> None:
     for call in _HELPER_CALL.findall(text):
-        if call not in found and call[0] in _helper_files():
+        if call not in found and call != own and call[0] in _helper_files():
             definition = _helper(*call)
-            _collect_helpers(definition.replace("{}_{}x{}(".format(*call), ""), found)
+            _collect_helpers(definition, found, call)
             found[call] = definition
 
 

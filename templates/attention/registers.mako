@@ -111,4 +111,4 @@ ${kernel.signature} {
     ${" ".join(f"tile{i}_{n} += {element.format(i)} * lanes{n};" for n in range(vectors))}
 % endfor
 </%def>\
-<%def name="sees(n)">key + j < ${vec.vload(f"seen + {n * vec.width}")}</%def>\
+<%def name="sees(n)">key + j < ${vec.mask.vload(f"seen + {n * vec.width}")}</%def>\

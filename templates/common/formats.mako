@@ -48,6 +48,20 @@ INLINE ${v.unsigned} encode_${v.tag}(${v} value) {
     return (value != value ? (${v.unsigned})${nan} : code) | (as_${v.unsigned}(value) >> 24 & 0x80);\
 </%def>
 
+<%def name="nibble(v)">
+// The values of the 4-bit codes that start at bit `first`.
+INLINE ${v} nibble_${v.tag}(${v.of(u32)} words, int first) {
+% if v.tag == "f32x16":
+#if defined(__AVX512F__)
+    // The permutation looks only at the low four bits of each index.
+    return __builtin_ia32_permvarsf512(${v.join(map(str, range(-8, 8)))}, as_int16(words >> first));
+#endif
+% endif
+    // Flipping a code's top bit takes away its offset of 8, in two's complement.
+    return convert_${v}(as_${v.of(i32)}((words ^ 0x88888888) << (28 - first)) >> 28);
+}
+</%def>
+
 <%def name="nearest(v)">
 // The closest value that ${v.scalar.name} holds.
 INLINE ${v} nearest_${v.tag}(${v} value) {

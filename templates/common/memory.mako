@@ -1,53 +1,68 @@
 ## Moves between global memory and registers. Pointers need only their element's alignment.
 ## Types narrower than float are stored as bits, and are floats in registers.
 
-## On x86, PoCL's vload_half and vstore_half assume a whole vector's alignment and crash without it,
-## and its vstore writes narrow lanes one by one. A typedef with the element's alignment cures both.
-<%def name="_unaligned(v)">\
-    typedef ${v.scalar.stored}${v.suffix} __attribute__((aligned(${v.scalar.size}), may_alias)) unaligned;\
+## On x86, PoCL's own vload and vstore move wide vectors in pieces and narrow lanes one by one, and its vload_half
+## and vstore_half crash without a whole vector's alignment. These two are macros, to serve every address space.
+<%def name="vload(v)">
+#if defined(__x86_64__)
+#define vload_${v.tag}(p) ({ __typeof__(vload${v.width}(0, p)) moved; __builtin_memcpy(&moved, p, sizeof moved); moved; })
+#else
+#define vload_${v.tag}(p) vload${v.width}(0, p)
+#endif
+</%def>
+
+<%def name="vstore(v)">
+#if defined(__x86_64__)
+#define vstore_${v.tag}(value, p) ({ __typeof__(vload${v.width}(0, p)) moving = value; __builtin_memcpy(p, &moving, sizeof moving); })
+#else
+#define vstore_${v.tag}(value, p) vstore${v.width}(value, 0, p)
+#endif
 </%def>
 
 <%def name="load(v)">
 INLINE ${v} load_${v.tag}(global const ${v.scalar.stored} *p) {
-% if v.scalar.tag == "f16" and v.width >= 4:
-#if defined(${"__AVX512F__" if v.width == 16 else "__AVX2__"})
-    ${_unaligned(v)}
-    const ushort${v.width} bits = *(global const unaligned *)p;
-    ${v} value = vload_half${v.width}(0, (const half *)&bits);
-    __asm__("" : "+v"(value));  // else LLVM compares the halves themselves, lane by lane
-    return value;
-#elif defined(__x86_64__)
-    return decode_${v.tag}(convert_${v.unsigned}(${v.vload("p")}));
+% if v.scalar.tag == "f16":
+#if defined(__x86_64__)
+    return from_bits_${v.tag}(${v.vload("p")});
 #else
-    return vload_half${v.width}(0, (global const half *)p);
-#endif
-% elif v.scalar.tag == "f16":
     return vload_half${v.suffix}(0, (global const half *)p);
-% elif v.scalar.stored != v.scalar.c:
-    return decode_${v.tag}(convert_${v.unsigned}(${v.vload("p")}));
+#endif
 % else:
-    return ${v.vload("p")};
+    return ${_from_bits(v, v.vload("p"))};
 % endif
 }
 </%def>
 
 <%def name="store(v)">
 INLINE void store_${v.tag}(${v} value, global ${v.scalar.stored} *p) {
-% if v.scalar.size < 4 and v.width > 1:
+% if v.scalar.tag == "f16":
 #if defined(__x86_64__)
-    ${_unaligned(v)}
-    *(global unaligned *)p = ${_bits(v)};
+    ${v.vstore(_bits(v), "p")};
 #else
-    ${_portable_store(v)};
+    vstore_half${v.suffix}_rte(value, 0, (global half *)p);
 #endif
 % else:
-    ${_portable_store(v)};
+    ${v.vstore(_bits(v), "p")};
 % endif
 }
 </%def>
 
-<%def name="_portable_store(v)" filter="trim" buffered="True">
-${f"vstore_half{v.suffix}_rte(value, 0, (global half *)p)" if v.scalar.tag == "f16" else v.vstore(_bits(v), "p")}
+<%def name="from_bits(v)">
+INLINE ${v} from_bits_${v.tag}(${v.scalar.stored}${v.suffix} bits) {
+% if v.scalar.tag == "f16" and v.width >= 4:
+    ${v} value = vload_half${v.width}(0, (const half *)&bits);
+#if defined(${"__AVX512F__" if v.width == 16 else "__AVX2__"})
+    __asm__("" : "+v"(value));  // else LLVM compares the halves themselves, lane by lane
+#endif
+    return value;
+% else:
+    return decode_${v.tag}(convert_${v.unsigned}(bits));
+% endif
+}
+</%def>
+
+<%def name="_from_bits(v, bits)" filter="trim" buffered="True">
+${bits if v.scalar.stored == v.scalar.c else f"from_bits_{v.tag}({bits})"}
 </%def>
 
 <%def name="_bits(v)" filter="trim" buffered="True">
@@ -64,11 +79,7 @@ INLINE ${v} gather_${v.tag}(global const ${v.scalar.stored} *p, long stride, lon
     % for lane in range(v.width):
     if (count > ${lane}) ${v.lane("lanes", lane)} = p[${lane} * stride];
     % endfor
-    % if v.scalar.stored != v.scalar.c:
-    return decode_${v.tag}(convert_${v.unsigned}(lanes));
-    % else:
-    return lanes;
-    % endif
+    return ${_from_bits(v, "lanes")};
 % endif
 }
 </%def>
@@ -90,14 +101,48 @@ INLINE void scatter_${v.tag}(${v} value, global ${v.scalar.stored} *p, long stri
 <%def name="read(v)">
 // Reads up to `count` adjacent elements. The other lanes are zero.
 INLINE ${v} read_${v.tag}(global const ${v.scalar.stored} *p, long count) {
-    return count >= ${v.width} ? load_${v.tag}(p) : gather_${v.tag}(p, 1, count);
+    if (count >= ${v.width}) return load_${v.tag}(p);
+% if v.nbytes in (16, 32, 64):
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+    ${_bytes(v)}
+    const bytes lanes = __builtin_ia32_loaddquqi${8 * v.nbytes}_mask((const bytes *)(size_t)p, __builtin_astype((${v.scalar.stored}${v.suffix})0, bytes), wanted);
+    return ${_from_bits(v, f"as_{v.scalar.stored}{v.suffix}(lanes)")};
+    % if v.scalar.size == 4 and v.width == 8:
+#elif defined(__AVX2__)
+    return as_${v}(__builtin_ia32_maskloadd256((const void *)(size_t)p, ${v.mask.lane_numbers} < (int)max(count, 0L)));
+    % endif
+#endif
+% endif
+    return gather_${v.tag}(p, 1, count);
 }
 </%def>
 
 <%def name="write(v)">
 // Writes up to `count` adjacent elements.
 INLINE void write_${v.tag}(${v} value, global ${v.scalar.stored} *p, long count) {
-    if (count >= ${v.width}) store_${v.tag}(value, p);
-    else scatter_${v.tag}(value, p, 1, count);
+    if (count >= ${v.width}) {
+        store_${v.tag}(value, p);
+        return;
+    }
+% if v.nbytes in (16, 32, 64):
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+    ${_bytes(v)}
+    __builtin_ia32_storedquqi${8 * v.nbytes}_mask((bytes *)(size_t)p, __builtin_astype(${_bits(v)}, bytes), wanted);
+    return;
+#endif
+% endif
+% if v.width > 1:
+    if (count >= ${v.half.width}) {
+        store_${v.half.tag}(value.lo, p);
+        value.lo = value.hi, p += ${v.half.width}, count -= ${v.half.width};
+    }
+    write_${v.half.tag}(value.lo, p, count);
+% endif
 }
+</%def>
+
+## AVX-512 moves only the bytes that a mask picks, and the others cannot fault.
+<%def name="_bytes(v)">\
+    typedef char bytes __attribute__((vector_size(${v.nbytes})));
+    const ulong wanted = (1UL << max(count, 0L) * ${v.scalar.size}) - 1;\
 </%def>

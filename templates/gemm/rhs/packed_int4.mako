@@ -7,9 +7,8 @@
 % endfor
 </%def>
 
-## Flipping a code's top bit takes away its offset of 8, in two's complement.
 <%def name="value(t, v, j)" filter="trim" buffered="True">
-convert_${t.piece}(as_${i32.vector(t.width)}((words${v - v % 2} ^ 0x88888888) << ${28 - 8 * j - 4 * (v % 2)}) >> 28)
+nibble_${t.piece.tag}(words${v - v % 2}, ${8 * j + 4 * (v % 2)})
 </%def>
 
 <%def name="codes(t, v)" buffered="True">words${v - v % 2}${" >> 4" * (v % 2)} & 0x0f0f0f0f</%def>
