@@ -10,11 +10,11 @@ from clkern.dtypes import INT32, ScalarType
 from clkern.expr.inference import convert
 from clkern.expr.nodes import Input
 from clkern.kernels.fusion import Formula
-from clkern.kernels.launch import Launch, sizes
+from clkern.kernels.launch import Constant, Launch, sizes
 from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
-from clkern.layout import Tensor
+from clkern.layout import Tensor, memory_order
 from clkern.packing import QUAD, PackedLayout
 
 
@@ -40,16 +40,26 @@ class PackFloats(StreamProblem):
         return {"from": self.latent.type.name, "format": self.layout.format.name}
 
     def widths(self, device: Device) -> Sequence[int]:
-        return (QUAD,)
+        return (self.layout.lanes,)
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         panels = self.layout.panels
         cast = Formula((convert(Input("y", self.latent.type), panels.stored),)).along().code
-        arguments = {"p": panels, "latent": self.latent.accessor, "fusion": cast}
+        latent, place = self._in_memory_order()
+        arguments = {"p": panels, "latent": latent.accessor, "place": place.accessor, "fusion": cast}
         params = [
-            *self.latent.params(),
+            *latent.params(),
+            *(param for param in place.params() if isinstance(param, Constant)),
             *storage_params(self.storage, self.layout, writes=True),
             *sizes(INT32, N=self.layout.n, length=self.layout.k),
         ]
         name = f"{self.op}_{self.latent.type.tag}_{panels.format.tag}"
         return [stream.launch(self.grid, "pack/floats", name, arguments, params)]
+
+    def _in_memory_order(self) -> tuple[View, View]:
+        """`latent` with its depth in the order of its memory, and a view whose offset along that is k."""
+        tensor, axes = self.latent.tensor, dict(self.latent.axes)
+        order = memory_order(tensor, axes["depth"])
+        numbered = Tensor.contiguous("place", INT32, tuple(tensor.shape[axis] for axis in axes["depth"]))
+        place = View.of(numbered, depth=[axes["depth"].index(axis) for axis in order])
+        return View.of(tensor, self.latent.name, **{**axes, "depth": order}), place

@@ -129,6 +129,8 @@ class Recode(StreamProblem):
                 **source.arguments,
                 "source_file": source.template,
                 "strip": strip,
+                # Unrolled, a strip is turned in registers. On a CPU only a training loop repays the longer build.
+                "unrolls": "requant" in self.op or not device.is_cpu,
                 "is_ragged": self.k % stream.width != 0,
                 "v": FLOAT32.vector(stream.width),
                 "zero_word": hex(self.format.offset * 0x01010101),

@@ -23,7 +23,7 @@
 
 <%def name="write_strip(words, first, k, count)">\
     uint strip[${width // 4}][${p.lanes}];
-    #pragma ${"nounroll" if kernel.local_size == (1,) else "unroll"}
+    #pragma ${"unroll" if unrolls else "nounroll"}
     for (int lane = 0; lane < ${p.lanes}; lane++) {
         ${words("low", f"{first} + lane", k)}
 % if p.strip > p.lanes:
@@ -35,7 +35,7 @@
     }
     global uint *quads = ${panels.column(p, first, "")} + (long)${k} * ${p.quad_step // 4};
     for (int quad = 0; quad < ${width // 4}${f" && 4 * quad < {count}" if count else ""}; quad++) {
-        vstore${p.lanes}(vload${p.lanes}(0, strip[quad]), 0, quads + quad * ${p.quad_step});
+        ${u32.vector(p.lanes).vstore(u32.vector(p.lanes).vload("strip[quad]"), f"quads + quad * {p.quad_step}")};
     }\
 </%def>
 

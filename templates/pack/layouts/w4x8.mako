@@ -9,7 +9,7 @@
 
 <%def name="write_strip(words, first, k, count)">\
     ${data.type.c} strip[${width // 4}][${strip // 2}];
-    #pragma ${"nounroll" if kernel.local_size == (1,) else "unroll"}
+    #pragma ${"unroll" if unrolls else "nounroll"}
     for (int pair = 0; pair < ${strip // 2}; pair++) {
         ${words("low", f"{first} + 2 * pair", k)}
         ${words("high", f"{first} + 2 * pair + 1", k)}
@@ -18,6 +18,6 @@
 % endfor
     }
     for (int quad = 0; quad < ${width // 4}${f" && 4 * quad < {count}" if count else ""}; quad++) {
-        ${data.write(f"vload{strip // 2}(0, strip[quad])", strip // 2, "word", f"pairs - {first} / 2", word=f"({k} / 4 + quad) * pairs + {first} / 2")}
+        ${data.write(data.type.vector(strip // 2).vload("strip[quad]"), strip // 2, "word", f"pairs - {first} / 2", word=f"({k} / 4 + quad) * pairs + {first} / 2")}
     }\
 </%def>
