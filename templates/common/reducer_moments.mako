@@ -36,3 +36,15 @@ INLINE moments_${v.tag} moments_merge_${v.tag}(moments_${v.tag} a, moments_${v.t
     return moments_state_${v.tag}(weight, mean, moved - (mean - origin), squares, lost);
 }
 </%def>
+
+<%def name="moments_fold(v)">
+// Merges all the lanes at once, measured from the first, which is empty only if all are.
+INLINE moments_${v.one.tag} moments_fold_${v.tag}(moments_${v.tag} a) {
+    const ${v.one} weight = lane_sum_${v.tag}(a.weight), origin = ${v.lane("a.mean", 0)};
+    const ${v} distance = (a.mean - origin) + a.rest;
+    const ${v.one} moved = lane_sum_${v.tag}(a.weight * distance) / (weight > 1 ? weight : 1), mean = origin + moved;
+    const ${v} gap = distance - moved;
+    const ${v.one} squares = lane_sum_${v.tag}(a.weight * gap * gap + a.lost + a.squares);
+    return moments_state_${v.one.tag}(weight, mean, moved - (mean - origin), squares, 0);
+}
+</%def>

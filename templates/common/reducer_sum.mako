@@ -30,3 +30,9 @@ INLINE sum_${v.tag} sum_merge_${v.tag}(sum_${v.tag} a, sum_${v.tag} b) {
     return sum_state_${v.tag}(sum, rounded_off_${v.tag}(sum, a.value, added));
 }
 </%def>
+
+<%def name="sum_fold(v)">
+INLINE sum_${v.one.tag} sum_fold_${v.tag}(sum_${v.tag} a) {
+    return sum_state_${v.one.tag}(lane_sum_${v.tag}(a.value), lane_sum_${v.tag}(a.lost));
+}
+</%def>

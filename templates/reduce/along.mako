@@ -53,10 +53,14 @@ ${kernel.signature} {
     </%team:unless_idle>
 
 % for r in stages.reducers:
-    % for swizzle in tiling.folds:
+    % if r.folds_at_once and tiling.width > 1:
+    ${r.struct(1)} ${r.name}_whole = ${r.call("fold", tiling.width)}(${r.name});
+    % else:
+        % for swizzle in tiling.folds:
     ${r.name} = ${r.call("merge", tiling.width)}(${r.name}, ${r.swizzled(swizzle, tiling.width)});
-    % endfor
+        % endfor
     ${r.struct(1)} ${r.name}_whole = ${r.swizzled(".s0" * (tiling.width > 1), 1)};
+    % endif
 % endfor
 </%def>
 

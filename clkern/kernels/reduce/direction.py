@@ -10,10 +10,11 @@ from clkern.kernels.reduce.reduction import NOTHING, Reduction
 from clkern.kernels.reduce.tiling import columns
 
 # Costs, in steps on one vector of adjacent elements.
-_GATHER = 3
-_TAIL = 4
+_GATHER, _GATHER_OF_16 = 3, 5
+_TAIL, _MASKED_TAIL = 4, 1
 _START_OF_RUN = 6
-_FOLD_OF_LANES = 12
+_FOLD_OF_LANES = {"argmax": 12, "argmin": 12, "moments": 3, "exponents": 3}  # the others take one
+_FOLD_OF_A_TEAM = 12
 _TWO_MORE_LAUNCHES = 20_000
 _MIN_DEFERRED_SHARE = 32  # keeps the states of deferred axes far smaller than the input
 
@@ -56,15 +57,19 @@ def prefers_across(reduction: Reduction, device: Device) -> bool:
     if elements == 0:
         return False
     width = natural_width(reduction, device)
+    fold = sum(_FOLD_OF_LANES.get(r.kind, 1) for r in reduction.reducers) if device.is_cpu else _FOLD_OF_A_TEAM
+    gather = _GATHER_OF_16 if width == 16 else _GATHER
+    has_masks = device.isa == "avx512" or (device.isa == "avx2" and not reduction.sweep.sinks)
 
     def cost(axes: list[int], overhead: int) -> float:
         whole, tail = divmod(reduction.extent(axes), width)
         stride = abs(reduction.lead.strides[axes[-1]]) if axes else 0
         # A long stride also wastes most of each cache line.
-        step = 1 if is_adjacent(reduction, axes) else _GATHER * (1 + (stride > 128) + (not device.is_cpu))
-        return (whole * step + _TAIL * (tail > 0) + overhead) / reduction.extent(axes)
+        step = 1 if is_adjacent(reduction, axes) else gather * (1 + (stride > 128) + (not device.is_cpu))
+        last = _MASKED_TAIL if has_masks and step == 1 else max(_TAIL, step * tail / width)
+        return (whole * step + last * (tail > 0) + overhead) / reduction.extent(axes)
 
     run = vector_axes(reduction, across=False)
-    along = cost(run, _START_OF_RUN * (reduction.extent(run) < reduction.size)) + _FOLD_OF_LANES / reduction.size
+    along = cost(run, _START_OF_RUN * (reduction.extent(run) < reduction.size)) + fold / reduction.size
     across = cost(vector_axes(reduction, across=True), 0)
     return across + _TWO_MORE_LAUNCHES * bool(deferred_axes(reduction)) / elements < along

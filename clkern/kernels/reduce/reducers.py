@@ -32,6 +32,11 @@ class Reducer:
         return self.kind in ("argmax", "argmin")
 
     @property
+    def folds_at_once(self) -> bool:
+        """Whether it has a `fold` helper, as its merge is too dear to run once for each halving of the lanes."""
+        return "lost" in _FIELDS[self.kind]
+
+    @property
     def fields(self) -> dict[str, ScalarType]:
         return {name: INT64 if self.is_positional and name == "value" else self.type for name in _FIELDS[self.kind]}
 
