@@ -24,6 +24,9 @@ ${kernel.signature} {
 % if lhs_size:
     ${t.dot.piece.c} lhs_tile[${lhs_size}] __attribute__((aligned(64)));
 % endif
+% if index_size:
+    long offsets[${index_size}];
+% endif
 % if rhs_size:
     ${t.piece} rhs_block[${rhs_size}];
 % endif
@@ -44,46 +47,78 @@ ${kernel.signature} {
             }
         }
 % endif
+% if index_size:
+        ${lhs.index(t)}
+% endif
 
-        ${t.total} *total = totals;
+        ${t.total} *carried = totals;
         for (int row = first_row; row < last_row; row += ${t.rows}) {
-% if lhs_size:
-            ${lhs.stage(t, *steps)}
-% else:
             ${lhs.locate(t)}
+% if index_size:
+            if (!is_interior) {
+                ${lhs.stage(t, *steps)}
+            }
+% elif lhs_size:
+            ${lhs.stage(t, *steps)}
 % endif
             ${each_col()} {
-                if (begin == 0) {
-                    for (int i = 0; i < ${t.size}; i++) total[i] = 0;
-                }
+                ${tile.declare_totals()}
 % if not rhs_size:
                 ${rhs.locate(t)}\
 % endif
-                <%tile:segments begin="begin" end="end">\
-% if lhs_size:
-                    const ${t.dot.piece.c} *left = lhs_tile + (long)(k - begin) * ${steps[1]};
-% else:
-                    ${lhs.fetch(t)}\
-% endif
-% if rhs_size:
-                    const ${t.piece} *right = ${staged_quad()};
-% else:
-                    ${rhs.fetch(t)}\
-% endif
-                    ${tile.multiply(staged_left if lhs_size else lhs.piece, staged_right if rhs_size else tile.unpacked)}\
-                </%tile:segments>
-                if (end == K) {
-                    ${tile.finish_all()}
+% if index_size:
+                if (is_interior) {
+                    long offset = offsets[0];
+                    <%tile:segments begin="begin" end="min(end, length)" step="${1}">\
+                        ${multiply(lhs.indexed, 1)}\
+                        offset = offsets[k - begin + 1];  // a turn early, or LLVM hoists every broadcast and spills
+                    </%tile:segments>
+                } else {
+                    ${each_quad()}
                 }
-                if (K > block_depth) total += ${t.size};
+% else:
+                ${each_quad()}
+% endif
+                if (begin > 0) {
+                    #pragma unroll
+                    for (int i = 0; i < ${t.size}; i++) total[i] += carried[i];
+                }
+% if turned:
+                #pragma unroll
+                for (int i = 0; i < ${t.size}; i++) carried[i] = total[i];
+                if (end == K) {
+                    ${tile.finish_turned("carried", turned)}
+                }
+% else:
+                ${tile.finish_on_cpu("carried", "end == K")}
+% endif
+                if (K > block_depth) carried += ${t.size};
             }
         }
     }
 }
+<%def name="each_quad()">\
+    <%tile:segments begin="begin" end="end">\
+% if lhs_size:
+        const ${t.dot.piece.c} *left = lhs_tile + (long)(k - begin) * ${steps[1]};
+% else:
+        ${lhs.fetch(t)}\
+% endif
+        ${multiply(staged_left if lhs_size else lhs.piece, t.dot.pieces)}\
+    </%tile:segments>\
+</%def>\
+<%def name="multiply(left, pieces)">\
+% if rhs_size:
+    const ${t.piece} *right = ${staged_quad()};
+% else:
+    ${rhs.fetch(t)}\
+% endif
+    ${tile.multiply(left, staged_right if rhs_size else tile.unpacked, pieces)}\
+</%def>\
 <%def name="each_k()" buffered="True">for (int k = begin; k < end; k += 4)</%def>\
 <%def name="each_col()" buffered="True">for (int col = first_col; col < last_col; col += ${t.cols})</%def>\
 <%def name="staged_quad()" buffered="True">\
-rhs_block + (col - first_col) / ${t.cols} * (block_depth / 4 * ${t.dot.pieces * t.vectors}) + ((uint)(k - begin) >> 2) * ${t.dot.pieces * t.vectors}L\
+(${t.piece} *)((char *)rhs_block + ((long)(col - first_col) / ${t.cols} * block_depth + k - begin) * ${t.dot.pieces * t.vectors * t.piece.nbytes // 4})\
 </%def>\
 <%def name="staged_left(t, r, j)" buffered="True">left[${r * steps[0] + j * steps[1]}]</%def>\
 <%def name="staged_right(t, v, j)" buffered="True">right[${j * t.vectors + v}]</%def>\

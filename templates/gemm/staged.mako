@@ -60,7 +60,7 @@ ${kernel.signature} {
 % endif
     ${tile.fold()}\
     if (first_row + down < M) {
-        ${tile.finish_all(unrolled=True)}
+        ${tile.finish_all()}
     }
 }
 <%def name="load(begin, buffer, waits=True)">\

@@ -31,10 +31,15 @@ ${kernel.signature} {
 }
 <%def name="product()">\
     ${rhs.locate(t)}\
-    ${t.total} total[${t.size}] = {${", ".join(["0"] * t.size)}};
+    ${tile.declare_totals()}
 % if splits == 1:
     ${stream("0", "K")}
-    ${tile.finish_all(unrolled=not walks)}\
+    % if walks:
+    ${t.total} kept[${t.size}];
+    ${tile.finish_on_cpu("kept")}\
+    % else:
+    ${tile.finish_all()}\
+    % endif
 % else:
     const int split = item ${f"% {splits}" if takes_turns else f"/ {columns}"};
     for (int begin = split * stretch; begin < K; begin += ${splits} * stretch) {

@@ -11,6 +11,8 @@ ${lhs.functions()}
 ${rhs.functions()}
 </%def>
 
+<%def name="declare_totals()">${t.total} total[${t.size}] = {${", ".join(["0"] * t.size)}};</%def>
+
 <%def name="declare_sums(name='sum', type=None)">\
 % for r in range(t.rows):
     ${type or t.sum} ${", ".join(f"{name}{r}_{v} = 0" for v in range(t.vectors))};
@@ -20,9 +22,9 @@ ${rhs.functions()}
 ## Piece j of vector v, from what rhs.fetch has loaded.
 <%def name="unpacked(t, v, j)" filter="trim" buffered="True">${dot.piece(rhs, t, v, j)}</%def>
 
-## One quad of K. `left(t, r, j)` gives a scalar piece, and `right(t, v, j)` a vector of them.
-<%def name="multiply(left, right)">\
-% for j in range(t.dot.pieces):
+## One quad of K, or its first few `pieces`. `left(t, r, j)` gives a scalar piece, and `right(t, v, j)` a vector of them.
+<%def name="multiply(left, right, pieces=None)">\
+% for j in range(pieces or t.dot.pieces):
     % for v in range(t.vectors):
     const ${t.piece} b${j}_${v} = ${right(t, v, j)};
     % endfor
@@ -35,15 +37,21 @@ ${rhs.functions()}
 % endfor
 </%def>
 
-## Adds K from `begin` to `end` to the totals. The body multiplies the quad at `k`.
-<%def name="segments(begin, end)">\
-    for (int k = ${begin}; k < ${end};) {
-% if t.group and t.has_whole_groups:
-        const int group = (uint)k / ${t.group}, stop = k + ${t.group};
-% elif t.group:
-        const int group = (uint)k / ${t.group}, stop = min(${end}, (group + 1) * ${t.group});
+## Adds K from `begin` to `end` to the totals. The body multiplies the quad at `k`, or with a `step` of 1 its first float.
+<%def name="segments(begin, end, step=4)">\
+% if t.is_one_segment:
+    {
+        int k = ${begin};
+        const int stop = ${end};
 % else:
+    for (int k = ${begin}; k < ${end};) {
+    % if t.group and t.has_whole_groups:
+        const int group = (uint)k / ${t.group}, stop = k + ${t.group};
+    % elif t.group:
+        const int group = (uint)k / ${t.group}, stop = min(${end}, (group + 1) * ${t.group});
+    % else:
         const int stop = min(${end}, k + ${t.segment});
+    % endif
 % endif
 % if t.has_runs:
         ${declare_sums("runs", t.exact)}\
@@ -61,7 +69,7 @@ ${rhs.functions()}
     % if t.group and t.has_whole_groups:
         for (int quad = 0; quad < ${t.group // 4}; quad++, k += 4) {
     % else:
-        for (; k < stop; k += 4) {
+        for (; k < stop; k += ${step}) {
     % endif
             ${caller.body()}\
         }
@@ -81,41 +89,60 @@ ${rhs.functions()}
     % elif t.dot.is_integer:
     total[${i}] += ${_exact(r, v)};
     % else:
-    total[${i}] += sum${r}_${v}${f" * scale{v}" if t.group else ""};
+    total[${i}] ${"=" if t.is_one_segment else "+="} sum${r}_${v}${f" * scale{v}" if t.group else ""};
     % endif
 % endfor
 </%def>
 
-## Finishes one total, which is at (row, col), and stores it. `count` is as in FusionCode.statements.
-<%def name="finish(total, count, row, col)">\
+## The product that one total, which is at (row, col), stands for.
+<%def name="product(total, row, col)" filter="trim" buffered="True">
 % if t.group or not t.is_scaled:
-    const ${t.result} y = ${total};
+${total}
 % elif t.dot.is_integer:
-    const ${t.result} y = ${_rescaled(total, row, "0", t.result.convert(rhs.scale(t, col, "0"), f32))};
+${_rescaled(total, row, "0", t.result.convert(rhs.scale(t, col, "0"), f32))}
 % else:
-    const ${t.result} y = ${total} * ${t.result.convert(rhs.scale(t, col, "0"), f32)};
+${total} * ${t.result.convert(rhs.scale(t, col, "0"), f32)}
 % endif
+</%def>
+
+## Finishes one total and stores it. `count` is as in FusionCode.statements.
+<%def name="finish(total, count, row, col)">\
+    const ${t.result} y = ${product(total, row, col)};
     ${epilogue.statements(t.width, "col", count, {"y": "y"}, row=row, col=col)}\
 </%def>
 
-## Finishes the totals that lie inside the output, A GPU must unroll this, to keep them in registers.
-<%def name="finish_all(unrolled=False)">\
-% if not unrolled:
-    if (row + ${t.rows} <= M && col + ${t.cols} <= N) {
-        #pragma nounroll
-        for (int r = 0; r < ${t.rows}; r++) {
-    % for v in range(t.vectors):
-            {
-                ${finish(f"total[r * {t.vectors} + {v}]", None, "row + r", t.col(v))}
-            }
-    % endfor
+## Finishes the totals that lie inside the output. A GPU must unroll this, to keep them in registers.
+<%def name="finish_all()">${_finish_each("total", "unroll")}</%def>
+
+## A whole tile goes straight from the registers to the output. Any other goes to the array `kept`, from where
+## one short loop finishes it.
+<%def name="finish_on_cpu(kept, is_done=None)">\
+    if (${f"{is_done} && " * bool(is_done)}row + ${t.rows} <= M && col + ${t.cols} <= N) {
+        #pragma unroll
+        for (int i = 0; i < ${t.size}; i++) {
+            ${finish("total[i]", None, f"row + i / {t.vectors}", f"col + i % {t.vectors} * {t.vector_step}")}
         }
     } else {
-        ${_finish_each("nounroll")}
+        #pragma unroll
+        for (int i = 0; i < ${t.size}; i++) ${kept}[i] = total[i];
+        ${f"if ({is_done}) " * bool(is_done)}{
+            ${_finish_each(kept, "nounroll")}
+        }
     }\
-% else:
-    ${_finish_each("unroll")}\
-% endif
+</%def>
+
+## Where the output's rows are adjacent in memory, the totals in `kept` are turned so that a vector holds a column.
+<%def name="finish_turned(kept, down)">\
+    const int count = min(${t.rows}, M - row);
+    for (int v = 0, first = col; v < ${t.vectors} && first < N; v++, first += ${t.width}) {
+        ${t.result} block[${t.width}] = {${", ".join(product(f"{kept}[{r * t.vectors} + v]", f"row + {r}", "first") if r < t.rows else "0" for r in range(t.width))}};
+        turn_block_${t.result.tag}(block);
+        #pragma nounroll
+        for (int lane = 0; lane < min(${t.width}, N - first); lane++) {
+            const ${down} y = block[lane].s${"0123456789abcdef"[: down.width]};
+            ${epilogue.statements(down.width, "row", "count", {"y": "y"}, col="first + lane")}
+        }
+    }\
 </%def>
 
 ## Adds up the totals of the work-items that share a tile, each of which has its `split`, and finishes them.
@@ -135,12 +162,12 @@ ${rhs.functions()}
     }\
 </%def>
 
-<%def name="_finish_each(pragma)">\
+<%def name="_finish_each(totals, pragma)">\
     #pragma ${pragma}
     for (int i = 0; i < ${t.size}; i++) {
         const int out_row = row + i / ${t.vectors}, out_col = col + i % ${t.vectors} * ${t.vector_step};
         if (out_row < M && out_col < N) {
-            ${finish("total[i]", "N - out_col", "out_row", "out_col")}
+            ${finish(f"{totals}[i]", "N - out_col", "out_row", "out_col")}
         }
     }\
 </%def>

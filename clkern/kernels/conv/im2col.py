@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from clkern.dtypes import INT64
+from clkern.dtypes import INT64, ScalarType
 from clkern.kernels.conv.window import Axis, Window, divisors
 from clkern.kernels.gemm.lhs import Lhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Param, sizes
 from clkern.kernels.view import Accessor, View
 from clkern.layout import next_power_of_two
-from clkern.packing import QUAD
+from clkern.packing import QUAD, Depth
 
 
 class Im2colCode(NamedTuple):
@@ -25,6 +25,7 @@ class Im2colCode(NamedTuple):
 @dataclass(frozen=True)
 class Im2colLhs(Lhs):
     template = "/gemm/lhs/im2col.mako"
+    inputs = ("copied", "indexed")
 
     view: View  # along image, the spatial axes, batch and channel
     window: Window
@@ -58,6 +59,9 @@ class Im2colLhs(Lhs):
             *divisors(channels=channels, run=run),
             *sizes(INT64, corner_low=low, corner_high=high),
         ]
+
+    def best_inputs(self, accumulator: ScalarType, depth: Depth) -> str:
+        return "indexed" if self.view.type is accumulator else "copied"
 
     def staged_steps(self, tile: Tile, depth: int) -> tuple[int, int]:
         if self.view.accessor.is_unit("w") and self.window.axes[-1].stride <= 2:

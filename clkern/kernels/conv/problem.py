@@ -33,11 +33,13 @@ class Convolution(Gemm):
         depth = layer.window.taps * layer.channels
         rhs = _rhs(layer)
         batch, rows = [rank + 1], [*range(rank + 1)]
-        lhs: Lhs = Im2colLhs(layer.input, layer.window)
+        view = layer.input
+        # With channels first, an image's pixels are adjacent rows only if each image is a product of its own.
+        if layer.groups == 1 and layer.x.strides[rank] == 1 and pixels >= _PIXELS_TO_STAND_ALONE:
+            batch, rows = [0], rows[1:]
+            view = View.of(layer.x, **{**dict(view.axes), "image": (), "batch": batch})
+        lhs: Lhs = Im2colLhs(view, layer.window)
         if layer.window.is_pointwise:
-            # With channels first, an image's pixels are adjacent rows only if each image is a product of its own.
-            if layer.groups == 1 and layer.x.strides[rank] == 1 and pixels >= _PIXELS_TO_STAND_ALONE:
-                batch, rows = [0], rows[1:]
             steps = (step * axis.stride for step, axis in zip(layer.x.strides[1:], layer.window.axes, strict=False))
             seen = replace(layer.window.cut(layer.x), strides=(layer.x.strides[0], *steps, *layer.x.strides[-2:]))
             lhs = StridedLhs(View.of(seen, batch=batch, row=rows, depth=[rank + 2]))

@@ -8,17 +8,19 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from clkern.device import Device
+from clkern.dtypes import ScalarType
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param
 from clkern.kernels.view import Accessor, View
 from clkern.layout import round_up
+from clkern.packing import Depth
 
 
 class Lhs(ABC):
     """Its template has the defs that templates/gemm/lhs/strided.mako describes, and sees `code` as `a`."""
 
     template: ClassVar[str]
-    is_direct: ClassVar[bool] = False  # whether the hot loop may read it in place, with no copy to a tile
+    inputs: ClassVar[tuple[str, ...]]  # the ways that the registers schedule can read it
 
     @property
     @abstractmethod
@@ -50,6 +52,10 @@ class Lhs(ABC):
         """A form without a prologue, if it has one, whose `prepare` def does that work in each work-item."""
         return None
 
+    def best_inputs(self, accumulator: ScalarType, depth: Depth) -> str:
+        """One of `inputs`. A copy pays only where the hot loop could not broadcast straight from memory."""
+        return self.inputs[0]
+
     def private_bytes(self, tile: Tile) -> int:
         return 0
 
@@ -67,6 +73,7 @@ class StridedLhs(Lhs):
     """A float array, seen along batch, row and depth."""
 
     template = "/gemm/lhs/strided.mako"
+    inputs = ("copied", "direct")
 
     view: View
 
@@ -84,6 +91,10 @@ class StridedLhs(Lhs):
 
     def params(self, tile: Tile) -> list[Param]:
         return self.view.params()
+
+    def best_inputs(self, accumulator: ScalarType, depth: Depth) -> str:
+        is_plain = self.view.type is accumulator and self.code.is_unit("depth") and not depth.is_ragged
+        return "direct" if is_plain else "copied"
 
     def staged_steps(self, tile: Tile, depth: int) -> tuple[int, int]:
         if self.code.is_unit("row") and not tile.depth.pads_groups:

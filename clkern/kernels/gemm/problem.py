@@ -79,7 +79,7 @@ class Product(Problem):
 
     def width(self, device: Device) -> int:
         """The vector width that suits this product."""
-        return self.rhs.width or min(device.lanes(self.accumulator), next_power_of_two(self.n))
+        return self.rhs.width or min(device.lanes(self.accumulator), self.rhs.widest, next_power_of_two(self.n))
 
     def dots(self, device: Device, width: int) -> list[Dot]:
         """The ways to multiply, best first."""
@@ -99,8 +99,8 @@ class Product(Problem):
 
     def why_not_vectors(self, vectors: int, width: int) -> str | None:
         """For schedules whose tiles take their vectors straight from the loader."""
-        if self.rhs.width not in (None, width):
-            return f"width is {width}; this weight is packed for {self.rhs.width}"
+        if self.rhs.width not in (None, width) or width > self.rhs.widest:
+            return f"width is {width}; this weight is packed for {self.rhs.widest}"
         if vectors % self.rhs.vector_multiple:
             return f"vectors is {vectors}; expected a multiple of {self.rhs.vector_multiple}"
         return None

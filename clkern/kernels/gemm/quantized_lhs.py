@@ -30,7 +30,7 @@ class PrivateRoom(NamedTuple):
 @dataclass(frozen=True)
 class QuantizedLhs(Lhs):
     template = "/gemm/lhs/quantized.mako"
-    is_direct = True
+    inputs = ("direct",)
 
     view: View
     to: ScalarType

@@ -12,7 +12,7 @@ from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.problem import FEW_ROWS, Product
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, sizes
-from clkern.layout import ceil_div, round_up
+from clkern.layout import ceil_div, next_power_of_two, round_up
 from clkern.packing import INT4, QUAD
 
 _BLOCKS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
@@ -34,7 +34,8 @@ class Registers(Schedule[Product]):
     block_rows: int = option(*_BLOCKS)
     block_cols: int = option(*_BLOCKS)
     block_depth: int = option(*_BLOCKS)
-    # Whether the hot loop reads the weights where they lie, or from a private copy of the block in its own order.
+    # Whether the hot loop reads each operand where it lies, or from a private copy in the loop's own order.
+    inputs: str = option("direct", "indexed", "copied")
     weights: str = option("direct", "copied")
 
     @classmethod
@@ -46,7 +47,8 @@ class Registers(Schedule[Product]):
         vectors = rhs.vector_multiple if problem.n <= width else vectors
         most = _most_rows(problem, device, vectors, width, dot)
         rows = min(range(most, most // 2, -1), key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
-        tiled = cls(rows, vectors, width, dot.name, 16, 16, 32, "direct")
+        inputs = problem.lhs.best_inputs(problem.accumulator, problem.depth)
+        tiled = cls(rows, vectors, width, dot.name, 16, 16, 32, inputs, "direct")
         if not device.is_cpu:
             return replace(tiled, rows=min(rows, 4), vectors=2)
         if problem.m <= FEW_ROWS and not rhs.runs_along_depth:
@@ -75,7 +77,7 @@ class Registers(Schedule[Product]):
         default = cls.default(problem, device)
         if not device.is_cpu:
             return
-        yield from default.varied(weights=("direct", "copied"))
+        yield from default.varied(inputs=problem.lhs.inputs, weights=("direct", "copied"))
         for dot in problem.dots(device, default.width):
             for vectors in (2, 3, 4):
                 most = _most_rows(problem, device, vectors, default.width, dot)
@@ -99,6 +101,10 @@ class Registers(Schedule[Product]):
         tile = self._tile(problem, device)
         if tile.dot.is_integer and (tile.group or 0) > self.block_depth:
             return f"block_depth is {self.block_depth}; an integer sum needs its whole group of {tile.group}"
+        if self.inputs not in problem.lhs.inputs:
+            return f"inputs is {self.inputs!r}; expected one of {list(problem.lhs.inputs)}"
+        if self.inputs == "indexed" and self.weights == "direct" and not problem.rhs.is_contiguous:
+            return "inputs is 'indexed', which takes one k at a time, so it needs packed or copied weights"
         if self.weights == "copied" and problem.rhs.format is INT4:
             return "weights is 'copied'; int4 is unpacked in registers"
         return problem.why_not_vectors(self.vectors, self.width)
@@ -116,12 +122,14 @@ class Registers(Schedule[Product]):
         blocks["block_depth"] = max(unit, round_up(ceil_div(problem.padded_k, depth_blocks), unit))
 
         row_step, k_step = problem.lhs.staged_steps(tile, self.block_depth)
-        lhs_size = 0 if problem.lhs.is_direct else max(row_step * tile.rows, k_step * self.block_depth)
+        lhs_size = max(row_step * tile.rows, k_step * self.block_depth) * (self.inputs != "direct")
         rhs_size = most_across * tile.vectors * self.block_depth * tile.dot.pieces // QUAD * (self.weights == "copied")
         pieces = lhs_size + rhs_size * tile.width
         arguments = {
             "tiles": most_down * most_across,
             "lhs_size": lhs_size,
+            "index_size": (self.block_depth + 1) * (self.inputs == "indexed"),
+            "turned": tile.accumulator.vector(next_power_of_two(tile.rows)) if _turns(problem, tile) else None,
             "steps": (row_step, k_step),
             "rhs_size": rhs_size,
             "rhs_along_depth": problem.rhs.runs_along_depth,
@@ -141,7 +149,13 @@ class Registers(Schedule[Product]):
     def _tile(self, problem: Product, device: Device) -> Tile:
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         is_whole = tile.has_whole_groups and (tile.group or 0) <= self.block_depth
-        return replace(tile, has_whole_groups=is_whole)
+        is_one_segment = not tile.group and self.block_depth <= tile.dot.run
+        return replace(tile, has_whole_groups=is_whole, is_one_segment=is_one_segment)
+
+
+def _turns(problem: Product, tile: Tile) -> bool:
+    """Whether the output is written down its columns."""
+    return problem.epilogue.code.sinks[0].is_unit("row") and 1 < tile.rows <= tile.width and problem.n > 1
 
 
 def _most_rows(problem: Product, device: Device, vectors: int, width: int, dot: dots.Dot) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from clkern.dtypes import FLOAT32
+from clkern.kernels.base import WIDTHS
 from clkern.kernels.launch import Param
 from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.view import Accessor, View
@@ -47,6 +48,10 @@ class Rhs(ABC):
     def width(self) -> int | None:
         """The vector width that it must be read with, if it has one."""
         return None
+
+    @property
+    def widest(self) -> int:
+        return self.width or WIDTHS[-1]
 
     @property
     def vector_multiple(self) -> int:
@@ -158,7 +163,11 @@ class PackedRhs(Rhs):
         return self.layout.group_size
 
     @property
-    def width(self) -> int:
+    def width(self) -> int | None:
+        return self.layout.lanes if self.format.is_quantized else None
+
+    @property
+    def widest(self) -> int:
         return self.layout.lanes
 
     @property

@@ -23,6 +23,7 @@ class Tile:
     is_scaled: bool  # whether the sums still lack the weights' scales
     is_long: bool  # whether a row's integer sum can pass 32 bits
     has_whole_groups: bool  # whether every stretch of K that it is given is made of whole groups
+    is_one_segment: bool = False  # whether one sum can take every such stretch
 
     @property
     def cols(self) -> int:

@@ -11,7 +11,18 @@
     const int ${", ".join(f"in_{axis.name}{r} = {window.corner(axis, f'out_{axis.name}{r}')}" for axis in a.axes)};
     global const ${a.x.type.stored} *corner${r} = ${a.x.at(image=f"image{r}", channel=0, **{axis.name: f"in_{axis.name}{r}" for axis in a.axes})};
 % endfor
+    const bool is_interior = ${" && ".join(window.is_inside(axis, f"in_{axis.name}{r}", axis.reach) for r in range(t.rows) for axis in a.axes)};
 </%def>
+
+## Where no window of a tile touches the padding, each k lies at one distance from all the corners.
+<%def name="index(t)">\
+    for (int k = begin; k <= end; k++) {
+        ${_find("k", "")}\
+        offsets[k - begin] = ${_offset(a.axes)};
+    }\
+</%def>
+
+<%def name="indexed(t, r, j)" filter="trim" buffered="True">${_read(t, 1, f"corner{r} + offset")}</%def>
 
 <%def name="fetch(t)">\
 % if a.has_whole_quads:
@@ -36,7 +47,6 @@
 <%def name="piece(t, r, j)" filter="trim" buffered="True">quad${r}.s${j}</%def>
 
 <%def name="stage(t, row_step, k_step)">\
-    ${locate(t)}\
     const int filled = min(end, length);
 % if row_step == 1:
     ${_stage_across_rows(t, t.accumulator.vector(k_step), a.axes[-1].stride)}\
@@ -50,7 +60,6 @@
 
 ## K is a sequence of runs, each with one stride in memory: the channels of a tap, or of a whole line of taps.
 <%def name="_stage_along_runs(t, row_step, run_axes, width)">\
-    const bool is_interior = ${" && ".join(window.is_inside(axis, f"in_{axis.name}{r}", axis.reach) for r in range(t.rows) for axis in a.axes)};
     for (int k = begin, count; k < filled; k += count) {
         const int tap = ${window.divide("k", "run")}, channel = k - tap * run;
         ${window.tap_cells(run_axes, "tap")}\

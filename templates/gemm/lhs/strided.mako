@@ -4,7 +4,7 @@
 ##     locate(t)                 statements that find the tile's rows, from `batch` and `row`
 ##     fetch(t)                  statements that load the quad at `k`, with zeros for its padding
 ##     piece(t, r, j)            the scalar piece j of row r, after a fetch
-##     stage(t, row_step, k_step)   statements that copy K from `begin` to `end` into the private `lhs_tile`
+##     stage(t, row_step, k_step)   statements that copy the located rows from `begin` to `end` into the private `lhs_tile`
 
 <%def name="functions()"></%def>
 
@@ -32,7 +32,6 @@ ${f"(row{r} + k)[{j}]" if _reads_in_place(t) else f"quad{r}.s{j}"}
     % endfor
     }\
 % else:
-    ${locate(t)}\
     % if t.depth.pads_groups:
     for (int k = begin; k < end; k += 4) {
         ${_copy(t, 4, row_step, t.depth.source("k"), t.depth.remaining("k"))}\

@@ -4,8 +4,8 @@
 <%def name="functions()"></%def>
 
 <%def name="locate(t)">\
-% for v in range(0, t.vectors, b.panels.strip // t.width):
-    global const ${b.panels.stored.stored} *strip${v} = ${panels.column(b.panels, column(t.col(v), b.panels.strip))};
+% for v in range(0, t.vectors, b.panels.strip // b.panels.lanes):
+    global const ${b.panels.stored.stored} *strip${v} = ${panels.column(b.panels, column(t.col(v), t.width * b.panels.strip // b.panels.lanes))};
 % endfor
 </%def>
 
