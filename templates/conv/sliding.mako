@@ -116,12 +116,10 @@ read_inside(${x.at(**cell)}, inside, x, x_low, x_high)\
 ## Several windows at once hop through memory in a way that a CPU's prefetcher cannot follow.
 <%def name="expect()">\
 % for r in range(ahead, ahead + pixels):
-    expect_${epilogue.sinks[0].type.tag}x1(${epilogue.sinks[0].at(**{**{axis.name: f"out_{axis.name}" for axis in axes}, "w": f"out_w + {r}"})});
+    expect_${epilogue.sinks[0].type.tag}x1(${epilogue.sinks[0].at(**{axis.name: f"out_{axis.name}" + f" + {r}" * (axis == block) for axis in axes})});
 % endfor
-% for line in new_lines:
-    % for cell in range(ahead * block.stride, (ahead + pixels) * block.stride):
-    expect_${x.type.tag}x1(${x.at(**{axis.name: f"in_{axis.name} + {offset}" for axis, offset in zip(axes, (*line, cell + block.reach - 1))})});
-    % endfor
+% for cell in expected:
+    expect_${x.type.tag}x1(${x.at(**{axis.name: f"in_{axis.name} + {offset}" for axis, offset in zip(axes, cell)})});
 % endfor
 </%def>\
 ## Whether no window of the block touches the padding, but for lanes that a mask takes out.

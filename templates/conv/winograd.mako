@@ -34,6 +34,10 @@ ${kernel.signature} {
         for (int panel = first_col; panel < last_col; panel += ${p.panel}) {
             global const ${p.stored.stored} *filter = ${panels.column(p, "batch * w_columns + panel")};
             ${v} *sums = all_sums${f" + (panel - first_col) / {p.panel} * {span * span * scratch.sum_step}" * (scratch.panels > 1)};
+% if s.prefetch:
+            const bool is_last = panel + ${p.panel} == last_col;
+            global const ${p.stored.stored} *coming = ${panels.column(p, f"batch * w_columns + (is_last ? first_col : panel + {p.panel})")} + (long)(begin + is_last * ${s.block_depth}) * ${p.panel};
+% endif
             #pragma nounroll
             for (int line = 0; line < ${span}; line++) {
                 if (line == 0 || line == ${span - 1}) {
@@ -43,6 +47,7 @@ ${kernel.signature} {
                 }
                 #pragma nounroll
                 for (int point = 0; point < ${span}; point++) {
+                    ${expect_taps() if s.prefetch else ""}\
                     ${multiply()}\
                 }
             }
@@ -98,6 +103,15 @@ ${kernel.signature} {
     }
 </%def>\
 <%def name="tap(number, n)" buffered="True">${p.stored.vector(v.width).load(f"g + {number} * tap_stride + {n * v.width}")}</%def>\
+## Each point asks for its share of the next panel's filter, which a large filter has in a far cache.
+<%def name="expect_taps()">\
+    for (int tap = 0; tap < 9; tap++) {
+% for at in range(0, expected, 64 // p.stored.size):
+        expect_${p.stored.tag}x1(coming + tap * tap_stride + ${at});
+% endfor
+    }
+    coming += ${expected};
+</%def>\
 <%def name="multiply()">\
     for (int tile = 0; tile < block_tiles; tile += ${s.rows}) {
         const float *left = (const float *)(inputs + (line * ${span} + point) * ${scratch.input_step}) + tile * ${s.block_depth};

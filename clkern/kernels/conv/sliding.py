@@ -103,14 +103,15 @@ class Pool(Schedule[Sliding]):
             pixels = min(counts, key=lambda count: ceil_div(outputs, count) * (count + 1))
         if device.is_cpu:
             work = ceil_div(problem.sizes["rows"] * problem.sizes["cols"], width * pixels * 4 * device.compute_units)
-            return cls(width, pixels, 8 * _can_expect(problem), min(_CPU_VECTORS_PER_ITEM, next_power_of_two(work)), 1)
+            ahead = (16 if problem.vector_axis == "w" else 8) * _can_expect(problem)
+            return cls(width, pixels, ahead, min(_CPU_VECTORS_PER_ITEM, next_power_of_two(work)), 1)
         return cls(width if problem.vector_axis == "channel" else 1, min(2, pixels), 0, 1, *device.fit_group(128))
 
     @classmethod
     def candidates(cls, problem: Sliding, device: Device) -> Iterable[Pool]:
         default = cls.default(problem, device)
         if device.is_cpu:
-            yield from default.varied(pixels=(1, 2, 4, 7, 8), ahead=(default.ahead, 0), vectors=(64, 1024))
+            yield from default.varied(pixels=(1, 2, 4, 7, 8), ahead=(0, 8, 16), vectors=(64, 1024))
         else:
             yield from default.varied(width=(1, 2, 4), pixels=(1, 2, 4), local_size=(64, 128, 256))
 
@@ -120,7 +121,7 @@ class Pool(Schedule[Sliding]):
         if self.pixels > 1 and not problem.block_axis:
             return f"pixels is {self.pixels}; expected 1, as the vectors lie along the only spatial axis"
         if self.ahead and not _can_expect(problem):
-            return f"ahead is {self.ahead}; expected 0 with channels first, or a stride over {_MOST_EXPECTED}"
+            return f"ahead is {self.ahead}; expected 0 with no axis for `pixels`, or a stride over {_MOST_EXPECTED}"
         return None
 
     def lower(self, problem: Sliding, device: Device) -> list[Launch]:
@@ -157,7 +158,7 @@ class Pool(Schedule[Sliding]):
             "block": block,
             "pixels": self.pixels,
             "ahead": self.ahead,
-            "new_lines": _new_lines(problem.window.axes),
+            "expected": self._expected(problem),
             "tap_order": tap_order,
             "shared_cells": _shared_cells(block, self.pixels) if block else (),
             "unrolled": _unrolled(tap_order),
@@ -167,6 +168,20 @@ class Pool(Schedule[Sliding]):
         launch = Stream(self.width, self.vectors, self.local_size).launch(grid, "conv/sliding", name, arguments, params)
         return [*(problem.filter.prologue(device) if problem.filter else []), launch]
 
+    def _expected(self, problem: Sliding) -> tuple[tuple[int, ...], ...]:
+        """The cells, from a window's corner, that the block `ahead` of it will be the first to read."""
+
+        def cells(axis: Axis) -> Iterable[int]:
+            new = min(axis.stride, _MOST_EXPECTED)
+            if axis == problem.block_axis:
+                first = self.ahead * axis.stride + axis.reach - 1
+                return range(first, first + self.pixels * axis.stride)
+            if axis.name == problem.vector_axis:
+                return range(0, new * self.width, self.width)
+            return [tap * axis.dilation for tap in range(axis.taps)[-new:]]
+
+        return tuple(itertools.product(*map(cells, problem.window.axes))) if self.ahead else ()
+
 
 @dataclass(frozen=True)
 class Depthwise(Pool):
@@ -174,15 +189,7 @@ class Depthwise(Pool):
 
 
 def _can_expect(problem: Sliding) -> bool:
-    return problem.vector_axis == "channel" and problem.window.axes[-1].stride <= _MOST_EXPECTED
-
-
-def _new_lines(axes: tuple[Axis, ...]) -> tuple[tuple[int, ...], ...]:
-    """The lines of a window, as cells from its corner, that the windows before it have not read."""
-    last_taps = (range(axis.taps)[-min(axis.stride, _MOST_EXPECTED) :] for axis in axes[:-1])
-    return tuple(
-        itertools.product(*([tap * axis.dilation for tap in taps] for axis, taps in zip(axes, last_taps, strict=False)))
-    )
+    return problem.block_axis is not None and problem.block_axis.stride <= _MOST_EXPECTED
 
 
 def _shared_cells(block: Axis, pixels: int) -> tuple[int, ...]:

@@ -54,6 +54,7 @@ class Winograd(Schedule["Convolution"]):
     block_tiles: int = option(8, 16, 24, 32, 48, 64, 96)
     block_cols: int = option(32, 64, 128, 256, 512)
     block_depth: int = option(16, 32, 64, 128)
+    prefetch: bool = option(False, True)  # whether a panel asks for the next one's filter as it goes
 
     @staticmethod
     def applies(layer: Layer, device: Device) -> bool:
@@ -77,6 +78,7 @@ class Winograd(Schedule["Convolution"]):
         for side in _SIDES:
             default = cls._for_side(problem.layer, device, side)
             yield from default.varied(rows=[rows for rows in (default.rows, default.rows - 1, 4) if rows])
+            yield from default.varied(block_depth=(16, 32), prefetch=(False, True))
             yield from default.varied(block_tiles=(16, 32, 48, 96), block_cols=(64, 256), block_depth=(32, 64, 128))
 
     @property
@@ -102,6 +104,9 @@ class Winograd(Schedule["Convolution"]):
             "epilogue": epilogue.code,
             "is_ragged": layer.channels % panels.lanes != 0,
             "scratch": scratch,
+            "expected": round_up(
+                ceil_div(self.block_depth * panels.panel, scratch.span**2), 4 * _LINE // panels.panels.stored.size
+            ),
         }
         params = [
             *layer.window.params(layer.input),
@@ -132,8 +137,14 @@ class Winograd(Schedule["Convolution"]):
         tiles = _tiles(layer, side)
         most = max(1, min(14, (device.vector_registers - _VECTORS - 2) // _VECTORS))
         # Few channels are one block, so that no sums wait and the block may be as wide as the filter.
-        blocks = (48, 512, 64) if layer.channels <= 64 else (16, 256, 32) if tiles <= 16 else (32, 128, 32)
-        choices = (cls(side, rows, *sized) for sized in (blocks, (16, 64, 32)) for rows in range(most, 0, -1))
+        blocks = (48, 512, 64) if layer.channels <= 64 else (32, 128, 32)
+        # With few tiles, reading and transforming the filter is most of the work.
+        is_filter_bound = tiles <= 16 and layer.channels > 64
+        if is_filter_bound:
+            blocks = (16, 256, 16 if device.vector_width == 16 else 32)
+        choices = (
+            cls(side, rows, *sized, is_filter_bound) for sized in (blocks, (16, 64, 32)) for rows in range(most, 0, -1)
+        )
         return min(choices, key=lambda choice: choice._time(layer, device))
 
     def _time(self, layer: Layer, device: Device) -> float:
