@@ -11,11 +11,12 @@ import os
 import pkgutil
 import sys
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 import clkern as ck
 from benchmarks import report
-from benchmarks.ceilings import measure_ceilings
+from benchmarks.ceilings import Ceilings
 from benchmarks.harness import Row, measure
 
 _HERE = Path(__file__).parent
@@ -42,15 +43,19 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as no_records:
         os.environ["CLKERN_TUNING_DIR"] = no_records  # the figures are those of a user who never tunes
         os.environ.pop("CLKERN_AUTOTUNE", None)
+        ceilings = Ceilings(queue)
+        prepared = lru_cache(maxsize=2)(lambda row: row.prepare(queue))  # a row stays while its neighbours run
         for row in rows:
             if any(fnmatch.fnmatch(row.name, pattern) for pattern in options.rows):
                 try:
-                    results.append(measure(row, queue, options.rounds))
-                    print(report.one_line(results[-1]), file=sys.stderr)
+                    base = row.beside and prepared(row.beside)
+                    result = measure(row, prepared(row), base, queue, options.rounds)
                 except ImportError as error:
                     skipped[row.name] = f"its peer is missing: {error}"
-    ceilings = measure_ceilings(queue, {result["bytes"] for result in results if result["bytes"]})
-    report.write(options.out, queue, results, skipped, ceilings)
+                    continue
+                results.append(result | ceilings.shares(result))
+                print(report.one_line(result), file=sys.stderr)
+    report.write(options.out, queue, results, skipped, ceilings.flops_per_s)
     return 0
 
 

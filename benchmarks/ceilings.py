@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -15,7 +16,7 @@ from clkern.runtime.target import state_of
 
 _CHAINS = 12
 _STEPS = 20_000
-_STREAMS = 4
+_STREAMS = (1, 4)  # processors differ in which they read faster
 _SOURCE = Template("""
 kernel ${wide} void multiply_add(global float *out, float a) {
 % for n in range(chains):
@@ -29,43 +30,57 @@ kernel ${wide} void multiply_add(global float *out, float a) {
     vstore${width}(${" + ".join(f"sum{n}" for n in range(chains))}, get_global_id(0) + ${chains}, out);
 }
 
-kernel ${wide} void stream(global float *out, global const ${vector} *in, int each) {
+% for count in streams:
+kernel ${wide} void stream${count}(global float *out, global const ${vector} *in, int each) {
     const size_t part = get_global_size(0) * each, step = get_local_size(0);
     in += get_group_id(0) * step * each + get_local_id(0);
     ${vector} sum = 0;
-    for (int n = 0; n < each; n++) sum += ${" + ".join(f"in[n * step + {s} * part]" for s in range(streams))};
+    for (int n = 0; n < each; n++) sum += ${" + ".join(f"in[n * step + {s} * part]" for s in range(count))};
     vstore${width}(sum, get_global_id(0) + ${chains}, out);
 }
+% endfor
 """)
 
 
-@dataclass(frozen=True)
 class Ceilings:
-    flops_per_s: float
-    bytes_per_s: dict[float, float]  # by the size read, since a small one comes from a cache
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        device = state_of(queue).target.device
+        self._queue, self._width = queue, device.vector_width
+        source = _SOURCE.render(
+            vector=f"float{self._width}",
+            width=self._width,
+            wide="__attribute__((min_vector_width(512)))" if device.isa == "avx512" else "",
+            chains=_CHAINS,
+            steps=_STEPS,
+            streams=_STREAMS,
+        )
+        self._kernels = {k.function_name: k for k in build(queue.context, queue.device, source, []).all_kernels()}
+        self._local = (1,) if device.is_cpu else device.fit_group(256)
+        self._items = device.compute_units * 16 * self._local[0]
+        self._out = cl.array.zeros(queue, (self._items + _CHAINS) * self._width, np.float32).data
+        flops = 2 * self._items * self._width * _CHAINS * _STEPS
+        self.flops_per_s = flops / self._seconds("multiply_add", [np.float32], 0.5, rounds=12)
 
+    def bytes_per_s(self, size: float) -> float:
+        """It depends on the size, since a small array comes from a cache."""
+        each = max(1, int(size) // (self._items * self._width * 4 * max(_STREAMS))) * max(_STREAMS)
+        data = cl.array.zeros(self._queue, each * self._items * self._width, np.float32) + 1
+        return data.nbytes / min(self._seconds(f"stream{n}", [None, np.int32], data.data, each // n) for n in _STREAMS)
 
-def measure_ceilings(queue: cl.CommandQueue, read_sizes: Iterable[float]) -> Ceilings:
-    device = state_of(queue).target.device
-    width = device.vector_width
-    wide = "__attribute__((min_vector_width(512)))" if device.isa == "avx512" else ""
-    source = _SOURCE.render(
-        vector=f"float{width}", width=width, wide=wide, chains=_CHAINS, steps=_STEPS, streams=_STREAMS
-    )
-    program = build(queue.context, queue.device, source, [])
-    multiply_add, stream = cl.Kernel(program, "multiply_add"), cl.Kernel(program, "stream")
-    multiply_add.set_scalar_arg_dtypes([None, np.float32])
-    stream.set_scalar_arg_dtypes([None, None, np.int32])
-    local = (1,) if device.is_cpu else device.fit_group(256)
-    items = device.compute_units * 16 * local[0]
-    out = cl.array.zeros(queue, (items + _CHAINS) * width, np.float32).data
+    def shares(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        """Which ceiling binds a row, and how much of it each side reaches. Call it just after the row has run."""
+        read = result["bytes"] and self.bytes_per_s(result["bytes"])
+        floors = {"arithmetic": result["flops"] / self.flops_per_s, "read": read and result["bytes"] / read}
+        bound = max(floors, key=floors.__getitem__)
+        return {
+            "bound_by": bound,
+            "read_bytes_per_s": read,
+            "share": floors[bound] / result["seconds"],
+            "peer_share": floors[bound] / result["peer_seconds"],
+        }
 
-    def best(run: Callable[..., object], *arguments: object) -> float:
-        return min(round_median(lambda: run(queue, (items,), local, out, *arguments), queue) for _ in range(4))
-
-    reads = {}
-    for size in read_sizes:
-        each = max(1, int(size) // (items * width * 4 * _STREAMS))
-        data = cl.array.zeros(queue, each * items * width * _STREAMS, np.float32) + 1
-        reads[size] = data.nbytes / best(stream, data.data, each)
-    return Ceilings(2 * items * width * _CHAINS * _STEPS / best(multiply_add, 0.5), reads)
+    def _seconds(self, name: str, types: list[Any], *arguments: object, rounds: int = 2) -> float:
+        kernel = self._kernels[name]
+        kernel.set_scalar_arg_dtypes([None, *types])
+        run = partial(kernel, self._queue, (self._items,), self._local, self._out, *arguments)
+        return min(round_median(run, self._queue) for _ in range(rounds))

@@ -6,11 +6,13 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from clkern.ops.dispatch import plans
 from clkern.selftest.case import mismatch
 from clkern.transfer import to_host
 
@@ -28,6 +30,7 @@ class Contest:
     tolerance: float = 1e-4  # between the results, as a share of the largest
     flops: float = 0  # float32 multiplications and additions, where they can bind
     bytes: float = 0  # that must cross the memory bus or come from the last cache
+    elements: float = 0  # the size of the job, for setting its cost against a neighbour's
     # Replaces the comparison of the results. It raises if they disagree.
     check: Callable[[], None] | None = None
     # Replaces "call and wait" as the way to time one call of a side, in seconds.
@@ -41,10 +44,22 @@ class Row:
     title: str
     target: float | None  # the peer's time divided by ours; None for a row that only informs
     prepare: Callable[[cl.CommandQueue], Contest]
+    beside: Row | None = None  # the row that this one is a neighbour of
+
+    def with_neighbours(self, **changes: tuple[str, dict[str, Any]]) -> list[Row]:
+        """This row, then one for each change: a title, and the keywords of `prepare` that differ."""
+        neighbours = (
+            Row(f"near-{self.name}-{name}", title, None, partial(self.prepare, **keywords), self)
+            for name, (title, keywords) in changes.items()
+        )
+        return [self, *neighbours]
 
 
-def measure(row: Row, queue: cl.CommandQueue, rounds: int) -> dict[str, Any]:
-    contest = row.prepare(queue)
+SIXTEEN_BIT = {"f16": ("float16", {"dtype": "float16"}), "bf16": ("bfloat16", {"dtype": "bfloat16"})}
+
+
+def measure(row: Row, contest: Contest, base: Contest | None, queue: cl.CommandQueue, rounds: int) -> dict[str, Any]:
+    """`base` is the contest of `row.beside`. It runs in the same rounds, so that it meets the same noise."""
     if contest.check:
         contest.check()
     else:
@@ -55,13 +70,16 @@ def measure(row: Row, queue: cl.CommandQueue, rounds: int) -> dict[str, Any]:
 
     sides = {"clkern": contest.ours, **contest.peers}
     times: dict[str, list[float]] = {name: [] for name in sides}
+    base_times = []
     for _ in range(rounds):
         for name, side in sides.items():
             time.sleep(_PAUSE_S)
             times[name].append(round_median(side, queue, contest.timer))
+            if base and name == "clkern":
+                base_times.append(round_median(base.ours, queue))
     peer_name = min(contest.peers, key=lambda name: min(times[name]))
     ratios = [theirs / own for theirs, own in zip(times[peer_name], times["clkern"], strict=True)]
-    return {
+    result = {
         "name": row.name,
         "title": row.title,
         "target": row.target,
@@ -74,6 +92,23 @@ def measure(row: Row, queue: cl.CommandQueue, rounds: int) -> dict[str, Any]:
         "bytes": contest.bytes,
         "notes": contest.notes,
     }
+    if row.beside and base:
+        idle = _empty_launch_seconds(queue)
+        cost = (result["seconds"] - idle) / contest.elements / ((min(base_times) - idle) / base.elements)
+        workspace = [_workspace_bytes(base), _workspace_bytes(contest)]
+        result |= {"beside": row.beside.title, "cost": cost, "workspace_bytes": workspace}
+    return result
+
+
+def _empty_launch_seconds(queue: cl.CommandQueue) -> float:
+    (kernel,) = cl.Program(queue.context, "kernel void empty() {}").build().all_kernels()
+    return round_median(partial(kernel, queue, (1,), (1,)), queue)
+
+
+def _workspace_bytes(contest: Contest) -> int:
+    plans.drop(lambda plan: True)
+    contest.ours()
+    return max(sum(plan.workspace) for plan in plans.values())
 
 
 def round_median(

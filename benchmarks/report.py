@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import platform
 import re
+import statistics
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,32 +13,30 @@ from typing import Any
 import pyopencl as cl
 import threadpoolctl
 
-from benchmarks.ceilings import Ceilings
 from clkern.cli.output import duration
 
 Result = dict[str, Any]
+_CLIFF = 1.5
+_CONVOLUTIONS_TARGET = 1.2
 _PACKAGES = ("pyopencl", "numpy", "torch", "onnxruntime", "pyclblast", "llama-cpp-python")
 
 
 def one_line(result: Result) -> str:
     ours, theirs = duration(result["seconds"]), duration(result["peer_seconds"])
-    return f"{result['name']}: {ours} against {theirs} for {result['peer']}, {result['ratio']:.2f}x"
+    cost = f"; {result['cost']:.2f}x the cost for each element" if "cost" in result else ""
+    return f"{result['name']}: {ours} against {theirs} for {result['peer']}, {result['ratio']:.2f}x{cost}"
 
 
 def write(
-    folder: Path, queue: cl.CommandQueue, results: list[Result], skipped: dict[str, str], ceilings: Ceilings
+    folder: Path, queue: cl.CommandQueue, results: list[Result], skipped: dict[str, str], flops_per_s: float
 ) -> None:
-    for result in results:
-        floors = {"arithmetic": result["flops"] / ceilings.flops_per_s}
-        floors["read"] = result["bytes"] and result["bytes"] / ceilings.bytes_per_s[result["bytes"]]
-        result["bound_by"] = bound = max(floors, key=floors.__getitem__)
-        result["share"] = floors[bound] / result["seconds"]
-        result["peer_share"] = floors[bound] / result["peer_seconds"]
-    machine = _machine(queue)
-    machine["multiply-add ceiling"] = f"{ceilings.flops_per_s / 1e9:.0f} GFLOP/s"
-    reads = sorted(ceilings.bytes_per_s.items())
-    machine["read ceiling"] = ", ".join(f"{rate / 1e9:.0f} GB/s at {size / 1e6:.0f} MB" for size, rate in reads)
-    table = _table(results, skipped, machine)
+    machine = {**_machine(queue), "multiply-add ceiling": f"{flops_per_s / 1e9:.0f} GFLOP/s"}
+    parts = (
+        _table([r for r in results if "beside" not in r]),
+        _neighbours([r for r in results if "beside" in r]),
+        _remarks(results, skipped, machine),
+    )
+    table = "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
     print(table)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.json").write_text(
@@ -45,7 +44,7 @@ def write(
     )
     (folder / "results.md").write_text(table)
     if results:
-        _plot(results, machine, folder / "results.png")
+        _plot([r for r in results if r["target"]] or results, machine, folder / "results.png")
 
 
 def _machine(queue: cl.CommandQueue) -> dict[str, str]:
@@ -66,28 +65,49 @@ def _machine(queue: cl.CommandQueue) -> dict[str, str]:
     return {**machine, "OpenBLAS kernel": ", ".join(sorted(kernels))}
 
 
-def _table(results: list[Result], skipped: dict[str, str], machine: dict[str, str]) -> str:
+def _table(results: list[Result]) -> list[str]:
     lines = [
         "| Workload | Peer | Peer's time | clkern | Ratio | Spread | Target | Share of ceiling (peer's) |",
         "|---|---|--:|--:|--:|--:|--:|---|",
     ]
     for r in results:
-        target = "" if r["target"] is None else f"{r['target']}{'' if r['ratio'] >= r['target'] else ', missed'}"
-        share = f"{r['share']:.0%} of {r['bound_by']} ({r['peer_share']:.0%})" if r["share"] else ""
-        times = duration(r["peer_seconds"]), duration(r["seconds"])
+        ceiling = f"{r['read_bytes_per_s'] / 1e9:.0f} GB/s" if r["bound_by"] == "read" else r["bound_by"]
         cells = [
             r["title"],
             r["peer"],
-            *times,
+            duration(r["peer_seconds"]),
+            duration(r["seconds"]),
             f"**{r['ratio']:.2f}**",
             "{:.2f} to {:.2f}".format(*r["spread"]),
+            "" if r["target"] is None else f"{r['target']}{'' if r['ratio'] >= r['target'] else ', missed'}",
+            f"{r['share']:.0%} of {ceiling} ({r['peer_share']:.0%})" if r["share"] else "",
         ]
-        lines.append(f"| {' | '.join([*cells, target, share])} |")
-    lines.append("")
+        lines.append(f"| {' | '.join(cells)} |")
+    return lines if results else []
+
+
+def _neighbours(results: list[Result]) -> list[str]:
+    def cell(r: Result) -> str:
+        cost = f"**{r['cost']:.2f}**" if r["cost"] > _CLIFF else f"{r['cost']:.2f}"
+        return f"{r['title']}: {cost} ({r['ratio']:.2f}x)"
+
+    lines = ["| Row | Its neighbours: cost for each element (ratio to the peer) |", "|---|---|"]
+    for beside in dict.fromkeys(r["beside"] for r in results):
+        lines.append(f"| {beside} | {'; '.join(cell(r) for r in results if r['beside'] == beside)} |")
+    return lines if results else []
+
+
+def _remarks(results: list[Result], skipped: dict[str, str], machine: dict[str, str]) -> list[str]:
+    lines = []
+    if convolutions := [r["ratio"] for r in results if r["name"].startswith("conv-") and r["target"]]:
+        mean = statistics.geometric_mean(convolutions)
+        lines.append(f"- {len(convolutions)} convolution(s): geometric mean {mean:.2f}, target {_CONVOLUTIONS_TARGET}")
+    for r in results:
+        if any(r.get("workspace_bytes", ())):
+            lines.append("- {}, workspace: {:,} bytes become {:,}".format(r["name"], *r["workspace_bytes"]))
     lines += [f"- {r['name']}, {key}: {value}" for r in results for key, value in r["notes"].items()]
     lines += [f"- {name} was not run: {reason}" for name, reason in skipped.items()]
-    lines += [f"- {key}: {value}" for key, value in machine.items()]
-    return "\n".join(lines) + "\n"
+    return lines + [f"- {key}: {value}" for key, value in machine.items()]
 
 
 def _plot(results: list[Result], machine: dict[str, str], path: Path) -> None:

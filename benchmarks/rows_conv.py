@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from benchmarks.harness import Contest, Row
+from benchmarks.harness import SIXTEEN_BIT, Contest, Row
 from clkern.transfer import to_device
 
 
@@ -48,7 +48,7 @@ def conv(
     out = ck.conv(*arguments, channels_last=channels_last)
 
     memory_format = torch.channels_last if channels_last else torch.contiguous_format
-    tx, tw = (torch.from_numpy(array).float().contiguous(memory_format=memory_format) for array in (x, w))
+    tx, tw = (torch.from_numpy(array.astype(np.float32)).contiguous(memory_format=memory_format) for array in (x, w))
     tbias, geometry = torch.from_numpy(bias), ([kernel // 2] * 2, [stride] * 2, [1, 1], groups)
     peers = {"PyTorch": lambda: torch.conv2d(tx, tw, tbias, stride, kernel // 2, 1, groups).permute(order)}
     if packed and channels_last and torch.backends.mkldnn.is_available():
@@ -64,7 +64,7 @@ def conv(
         tolerance=1e-4 if dtype == "float32" else 1e-2,
         flops=2 * out.size * channels // groups * taps,
         bytes=(dx.nbytes + out.nbytes) * (groups == channels),
-        notes={"schedule": config["schedule"]},
+        elements=out.size * channels // groups * kernel**2,
     )
 
 
@@ -80,6 +80,7 @@ def max_pool(queue: cl.CommandQueue, channels_last: bool) -> Contest:
         {"PyTorch": lambda: torch.max_pool2d(tx, 3, 2, 1).permute(order)},
         tolerance=0,
         bytes=dx.nbytes + out.nbytes,
+        elements=x.size,
     )
 
 
@@ -107,33 +108,37 @@ SHAPES = {
     "1x1": Shape(1, 256, 56, 64, 1),
     "depthwise": Shape(8, 144, 56, 144, 3, groups=144),
 }
-_NEIGHBOURS = {
-    "odd": Shape(1, 65, 57, 63, 3),
-    "large": Shape(10, 128, 80, 128, 3),
+_OTHERS = {
     "stride2": Shape(1, 64, 56, 128, 3, stride=2),
     "5x5": Shape(1, 64, 56, 64, 5),
     "groups": Shape(1, 256, 28, 256, 3, groups=32),
     "depthwise-7x7": Shape(1, 192, 28, 192, 7, groups=192),
 }
+_FIRST = ("channels first", {"channels_last": False})
+
+
+def _with_neighbours(name: str, shape: Shape) -> list[Row]:
+    fewer = {"channels": shape.channels - 1} if shape.channels > 3 else {}
+    odd = shape._replace(side=shape.side + 1, outputs=shape.outputs - 1, groups=max(1, shape.groups - 1), **fewer)
+    return Row(f"conv-{name}", str(shape), 0.95, partial(conv, shape=shape)).with_neighbours(
+        odd=("side + 1, channels - 1", {"shape": odd}),
+        **SIXTEEN_BIT,
+        first=_FIRST,
+        x10=("batch x 10", {"shape": shape._replace(batch=10 * shape.batch)}),
+    )
+
 
 ROWS = [
-    *(Row(f"conv-{name}", str(shape), 0.95, partial(conv, shape=shape)) for name, shape in SHAPES.items()),
+    *(row for name, shape in SHAPES.items() for row in _with_neighbours(name, shape)),
     Row("resnet18", "ResNet-18, batch 1", 1.3, resnet18),
-    *(
-        Row(f"near-conv-{name}-{ending}", f"{shape}, {title}", None, partial(conv, shape=shape, **options))
-        for ending, title, options in (
-            ("first", "channels first", {"channels_last": False}),
-            ("f16", "float16", {"dtype": "float16"}),
-        )
-        for name, shape in SHAPES.items()
-    ),
-    *(Row(f"near-conv-{name}", str(shape), None, partial(conv, shape=shape)) for name, shape in _NEIGHBOURS.items()),
+    *(Row(f"conv-{name}", str(shape), None, partial(conv, shape=shape)) for name, shape in _OTHERS.items()),
     Row(
-        "near-conv-7-plain",
+        "conv-plain",
         f"{SHAPES['7']}, channels first, filter not packed",
         None,
         partial(conv, shape=SHAPES["7"], channels_last=False, packed=False),
     ),
-    Row("near-pool", "max_pool 3 x 3, [8, 64, 112, 112], stride 2", None, partial(max_pool, channels_last=True)),
-    Row("near-pool-first", "the same, channels first", None, partial(max_pool, channels_last=False)),
+    *Row(
+        "pool", "max_pool 3 x 3, [8, 64, 112, 112], stride 2", None, partial(max_pool, channels_last=True)
+    ).with_neighbours(first=_FIRST),
 ]

@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from benchmarks.harness import Contest, Row
+from benchmarks.harness import SIXTEEN_BIT, Contest, Row
 from benchmarks.peers import matmul_nbits
 from clkern.transfer import to_device, to_host
 
@@ -23,6 +23,15 @@ def _normal(*shape: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
+def _matrix(
+    queue: cl.CommandQueue, rows: int, cols: int, dtype: str, transposed: bool, seed: int = 0
+) -> tuple[Any, np.ndarray]:
+    """The same values in the same order in memory: on the device in `dtype`, and on the host in float32."""
+    device = ck.copy(to_device(queue, _normal(*(rows, cols)[:: -1 if transposed else 1], seed=seed)), dtype=dtype)
+    host = to_host(device).astype(np.float32)
+    return (device.T, host.T) if transposed else (device, host)
+
+
 def int4(
     queue: cl.CommandQueue,
     m: int,
@@ -31,10 +40,11 @@ def int4(
     int8: bool = False,
     dtype: str = "float32",
     layers: int = 1,
+    transposed: bool = False,
 ) -> Contest:
     """Both sides hold the same codes and scales. The peer's activations are always float32."""
-    dx = ck.copy(to_device(queue, _normal(m, k)), dtype=dtype)
-    x, out = to_host(dx).astype(np.float32), cl.array.empty(queue, (m, n), dx.dtype)
+    dx, x = _matrix(queue, m, k, dtype, transposed)
+    x, out = np.ascontiguousarray(x), cl.array.empty(queue, (m, n), dx.dtype)
     weights = [ck.pack_weight(to_device(queue, _normal(n, k, seed=layer)), "int4") for layer in range(layers)]
     exported = [tuple(map(to_host, ck.export_weight(weight, "nibbles"))) for weight in weights]
     peer = matmul_nbits(exported, k, _GROUP, int8=int8, threads=os.cpu_count() or 0)
@@ -45,17 +55,13 @@ def int4(
         tolerance=1e-2 if int8 or dtype != "float32" else 1e-4,
         flops=0 if int8 else 2 * m * n * k * layers,
         bytes=sum(weight.nbytes for weight in weights) if m == 1 else 0,
+        elements=m * n * k,
     )
 
 
 def matmul(queue: cl.CommandQueue, m: int, n: int, k: int, dtype: str = "float32", transposed: str = "") -> Contest:
-    def operand(name: str, rows: int, cols: int) -> tuple[Any, np.ndarray]:
-        turn = name in transposed
-        device = ck.copy(to_device(queue, _normal(*(rows, cols)[:: -1 if turn else 1], seed=ord(name))), dtype=dtype)
-        host = to_host(device).astype(np.float32)
-        return (device.T, host.T) if turn else (device, host)
-
-    (da, a), (db, b) = operand("a", m, k), operand("b", k, n)
+    da, a = _matrix(queue, m, k, dtype, "a" in transposed)
+    db, b = _matrix(queue, k, n, dtype, "b" in transposed, seed=1)
     out, host_out = cl.array.empty(queue, (m, n), da.dtype), np.empty((m, n), np.float32)
     return Contest(
         lambda: ck.matmul(da, db, out=out),
@@ -63,6 +69,7 @@ def matmul(queue: cl.CommandQueue, m: int, n: int, k: int, dtype: str = "float32
         tolerance=1e-4 if dtype == "float32" else 1e-2,
         flops=2 * m * n * k,
         bytes=db.nbytes if m == 1 else 0,
+        elements=m * n * k,
     )
 
 
@@ -78,11 +85,19 @@ def clblast(queue: cl.CommandQueue, size: int = 1024) -> Contest:
     return Contest(lambda: ck.matmul(a, b, out=ours), {"CLBlast": peer}, flops=2 * size**3)
 
 
-def w8a8(queue: cl.CommandQueue, size: int = 1024) -> Contest:
+def w8a8(
+    queue: cl.CommandQueue,
+    m: int = 1024,
+    n: int = 1024,
+    k: int = 1024,
+    dtype: str = "float32",
+    transposed: bool = False,
+) -> Contest:
     import torch
 
-    x, dw = _normal(size, size), to_device(queue, _normal(size, size, seed=1))
-    dx, weight, out = to_device(queue, x), ck.pack_weight(dw, "int8"), cl.array.empty_like(dw)
+    torch.compiler.reset()
+    (dx, x), dw = _matrix(queue, m, k, dtype, transposed), to_device(queue, _normal(n, k, seed=1))
+    weight, out = ck.pack_weight(dw, "int8"), cl.array.empty(queue, (m, n), dx.dtype)
     w_q, w_scale = (torch.from_numpy(to_host(array)) for array in ck.quantize(dw, "int8"))
 
     @torch.compile
@@ -94,24 +109,28 @@ def w8a8(queue: cl.CommandQueue, size: int = 1024) -> Contest:
     return Contest(
         lambda: ck.linear(dx, weight, activations="int8", out=out),
         {name: partial(product, torch.from_numpy(x), w_t, w_scale) for name, w_t in layouts.items()},
+        tolerance=1e-4 if dtype == "float32" else 1e-2,
+        elements=m * n * k,
     )
 
 
-def requantize(queue: cl.CommandQueue, w4x8: bool, size: int = 4096) -> Contest:
+def requantize(
+    queue: cl.CommandQueue, w4x8: bool, n: int = 4096, k: int = 4096, dtype: str = "float32", transposed: bool = False
+) -> Contest:
     """The peer writes plain nibbles, the layout that costs it least."""
     import torch
 
-    latent = _normal(size, size)
-    dlatent = to_device(queue, latent)
+    torch.compiler.reset()
+    dlatent, latent = _matrix(queue, n, k, dtype, transposed)
     weight = ck.pack_weight(dlatent, "int4")
     scales, scales_t = torch.from_numpy(to_host(weight.scales)), ck.copy(weight.scales.T)
-    words = ck.q4gsw_requant(dlatent, scales_t, _GROUP)
+    words = ck.q4gsw_requant(dlatent, scales_t, _GROUP) if w4x8 else None
 
     @torch.compile
     def codes_of(latent: Any, scales: Any) -> Any:
-        quotient = latent.view(size, -1, _GROUP) / scales[..., None]
+        quotient = latent.reshape(n, -1, _GROUP) / scales[..., None]
         codes = (torch.where(scales[..., None] == 0, 0, quotient.round().clamp(-8, 7)) + 8).to(torch.uint8)
-        pairs = codes.view(size, -1, 2)
+        pairs = codes.reshape(n, -1, 2)
         return pairs[..., 0] | (pairs[..., 1] << 4)
 
     peer = partial(codes_of, torch.from_numpy(latent), scales)
@@ -126,7 +145,7 @@ def requantize(queue: cl.CommandQueue, w4x8: bool, size: int = 4096) -> Contest:
         written = ck.import_weight("w4x8", words, scales_t, latent.shape, _GROUP) if w4x8 else weight
         np.testing.assert_array_equal(to_host(ck.export_weight(written, "nibbles")[0]), peer().numpy())
 
-    return Contest(ours, {"torch.compile": peer}, bytes=latent.nbytes, check=check)
+    return Contest(ours, {"torch.compile": peer}, bytes=dlatent.nbytes, elements=n * k, check=check)
 
 
 def host_cost(queue: cl.CommandQueue, through_plan: bool) -> Contest:
@@ -158,36 +177,55 @@ def host_cost(queue: cl.CommandQueue, through_plan: bool) -> Contest:
     return Contest(lambda: call(x, weight, out=out), peers, check=check, timer=timer)
 
 
+_ODD = ("4097 x 4095", {"n": 4097, "k": 4095})
+_ODD_CUBE = ("1023 x 1025 x 1023", {"m": 1023, "n": 1025, "k": 1023})
+_TEN_CUBES = ("2200^3", {"m": 2200, "n": 2200, "k": 2200})
+_TRANSPOSED = ("transposed input", {"transposed": True})
+_AROUND_ONE_ROW = {
+    "m2": ("M=2", {"m": 2}),
+    "odd": _ODD,
+    "576": ("29128 x 576", {"n": 29128, "k": 576}),
+    **SIXTEEN_BIT,
+    "x10": ("40960 x 4096", {"n": 40960}),
+}
+_AROUND_MANY_ROWS = {
+    "m9": ("M=9", {"m": 9}),
+    "odd": _ODD,
+    "576": ("4096 x 576", {"k": 576}),
+    **SIXTEEN_BIT,
+    "t": _TRANSPOSED,
+    "x10": ("M=1280", {"m": 1280}),
+}
+
 ROWS = [
-    Row("int4-m1", "int4 linear 4096 x 4096, M=1", 1.2, partial(int4, m=1)),
-    Row("int4-m128", "int4 linear, M=128", 1.0, partial(int4, m=128)),
-    Row("int4-a8-m1", "int4 linear, int8 activations, M=1", 1.0, partial(int4, m=1, int8=True)),
-    Row("int4-a8-m128", "int4 linear, int8 activations, M=128", 1.2, partial(int4, m=128, int8=True)),
+    *Row("int4-m1", "int4 linear 4096 x 4096, M=1", 1.2, partial(int4, m=1)).with_neighbours(**_AROUND_ONE_ROW),
+    *Row("int4-m128", "int4 linear, M=128", 1.0, partial(int4, m=128)).with_neighbours(**_AROUND_MANY_ROWS),
+    *Row("int4-a8-m1", "int4 linear, int8 activations, M=1", 1.0, partial(int4, m=1, int8=True)).with_neighbours(
+        **_AROUND_ONE_ROW
+    ),
+    *Row("int4-a8-m128", "int4 linear, int8 activations, M=128", 1.2, partial(int4, m=128, int8=True)).with_neighbours(
+        **_AROUND_MANY_ROWS
+    ),
     Row("int4-many", "int4 linear, M=1, 12 distinct weights", None, partial(int4, m=1, layers=12)),
     Row("int4-a8-many", "the same, int8 activations", None, partial(int4, m=1, int8=True, layers=12)),
-    Row("matmul", "matmul 1024^3", 0.95, partial(matmul, m=1024, n=1024, k=1024)),
+    *Row("matmul", "matmul 1024^3", 0.95, partial(matmul, m=1024, n=1024, k=1024)).with_neighbours(
+        odd=_ODD_CUBE, **SIXTEEN_BIT, t=("both transposed", {"transposed": "ab"}), x10=_TEN_CUBES
+    ),
     Row("matmul-clblast", "matmul 1024^3", 5, clblast),
-    Row("w8a8", "W8A8 linear 1024^3, float to float", 1.0, w8a8),
-    Row("requantize", "requantize 4096 x 4096 to int4", 4, partial(requantize, w4x8=False)),
+    *Row("matmul-m1", "matmul 1 x 4096 x 4096", None, partial(matmul, m=1, n=4096, k=4096)).with_neighbours(
+        t=("b transposed", {"transposed": "b"})
+    ),
+    *Row("w8a8", "W8A8 linear 1024^3, float to float", 1.0, w8a8).with_neighbours(
+        odd=_ODD_CUBE, **SIXTEEN_BIT, t=_TRANSPOSED, x10=_TEN_CUBES
+    ),
+    *Row("requantize", "requantize 4096 x 4096 to int4", 4, partial(requantize, w4x8=False)).with_neighbours(
+        odd=("4095 x 4128", {"n": 4095, "k": 4128}),
+        narrow=("29128 x 576", {"n": 29128, "k": 576}),
+        **SIXTEEN_BIT,
+        t=_TRANSPOSED,
+        x10=("40960 x 4096", {"n": 40960}),
+    ),
     Row("requantize-w4x8", "the same, to W_4X8", 4, partial(requantize, w4x8=True)),
     Row("host-call", "host time of a cached int4 linear", 0.25, partial(host_cost, through_plan=False)),
     Row("host-plan", "host time of its Plan call", 0.25, partial(host_cost, through_plan=True)),
-    Row("near-int4-m2", "int4 linear, M=2", None, partial(int4, m=2)),
-    Row("near-int4-m9", "int4 linear, M=9", None, partial(int4, m=9)),
-    Row("near-int4-m1280", "int4 linear, M=1280", None, partial(int4, m=1280)),
-    Row("near-int4-odd", "int4 linear 4097 x 4095, M=1", None, partial(int4, m=1, n=4097, k=4095)),
-    Row("near-int4-576", "int4 linear 49152 x 576, M=1", None, partial(int4, m=1, n=49152, k=576)),
-    Row("near-int4-bf16", "int4 linear, bfloat16, M=1", None, partial(int4, m=1, dtype="bfloat16")),
-    Row("near-int4-f16", "int4 linear, float16, M=128", None, partial(int4, m=128, dtype="float16")),
-    Row("near-matmul-odd", "matmul 1023 x 1025 x 1023", None, partial(matmul, m=1023, n=1025, k=1023)),
-    Row("near-matmul-f16", "matmul 1024^3, float16", None, partial(matmul, m=1024, n=1024, k=1024, dtype="float16")),
-    Row(
-        "near-matmul-tt",
-        "matmul 1024^3, both transposed",
-        None,
-        partial(matmul, m=1024, n=1024, k=1024, transposed="ab"),
-    ),
-    Row("near-matmul-2200", "matmul 2200^3", None, partial(matmul, m=2200, n=2200, k=2200)),
-    Row("near-matmul-m1", "matmul 1 x 4096 x 4096", None, partial(matmul, m=1, n=4096, k=4096)),
-    Row("near-matmul-m1-t", "the same, b transposed", None, partial(matmul, m=1, n=4096, k=4096, transposed="b")),
 ]

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from benchmarks.harness import Contest, Row, as_numpy
+from benchmarks.harness import SIXTEEN_BIT, Contest, Row, as_numpy
 from clkern.selftest.case import mismatch
 from clkern.transfer import to_device
 
@@ -24,9 +23,8 @@ def _operands(queue: cl.CommandQueue, dtype: str, *shapes: tuple[int, ...]) -> t
 
     rng = np.random.default_rng(0)
     values = [rng.standard_normal(shape, np.float32) for shape in shapes]
-    stored = ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype
     tensors = [torch.from_numpy(array).to(getattr(torch, dtype)) for array in values]
-    return [to_device(queue, array.astype(stored)) for array in values], tensors
+    return [to_device(queue, array.astype(dtype)) for array in values], tensors
 
 
 def _against_torch(
@@ -45,31 +43,38 @@ def _against_torch(
             if problem := mismatch(as_numpy(ours()), peer().float().numpy(), tolerance):
                 raise AssertionError(f"the result differs from {name}: {problem}")
 
-    return Contest(ours, peers, check=check, bytes=passes * tensors[0].nbytes)
+    return Contest(ours, peers, check=check, bytes=passes * tensors[0].nbytes, elements=tensors[0].numel())
 
 
 _COMPILED, _EAGER = ("torch.compile",), ("PyTorch eager",)
+_SQUARE = (4096, 4096)
 
 
-def _row_sums(shape: tuple[int, int], dtype: str, queue: cl.CommandQueue) -> Contest:
+def _row_sums(
+    queue: cl.CommandQueue, shape: tuple[int, int] = _SQUARE, dtype: str = "float32", axis: int = 1
+) -> Contest:
     (a, b), tensors = _operands(queue, dtype, shape, shape)
-    ours = partial(ck.reduce, "sum", "(a - b)**2", -1, operands={"a": a, "b": b})
-    return _against_torch(ours, lambda a, b: ((a - b) ** 2).sum(-1), tensors, 2, _COMPILED)
+    ours = partial(ck.reduce, "sum", "(a - b)**2", axis, operands={"a": a, "b": b})
+    return _against_torch(ours, lambda a, b: ((a - b) ** 2).sum(axis), tensors, 2, _COMPILED)
 
 
-def _column_sums(shape: tuple[int, int], dtype: str, modes: tuple[str, ...], queue: cl.CommandQueue) -> Contest:
+def _sums(queue: cl.CommandQueue, shape: tuple[int, int] = _SQUARE, dtype: str = "float32", axis: int = 0) -> Contest:
     (x,), tensors = _operands(queue, dtype, shape)
-    return _against_torch(partial(ck.reduce, "sum", x, 0), lambda x: x.sum(0), tensors, 1, modes)
+    return _against_torch(partial(ck.reduce, "sum", x, axis), lambda x: x.sum(axis), tensors, 1, _EAGER + _COMPILED)
 
 
-def _argmax(shape: tuple[int, int], axis: int, dtype: str, queue: cl.CommandQueue) -> Contest:
+def _argmax(queue: cl.CommandQueue, shape: tuple[int, int] = _SQUARE, dtype: str = "float32", axis: int = 1) -> Contest:
     values = np.random.default_rng(0).standard_normal(shape, np.float32).astype(dtype)
     ours = partial(ck.reduce, "argmax", to_device(queue, values), axis)
-    return Contest(ours, {"NumPy": partial(values.argmax, axis)}, bytes=values.nbytes)
+    return Contest(ours, {"NumPy": partial(values.argmax, axis)}, bytes=values.nbytes, elements=values.size)
 
 
 def _group_norm(
-    shape: tuple[int, ...], groups: int, dtype: str, channels_last: bool, modes: tuple[str, ...], queue: cl.CommandQueue
+    queue: cl.CommandQueue,
+    shape: tuple[int, ...] = (2, 320, 64, 64),
+    groups: int = 32,
+    dtype: str = "float32",
+    channels_last: bool = False,
 ) -> Contest:
     from torch.nn import functional
 
@@ -81,10 +86,10 @@ def _group_norm(
         return y.movedim(1, -1) if channels_last else y
 
     ours = partial(ck.group_norm, x, groups, weight, bias, channels_last=channels_last, epilogue="silu(y)")
-    return _against_torch(ours, peer, tensors, 2, modes)
+    return _against_torch(ours, peer, tensors, 2, _EAGER + _COMPILED)
 
 
-def _layer_norm(shape: tuple[int, int], queue: cl.CommandQueue) -> Contest:
+def _layer_norm(queue: cl.CommandQueue, shape: tuple[int, int]) -> Contest:
     from torch.nn import functional
 
     arrays, tensors = _operands(queue, "float32", shape, shape[1:], shape[1:])
@@ -92,48 +97,37 @@ def _layer_norm(shape: tuple[int, int], queue: cl.CommandQueue) -> Contest:
     return _against_torch(ours, lambda x, w, b: functional.layer_norm(x, shape[1:], w, b), tensors, 2, _EAGER)
 
 
-def _softmax(shape: tuple[int, int], axis: int, queue: cl.CommandQueue) -> Contest:
+def _softmax(queue: cl.CommandQueue, shape: tuple[int, int], axis: int) -> Contest:
     (x,), tensors = _operands(queue, "float32", shape)
     return _against_torch(partial(ck.softmax, x, axis), lambda x: x.softmax(axis), tensors, 2, _EAGER)
 
 
-def _near(name: str, title: str, prepare: Callable[..., Contest], *arguments: Any) -> Row:
-    return Row(f"near-{name}", title, None, partial(prepare, *arguments))
+def _around_square(other_axis: int) -> dict[str, tuple[str, dict[str, Any]]]:
+    return {
+        "odd": ("4095 x 4097", {"shape": (4095, 4097)}),
+        "576": ("29127 x 576", {"shape": (29127, 576)}),
+        **SIXTEEN_BIT,
+        "t": ("the other axis", {"axis": other_axis}),
+        "x10": ("40960 x 4096", {"shape": (40960, 4096)}),
+    }
 
-
-_SQUARE, _ODD, _IMAGES = (4096, 4096), (4095, 4097), (2, 320, 64, 64)
-_BOTH = _EAGER + _COMPILED
 
 ROWS = [
-    Row("row-sums", "row sums of (a - b)**2, 4096 x 4096", 0.9, partial(_row_sums, _SQUARE, "float32")),
-    Row("column-sums", "column sums, 4096 x 4096", 1.0, partial(_column_sums, _SQUARE, "float32", _BOTH)),
-    Row("argmax", "row argmax, 4096 x 4096", 1.0, partial(_argmax, _SQUARE, 1, "float32")),
-    Row(
-        "group-norm",
-        "GroupNorm + SiLU, [2, 320, 64, 64], 32 groups",
-        1.3,
-        partial(_group_norm, _IMAGES, 32, "float32", False, _BOTH),
+    *Row("row-sums", "row sums of (a - b)**2, 4096 x 4096", 0.9, _row_sums).with_neighbours(
+        **_around_square(0), short=("rows of 10", {"shape": (1677722, 10)})
     ),
-    _near("row-sums-odd", "row sums of (a - b)**2, 4095 x 4097", _row_sums, _ODD, "float32"),
-    _near("row-sums-bf16", "row sums of (a - b)**2, 4096 x 4096, bfloat16", _row_sums, _SQUARE, "bfloat16"),
-    _near("row-sums-short", "row sums of (a - b)**2, 1048576 x 10", _row_sums, (1 << 20, 10), "float32"),
-    _near("column-sums-odd", "column sums, 4095 x 4097", _column_sums, _ODD, "float32", _EAGER),
-    _near("column-sums-f16", "column sums, 4096 x 4096, float16", _column_sums, _SQUARE, "float16", _EAGER),
-    _near("argmax-odd", "row argmax, 4095 x 4097", _argmax, _ODD, 1, "float32"),
-    _near("argmax-f16", "row argmax, 4096 x 4096, float16", _argmax, _SQUARE, 1, "float16"),
-    _near("argmax-columns", "column argmax, 4096 x 4096", _argmax, _SQUARE, 0, "float32"),
-    *(
-        _near(f"group-norm-{name}", f"GroupNorm + SiLU, {title}", _group_norm, *arguments, _EAGER)
-        for name, title, *arguments in (
-            ("odd", "[2, 320, 63, 65]", (2, 320, 63, 65), 32, "float32", False),
-            ("f16", "float16", _IMAGES, 32, "float16", False),
-            ("bf16", "bfloat16", _IMAGES, 32, "bfloat16", False),
-            ("last", "channels last", (2, 64, 64, 320), 32, "float32", True),
-            ("huge", "one group of [1, 640, 64, 64]", (1, 640, 64, 64), 1, "float32", False),
-            ("tiny", "131072 groups of 16", (2048, 256, 2, 2), 64, "float32", False),
-        )
+    *Row("column-sums", "column sums, 4096 x 4096", 1.0, _sums).with_neighbours(**_around_square(1)),
+    *Row("argmax", "row argmax, 4096 x 4096", 1.0, _argmax).with_neighbours(**_around_square(0)),
+    *Row("group-norm", "GroupNorm + SiLU, [2, 320, 64, 64], 32 groups", 1.3, _group_norm).with_neighbours(
+        odd=("63 x 65", {"shape": (2, 320, 63, 65)}),
+        **SIXTEEN_BIT,
+        last=("channels last", {"shape": (2, 64, 64, 320), "channels_last": True}),
+        x10=("batch 20", {"shape": (20, 320, 64, 64)}),
+        huge=("one group", {"shape": (1, 640, 64, 64), "groups": 1}),
+        tiny=("groups of 16", {"shape": (2560, 256, 2, 2), "groups": 64}),
     ),
-    _near("layer-norm", "layer norm, 4096 x 576", _layer_norm, (4096, 576)),
-    _near("softmax", "softmax of rows, 1024 x 2048", _softmax, (1024, 2048), 1),
-    _near("softmax-columns", "softmax of columns, 1024 x 2048", _softmax, (1024, 2048), 0),
+    Row("layer-norm", "layer norm, 4096 x 576", None, partial(_layer_norm, shape=(4096, 576))),
+    *Row(
+        "softmax", "softmax of rows, 1024 x 2048", None, partial(_softmax, shape=(1024, 2048), axis=1)
+    ).with_neighbours(t=("the other axis", {"axis": 0})),
 ]

@@ -18,7 +18,7 @@ import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from benchmarks.harness import Contest, Row
+from benchmarks.harness import SIXTEEN_BIT, Contest, Row
 from clkern.ops.dispatch import plans
 from clkern.transfer import to_device, to_host
 
@@ -111,6 +111,7 @@ def attention(
         {"PyTorch": lambda: scaled_dot_product_attention(peer_q, peer_k, peer_v, is_causal=t > 1, enable_gqa=True)},
         flops=4 * heads * depth * t * (s - (t - 1) / 2),
         bytes=k.nbytes + v.nbytes if t == 1 else 0,
+        elements=heads * depth * t * (s - (t - 1) / 2),
     )
 
 
@@ -136,6 +137,7 @@ def rope(queue: cl.CommandQueue, interleaved: bool = False, dtype: str = "float3
         {"PyTorch": peer},
         tolerance=1e-4 if dtype == "float32" else 1e-2,
         bytes=2 * x.nbytes,
+        elements=x.size,
     )
 
 
@@ -154,22 +156,24 @@ def adamw(queue: cl.CommandQueue) -> Contest:
     )
 
 
-def _attention_row(name: str, title: str, *sizes: int, cache: str = "float32") -> Row:
-    heads, kv_heads, t, s, depth = sizes
+def _attention_row(name: str, title: str, heads: int, kv_heads: int, t: int, s: int, depth: int, cache: str) -> Row:
     title = f"causal attention {title}, {heads}/{kv_heads} heads of {depth}, T={t}, S={s}, {cache} cache"
-    return Row(name, title, None, lambda queue: attention(queue, *sizes, cache=cache))
+    return Row(
+        name, title, None, partial(attention, heads=heads, kv_heads=kv_heads, t=t, s=s, depth=depth, cache=cache)
+    )
 
 
 ROWS = [
     Row("llm-decode", "SmolLM2-135M Q4_0, decoding 32 tokens after 128", 0.5, partial(language_model, decoding=True)),
     Row("llm-prompt", "SmolLM2-135M Q4_0, a prompt of 128 tokens", 1.0, partial(language_model, decoding=False)),
-    _attention_row("attention-prompt", "for a prompt", 16, 4, 1024, 1024, 64),
-    _attention_row("near-attention-prompt-odd", "for a prompt", 16, 4, 1025, 1025, 80, cache="float16"),
-    _attention_row("attention-decode", "for a token", 32, 8, 1, 4096, 128, cache="float16"),
-    _attention_row("near-attention-decode-bf16", "for a token", 32, 8, 1, 4097, 128, cache="bfloat16"),
-    _attention_row("near-attention-decode-ungrouped", "for a token", 8, 8, 1, 4095, 128),
-    Row("rope", "rope [32, 1024, 128]", None, rope),
-    Row("near-rope-interleaved", "rope [32, 1024, 128], interleaved", None, partial(rope, interleaved=True)),
-    Row("near-rope-f16", "rope [32, 1024, 128], float16", None, partial(rope, dtype="float16")),
+    *_attention_row("attention-prompt", "for a prompt", 16, 4, 1024, 1024, 64, "float32").with_neighbours(
+        odd=("1025 tokens, heads of 80, float16 cache", {"t": 1025, "s": 1025, "depth": 80, "cache": "float16"})
+    ),
+    *_attention_row("attention-decode", "for a token", 32, 8, 1, 4096, 128, "float16").with_neighbours(
+        odd=("S=4097, bfloat16 cache", {"s": 4097, "cache": "bfloat16"})
+    ),
+    *Row("rope", "rope [32, 1024, 128]", None, rope).with_neighbours(
+        interleaved=("interleaved", {"interleaved": True}), **SIXTEEN_BIT
+    ),
     Row("adamw", "AdamW on 2048 x 2048", None, adamw),
 ]

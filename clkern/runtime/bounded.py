@@ -25,6 +25,9 @@ class BoundedCache(Generic[K, V]):
     def __len__(self) -> int:
         return len(self._entries)
 
+    def values(self) -> list[V]:
+        return list(self._entries.values())
+
     def add(self, key: K, value: V) -> V:
         """Stores `value`, unless another thread came first. Returns what is stored."""
         with self._lock:
