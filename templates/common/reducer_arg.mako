@@ -11,17 +11,25 @@ INLINE ${kind}_${v.tag} ${kind}_start_${v.tag}() {
 ${f"!({a} {no_better} {b}) & ({b} == {b})" if v.scalar.is_float else f"!({a} {no_better} {b})"}\
 </%def>
 
-<%def name="_of(v, kind, no_better)">
+<%def name="_of(v, kind, better)">
 // values[i] stands at first + i * step.
 INLINE ${kind}_${v.tag} ${kind}_of_${v.tag}(const ${v} *values, int n, ${v.of(i64)} first, int step) {
     ${v} best = values[0];
     ${v.mask} back = 0;  // -i, since Oclgrind gets a choice between the vectors 0 and 1 wrong
     ${record.each_value(1)} {
-        const ${v.mask} wins = ${_beats(v, "values[i]", "best", no_better)};
+        const ${v.mask} wins = values[i] ${better} best;
         best = wins ? values[i] : best;
         back = wins ? (${v.mask})(-i) : back;
     }
-    return ${kind}_state_${v.tag}(best, first - convert_${v.of(i64)}(convert_${v.of(i32)}(back) * step));
+% if v.scalar.is_float:
+    // NaN is looked for apart, which keeps the chain above short.
+    ${v.mask} nan_back = -16;
+    ${record.each_value(0)} nan_back = values[i] != values[i] ? max(nan_back, (${v.mask})(-i)) : nan_back;
+    best = nan_back > -16 ? ${v.constant(float("nan"))} : best;
+    back = nan_back > -16 ? nan_back : back;
+% endif
+    // With a minus in place of abs, LLVM would widen every choice above to 64 bits.
+    return ${kind}_state_${v.tag}(best, first + convert_${v.of(i64)}(convert_${v.of(i32)}(abs(back)) * step));
 }
 </%def>
 
@@ -36,10 +44,10 @@ INLINE ${kind}_${v.tag} ${kind}_merge_${v.tag}(${kind}_${v.tag} a, ${kind}_${v.t
 
 <%def name="argmax_state(v)">${record.define(v, "argmax", best=v, value=v.of(i64))}</%def>
 <%def name="argmax_start(v)">${_start(v, "argmax", -float("inf") if v.scalar.is_float else v.scalar.limits[0])}</%def>
-<%def name="argmax_of(v)">${_of(v, "argmax", "<=")}</%def>
+<%def name="argmax_of(v)">${_of(v, "argmax", ">")}</%def>
 <%def name="argmax_merge(v)">${_merge(v, "argmax", "<=")}</%def>
 
 <%def name="argmin_state(v)">${record.define(v, "argmin", best=v, value=v.of(i64))}</%def>
 <%def name="argmin_start(v)">${_start(v, "argmin", float("inf") if v.scalar.is_float else v.scalar.limits[1])}</%def>
-<%def name="argmin_of(v)">${_of(v, "argmin", ">=")}</%def>
+<%def name="argmin_of(v)">${_of(v, "argmin", "<")}</%def>
 <%def name="argmin_merge(v)">${_merge(v, "argmin", ">=")}</%def>
