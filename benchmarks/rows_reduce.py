@@ -85,7 +85,8 @@ def _group_norm(
         y = functional.silu(functional.group_norm(x.movedim(-1, 1) if channels_last else x, groups, weight, bias))
         return y.movedim(1, -1) if channels_last else y
 
-    ours = partial(ck.group_norm, x, groups, weight, bias, channels_last=channels_last, epilogue="silu(y)")
+    out = cl.array.empty_like(x)
+    ours = partial(ck.group_norm, x, groups, weight, bias, channels_last=channels_last, epilogue="silu(y)", out=out)
     return _against_torch(ours, peer, tensors, 2, _EAGER + _COMPILED)
 
 

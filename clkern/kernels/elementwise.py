@@ -62,6 +62,10 @@ class Elementwise(StreamProblem):
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         return [self.streamed(formula, stream) for formula in self.formulas]
 
+    def untuned(self, device: Device) -> list[Launch]:
+        """The launches under the heuristic's config, for when this is a step of another op."""
+        return self.schedules(device)[0].default(self, device).lower(self, device)
+
     def streamed(self, formula: Formula, stream: Stream) -> Launch:
         fusion = _as_grid(formula)
         return stream.launch(

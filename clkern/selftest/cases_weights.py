@@ -23,6 +23,10 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
             f"pack as {format}", ck.pack_weight, [dw[:11, :45], format], {"group_size": group_size}, expected
         )
 
+    expected = quantization.packed_values(odd, "int4", 16).astype(np.float32)
+    turned = to_device(queue, odd.T.copy()).T
+    yield _packing("pack a transposed weight", ck.pack_weight, [turned, "int4"], {"group_size": 16}, expected)
+
     scales = quantization.int4_scales(w, 32, np.float16)
     codes, values = quantization.int4_codes(w, scales, 32), quantization.packed_values(w, "int4", 32, np.float16)
     packed = ck.pack_weight(dw, "int4", scale_dtype="float16")

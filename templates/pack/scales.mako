@@ -6,12 +6,23 @@ ${kernel.signature} {
     ${kernel.pointers}
 
     <%stream:each_vector args="count">\
+% if turns:
+        const int first_n = col * ${v.width}, group = row;
+        ${source.find_extremes("group")}
+        for (int n = first_n; n < min(first_n + ${v.width}, padded_n); n++) {
+            ${move_scale()}
+        }\
+% else:
         const int n = row, group = col;
-        float rounded = 0;
-        if (n < N) {
-            ${source.find_scale("n", "group")}
-            rounded = saturated_${scale_type.tag}x1(scale);
-        }
-        ${sink.write_scale("rounded", "n", "group")}\
+        ${move_scale()}\
+% endif
     </%stream:each_vector>
 }
+<%def name="move_scale()">\
+    float rounded = 0;
+    if (n < N) {
+        ${source.find_scale("n", "group")}
+        rounded = saturated_${scale_type.tag}x1(scale);
+    }
+    ${sink.write_scale("rounded", "n", "group")}\
+</%def>\

@@ -22,13 +22,17 @@ def assert_equal(got, expected):
         ("float8_e5m2", None, bfloat16, np.float32),
     ],
 )
-def test_packing_follows_the_rules_bit_for_bit(queue, gpu_queue, rng, format, group_size, scale_dtype, dtype):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_packing_follows_the_rules_bit_for_bit(
+    queue, gpu_queue, rng, format, group_size, scale_dtype, dtype, transposed
+):
     w = (rng.standard_normal((37, 75)) * np.logspace(-9, 4, 37)[:, None]).astype(dtype)
     w[1], w[2, 5], w[3, 70], w[4, :2] = 0, np.nan, -np.inf, (-1, 1)
     with np.errstate(all="ignore"):
         expected = quantization.packed_values(w, format, group_size, scale_dtype).astype(np.float32)
     for each in (queue, gpu_queue):
-        weight = ck.pack_weight(scattered(each, w, rng), format, group_size=group_size, scale_dtype=scale_dtype)
+        latent = to_device(each, w.T.copy()).T if transposed else scattered(each, w, rng)
+        weight = ck.pack_weight(latent, format, group_size=group_size, scale_dtype=scale_dtype)
         assert (weight.shape, weight.format) == ((37, 75), format)
         assert weight.group_size == (group_size or (32 if format == "int4" else 75))
         assert_equal(weight.dequantize(), expected)
@@ -44,9 +48,20 @@ def test_a_float_format_keeps_or_rounds_the_values(queue, rng):
 
 def test_the_scale_is_the_first_extreme_over_minus_eight(queue):
     w = np.float32([[1, -4, 4, 0], [1, 4, -4, 0], [0, 0, 0, 0], [1, 2, 3, 1e6]])
-    scales = ck.pack_weight(to_device(queue, w), "int4", group_size=4, scale_dtype="float16").scales
-    assert scales.dtype == np.float32
-    assert_equal(scales, [[0.5], [-0.5], [0], [-65504]])
+    for latent in (to_device(queue, w), to_device(queue, w.T.copy()).T):
+        scales = ck.pack_weight(latent, "int4", group_size=4, scale_dtype="float16").scales
+        assert scales.dtype == np.float32
+        assert_equal(scales, [[0.5], [-0.5], [0], [-65504]])
+
+
+def test_requantizing_a_transposed_latent(queue, rng):
+    w = rng.standard_normal((44, 96), np.float32)
+    scales, latent = quantization.int4_scales(w, 32, np.float32), to_device(queue, w.T.copy()).T
+    expected = quantization.w4x8(quantization.int4_codes(w, scales, 32))
+    assert_equal(ck.q4gsw_requant(latent, to_device(queue, scales.T), 32), expected)
+    weight = ck.pack_weight(to_device(queue, -w), "int4")
+    ck.requantize(latent, weight, refresh_scales=True)
+    assert_equal(ck.export_weight(weight, "w4x8")[0], expected)
 
 
 def test_ties_round_to_even(queue):

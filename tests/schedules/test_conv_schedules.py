@@ -23,7 +23,17 @@ def test_division_by_multiplying_is_exact(rng):
 @pytest.mark.parametrize("channels, channels_last, stride", [(3, True, 2), (20, True, 1), (5, False, 1), (3, False, 2)])
 def test_blocks_of_k_may_end_inside_a_tap(queue, rng, channels, channels_last, stride):
     call = conv_call(queue, rng, (2, channels, 9, 33), (21, channels, 3, 5), stride, 2, channels_last=channels_last)
-    call.check({"schedule": "registers", **SMALL_BLOCKS})
+    for inputs in ("indexed", "copied"):
+        call.check({"schedule": "registers", "inputs": inputs, **SMALL_BLOCKS})
+
+
+@pytest.mark.parametrize("inputs", ["indexed", "copied"])
+def test_the_padding_of_k_never_meets_an_infinity(queue, inputs):
+    x, w = np.ones((1, 3, 9, 40), np.float32), np.ones((5, 3, 3, 3), np.float32)
+    x[0, :, 4, 20] = np.inf
+    config = {"schedule": "registers", "inputs": inputs, "weights": "copied"}
+    y = ck.conv(to_device(queue, x), to_device(queue, w), config=config)
+    np.testing.assert_array_equal(to_host(y), reference.conv(x, w, [1, 1], [(0, 0)] * 2, [1, 1]))
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,29 @@ def test_a_cpu_block_is_cut_in_every_direction(queue, rng):
         check(queue, rng, loader, blocks, 53, 101, 135)
 
 
+@pytest.mark.parametrize("inputs", ["direct", "copied"])
+def test_rows_are_read_in_place_or_copied(queue, rng, inputs):
+    for k in (64, 67):
+        check(queue, rng, LOADERS[1], {"schedule": "registers", "inputs": inputs, "block_depth": 32}, 29, 70, k)
+
+
+@pytest.mark.parametrize("loader", LOADERS, ids=str)
+def test_transposed_rows_and_a_transposed_output(queue, rng, loader):
+    (x, weight), expected = problem(queue, rng, loader, 41, 75, 100)
+    extra = rng.standard_normal((75, 41), np.float32)
+    framed = to_device(queue, np.full((77, 43), np.nan, np.float32))
+    fused = {"epilogue": "y + extra", "operands": {"extra": to_device(queue, extra).T}}
+    config = {"schedule": "registers", "block_depth": 64}
+    ck.linear(ck.copy(x.T).T, weight, activations=loader[2], **fused, config=config, out=framed[1:-1, 1:-1].T)
+    assert_close(framed, np.pad(expected.T + extra, 1, constant_values=np.nan))
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 7])
+def test_a_narrow_float_weight_takes_narrow_vectors(queue, rng, n):
+    assert plan_for(queue, rng, LOADERS[1], 20, n).config["width"] < 2 * n
+    check(queue, rng, LOADERS[1], None, 20, n, 100)
+
+
 @pytest.mark.parametrize("options", [{"buffers": 2}, {"copy": "async"}, {"buffers": 2, "copy": "async"}], ids=str)
 def test_double_buffers_and_async_copies(gpu_queue, rng, options):
     for k in (5, 64, 70):

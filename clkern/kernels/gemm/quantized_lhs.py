@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT8, INT32, INT64, ScalarType
+from clkern.expr.nodes import Input
+from clkern.kernels.elementwise import Elementwise
+from clkern.kernels.fusion import Formula
 from clkern.kernels.gemm.lhs import Lhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, Pointer, sizes, workspace
@@ -19,6 +22,7 @@ from clkern.packing import QUAD, Depth, Format
 
 _LINE = 16  # 32-bit pieces in a cache line
 _CPU_ELEMENTS_PER_ITEM = 8192
+_SIZE_TO_REPAY_A_COPY = 16
 _MAX_PRIVATE_K = 16384
 
 
@@ -87,6 +91,12 @@ class QuantizedLhs(Lhs):
     def prologue(self, tile: Tile, device: Device) -> list[Launch]:
         if self.is_inside:
             return []
+        if self.view.accessor.is_unit("row") and min(self.view.size("row"), self._length) >= _SIZE_TO_REPAY_A_COPY:
+            # Finding a group's largest value would read one element from each cache line, so the rows are turned first.
+            x = self.view.tensor
+            rows = workspace("rows", x.type, *x.shape)
+            copy = Elementwise("copy", (Formula((Input(x.name, x.type),), (x,), (rows,)),))
+            return copy.untuned(device) + replace(self, view=replace(self.view, tensor=rows)).prologue(tile, device)
         width = self._width(device)
         per_item = (_CPU_ELEMENTS_PER_ITEM // width, 1) if device.is_cpu else (1, *device.fit_group(128))
         arguments = {**self._sink(tile), "sink_file": "to_pieces.mako", "t": tile.resized(1, 1, 1)}

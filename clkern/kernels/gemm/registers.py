@@ -62,7 +62,7 @@ class Registers(Schedule[Product]):
             if dot.is_integer:
                 return replace(tiled, block_rows=256, block_cols=64, block_depth=4096)
             if rhs.format is INT4 or problem.m <= _ROWS_TO_REPAY_A_COPY:
-                return replace(tiled, block_rows=256, block_cols=256, block_depth=512)
+                return replace(tiled, block_rows=256, block_cols=256, block_depth=1024 if inputs == "direct" else 512)
         shrink = problem.accumulator.size // 4
         return replace(
             tiled,

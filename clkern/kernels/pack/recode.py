@@ -38,6 +38,11 @@ class Side:
         return f"/pack/layouts/{self.layout}.mako"
 
     @property
+    def is_transposed(self) -> bool:
+        """Whether it is a float weight whose rows are adjacent in memory."""
+        return self.layout == "latent" and self.data is not None and self.data.accessor.is_unit("n")
+
+    @property
     def arguments(self) -> dict[str, Any]:
         views = {view.name: view.accessor for view in (self.data, self.scales) if view}
         return {**views, "p": self.packed[1].panels} if self.packed else views
@@ -79,7 +84,9 @@ class Recode(StreamProblem):
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
-        source = self.codes_from.layout if self.codes_from else "nothing"
+        source = (
+            self.codes_from.layout + " transposed" * self.codes_from.is_transposed if self.codes_from else "nothing"
+        )
         return {"from": source, "to": self.sink.layout, "format": self.format.name, "group": self.depth.group or 0}
 
     def widths(self, device: Device) -> Sequence[int]:
@@ -95,49 +102,49 @@ class Recode(StreamProblem):
         return super().sample(tensor, count, rng)
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
+        scales = [self._move_scales(self.scales_from, stream, device)] if self.scales_from else []
+        return scales + ([self._move_codes(self.codes_from, stream, device)] if self.codes_from else [])
+
+    def _move_scales(self, source: Side, stream: Stream, device: Device) -> Launch:
+        scale_type = self.sink.packed[1].scale_type if self.sink.packed else FLOAT32 if self.sink.scales else FLOAT16
+        groups = self.depth.groups(self.k)
+        grid, params = (self._rows, groups), self._params(source, writes_scales=True)
+        if turns := source.is_transposed:
+            grid = groups, ceil_div(self._rows, device.vector_width)
+            params += sizes(INT32, padded_n=self._rows)
+        vectors = max(1, stream.vectors * stream.width * groups // max(1, self.k)) if stream.local_size == 1 else 1
+        arguments = {"scale_type": scale_type, "v": FLOAT32.vector(device.vector_width), "turns": turns}
+        return replace(stream, width=1, vectors=vectors).launch(
+            grid, "pack/scales", f"{self.op}_{self.format.tag}_scales", self._arguments(source) | arguments, params
+        )
+
+    def _move_codes(self, source: Side, stream: Stream, device: Device) -> Launch:
+        strip, width = self._strip(device), stream.width
+        grid = ceil_div(self._rows, strip), self.grid[1]
+        if turns := source.is_transposed and strip % width == 0 and not self.depth.pads_groups:
+            # A step is then a strip, and a work-item walks across the strips as its memory does.
+            grid, stream = (ceil_div(grid[1], width), grid[0]), replace(stream, width=1)
+        arguments = {
+            "strip": strip,
+            "turns": turns,
+            # Unrolled, a strip is turned in registers. On a CPU only a training loop repays the longer build.
+            "unrolls": "requant" in self.op or not device.is_cpu,
+            "is_ragged": self.k % width != 0,
+            "v": FLOAT32.vector(width),
+            "zero_word": hex(self.format.offset * 0x01010101),
+        }
+        name, params = f"{self.op}_{self.format.tag}", self._params(source, writes_data=True)
+        return stream.launch(grid, "pack/codes", name, self._arguments(source) | arguments, params)
+
+    def _arguments(self, source: Side) -> dict[str, Any]:
+        files = {"sink_file": self.sink.template, "source_file": source.template}
+        return {**self.sink.arguments, **source.arguments, **files, "depth": self.depth, "format": self.format}
+
+    def _params(self, source: Side, **writes: bool) -> list[Param]:
         extents = sizes(INT32, N=self.n, length=self.k)
-        if "w4x8" in (self.sink.layout, self.codes_from and self.codes_from.layout):
+        if "w4x8" in (self.sink.layout, source.layout):
             extents += sizes(INT64, pairs=round_up(self.n, 8) // 2)
-        shared = {**self.sink.arguments, "sink_file": self.sink.template, "depth": self.depth, "format": self.format}
-        launches = []
-        if source := self.scales_from:
-            scale_type = (
-                self.sink.packed[1].scale_type if self.sink.packed else FLOAT32 if self.sink.scales else FLOAT16
-            )
-            groups = self.depth.groups(self.k)
-            vectors = max(1, stream.vectors * stream.width * groups // max(1, self.k))
-            launches.append(
-                replace(stream, width=1, vectors=vectors if stream.local_size == 1 else 1).launch(
-                    (self._rows if self.sink.packed else self.n, groups),
-                    "pack/scales",
-                    f"{self.op}_{self.format.tag}_scales",
-                    {
-                        **shared,
-                        **source.arguments,
-                        "source_file": source.template,
-                        "scale_type": scale_type,
-                        "v": FLOAT32.vector(device.vector_width),
-                    },
-                    [*source.params(), *self.sink.params(writes_scales=True), *extents],
-                )
-            )
-        if source := self.codes_from:
-            strip = self._strip(device)
-            grid = ceil_div(self._rows, strip), self.grid[1]
-            arguments = {
-                **shared,
-                **source.arguments,
-                "source_file": source.template,
-                "strip": strip,
-                # Unrolled, a strip is turned in registers. On a CPU only a training loop repays the longer build.
-                "unrolls": "requant" in self.op or not device.is_cpu,
-                "is_ragged": self.k % stream.width != 0,
-                "v": FLOAT32.vector(stream.width),
-                "zero_word": hex(self.format.offset * 0x01010101),
-            }
-            params = [*source.params(), *self.sink.params(writes_data=True), *extents]
-            launches.append(stream.launch(grid, "pack/codes", f"{self.op}_{self.format.tag}", arguments, params))
-        return launches
+        return [*source.params(), *self.sink.params(**writes), *extents]
 
     @property
     def _rows(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from clkern.device import Device
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
@@ -131,7 +131,7 @@ class Item(Fused):
             splits = min(ceil_div(4 * device.compute_units, tiles), elements // tiles // _CPU_MIN_PART)
         if elements >= _CPU_MIN_SPLIT and not (across or adjacent) and reduction.outputs < 64:
             splits = max(splits, elements // _CPU_CACHED_PART)  # the rows interleave, so they share a part's lines
-        return cls(vectors, width, unroll, _splits(splits), 1, strip, 0 if across else 1024)
+        return cls(vectors, width, unroll, _splits(splits), 1, strip, 0 if across else 2048)
 
     @classmethod
     def candidates(cls, problem: Reductions, device: Device) -> Iterable[Item]:
@@ -144,7 +144,7 @@ class Item(Fused):
             elif across:
                 yield from base.varied(strip=(1, 8, 32, 128, 512), splits=base._other_splits())
             else:
-                yield from base.varied(prefetch=(0, 512, 2048, 4096))
+                yield from base.varied(prefetch=(0, 1024, 4096))
 
 
 @dataclass(frozen=True)
@@ -245,9 +245,7 @@ def _alone(step: Step, problem: Reductions, device: Device) -> list[Launch]:
     """The launches of one step under the heuristic's config."""
     if isinstance(step, Reduction):
         return best_for(step, device).launches(step, problem.label, device)
-    streamed = Elementwise(problem.op, (step,))
-    schedule: Schedule[Any] = streamed.schedules(device)[0].default(streamed, device)
-    return schedule.lower(streamed, device)
+    return Elementwise(problem.op, (step,)).untuned(device)
 
 
 def _width(reduction: Reduction, device: Device, axes: list[int]) -> int:

@@ -4,11 +4,28 @@
 
 <%def name="functions()"></%def>
 
+## Where the rows are adjacent in memory, a strip is read across them into `block`, and turned there.
+<%def name="turn_strip()">\
+    ${latent.type.vector(v.width)} block[${strip}];
+    for (int n = 0; n < ${strip}; n += ${v.width}) {
+        #pragma unroll
+        for (int i = 0; i < ${v.width}; i++) {
+            expect_${latent.type.tag}x1(${latent.at(n="first_n + n + 64", depth="first_k + i")});
+            block[n + i] = ${latent.read(v.width, "n", "first_k + i < length ? N - first_n - n : 0", n="first_n + n", depth="first_k + i")};
+        }
+        turn_block_${latent.type.vector(v.width).tag}(block + n);
+    }
+</%def>
+
 <%def name="words(name, n, k)">\
-    ${u32.vector(width // 4)} ${name};
+    ${u32.vector(v.width // 4)} ${name};
     {
         ${sink.find_scale(n, depth.group_of(f"(uint){k}"))}
+% if turns:
+        const ${v} values = ${v.convert(f"block[{n} - first_n]", latent.type)};
+% else:
         const ${v} values = ${_read(v, f"min((int)({n}), N - 1)", depth.source(k), depth.remaining(k) or (f"length - {k}" if is_ragged else None))};
+% endif
         // A zero scale gives zero codes, and so does the NaN that stands in for it here.
         const ${v} quotient = ${kernel.exact_quotient(v, "values", f"({v})(scale == 0 ? NAN : scale)")};
 % if format.element is None:
@@ -16,22 +33,46 @@
 % else:
         const ${v.mask} codes = ${rules.code(v, format.element, f"scale == 0 ? ({v})0 : quotient")} + ${format.offset};
 % endif
-        ${name} = as_${u32.vector(width // 4)}(convert_uchar${width}(codes));
+        ${name} = as_${u32.vector(v.width // 4)}(convert_uchar${v.width}(codes));
     }\
 </%def>
 
+## Where the rows are adjacent in memory, a vector of them finds `extremes`: each one's first of the largest magnitude.
+<%def name="find_extremes(group)">\
+    ${_span(group)}
+    ${v} found = 0;
+    for (int k = last - 1; k >= first; k--) {
+        const ${v} values = ${v.convert(latent.read(v.width, "n", "N - first_n", n="first_n", depth="k"), latent.type)};
+        found = magnitude_bits_${v.tag}(values) >= magnitude_bits_${v.tag}(found) ? values : found;
+    }
+    float extremes[${v.width}];
+    ${v.vstore("found", "extremes")};\
+</%def>
+
 <%def name="find_scale(n, group)">\
-    const int first = ${group} * ${depth.group or 0}, last = ${f"min(first + {depth.group}, length)" if depth.group else "length"};
-% if format.element is None:
+% if turns:
+    const float extreme = extremes[${n} - first_n];
+    const int largest = magnitude_bits_f32x1(extreme);
+% elif format.element is None:
+    ${_span(group)}
     ${_signed_extreme(n)}
 % else:
+    ${_span(group)}
     ${v.mask} lanes = 0;
     for (int k = first; k < last; k += ${v.width}) {
         lanes = max(lanes, magnitude_bits_${v.tag}(${_read(v, n, "k", "last - k")}));
     }
     const int largest = top_lane_${v.mask.tag}(lanes);
+% endif
+% if format.element is None:
+    const float scale = largest < as_int(INFINITY) ? extreme * -0.125f : NAN;\
+% else:
     ${rules.scale(f32.vector(1), format.element, scale_type)}\
 % endif
+</%def>
+
+<%def name="_span(group)">\
+    const int first = ${group} * ${depth.group or 0}, last = ${f"min(first + {depth.group}, length)" if depth.group else "length"};\
 </%def>
 
 <%def name="_signed_extreme(n)">\
@@ -49,8 +90,7 @@
     if (positive == negative) {  // the first of them decides the sign
         int k = first;
         while (magnitude_bits_f32x1(extreme = ${_read(f32.vector(1), n, "k", None)}) != largest) k++;
-    }
-    const float scale = largest < as_int(INFINITY) ? extreme * -0.125f : NAN;\
+    }\
 </%def>
 
 <%def name="_read(v, n, k, count)" filter="trim" buffered="True">

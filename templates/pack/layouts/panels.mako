@@ -22,19 +22,19 @@
 </%def>
 
 <%def name="write_strip(words, first, k, count)">\
-    uint strip[${width // 4}][${p.lanes}];
+    uint strip[${v.width // 4}][${p.lanes}];
     #pragma ${"unroll" if unrolls else "nounroll"}
     for (int lane = 0; lane < ${p.lanes}; lane++) {
         ${words("low", f"{first} + lane", k)}
 % if p.strip > p.lanes:
         ${words("high", f"{first} + lane + {p.lanes}", k)}
 % endif
-% for quad in range(width // 4):
-        strip[${quad}][lane] = ${u32.vector(width // 4).lane("(low | high << 4)" if p.strip > p.lanes else "low", quad)};
+% for quad in range(v.width // 4):
+        strip[${quad}][lane] = ${u32.vector(v.width // 4).lane("(low | high << 4)" if p.strip > p.lanes else "low", quad)};
 % endfor
     }
     global uint *quads = ${panels.column(p, first, "")} + (long)${k} * ${p.quad_step // 4};
-    for (int quad = 0; quad < ${width // 4}${f" && 4 * quad < {count}" if count else ""}; quad++) {
+    for (int quad = 0; quad < ${v.width // 4}${f" && 4 * quad < {count}" if count else ""}; quad++) {
         ${u32.vector(p.lanes).vstore(u32.vector(p.lanes).vload("strip[quad]"), f"quads + quad * {p.quad_step}")};
     }\
 </%def>
