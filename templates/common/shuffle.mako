@@ -1,19 +1,21 @@
 ## Moves between the lanes of vectors.
 
 <%def name="turn_block(v)">
-// Transposes ${v.width} vectors. Each round parts the even lanes of two neighbours from their odd lanes.
+// Transposes ${v.width} vectors. Each round swaps one bit of the row's number with that bit of the lane's.
 INLINE void turn_block_${v.tag}(${v} *rows) {
-% if v.width > 1:
+% for bit in (bit for bit in (1, 2, 4, 8) if bit < v.width):
     #pragma unroll
-    for (int bit = 1; bit < ${v.width}; bit *= 2) {
-    % for pair in range(v.width // 2):
-        const ${v} a${pair} = rows[${2 * pair}], b${pair} = rows[${2 * pair + 1}];
-    % endfor
-    % for pair in range(v.width // 2):
-        rows[${pair}] = (${v})(a${pair}.even, b${pair}.even);
-        rows[${pair + v.width // 2}] = (${v})(a${pair}.odd, b${pair}.odd);
-    % endfor
+    for (int i = 0; i < ${v.width}; i++) {
+        if (i & ${bit}) continue;
+        const ${v} a = rows[i], b = rows[i + ${bit}];
+        rows[i] = ${_interleaved(v, bit, 0)};
+        rows[i + ${bit}] = ${_interleaved(v, bit, bit)};
     }
-% endif
+% endfor
 }
+</%def>
+
+## Every other run of `run` lanes from `first` on, of `a` and of `b` in turn.
+<%def name="_interleaved(v, run, first)" filter="trim" buffered="True">
+${v.join(f"{side}.s{'0123456789abcdef'[lane : lane + run]}" for lane in range(first, v.width, 2 * run) for side in "ab")}
 </%def>

@@ -1,6 +1,7 @@
 """Kinds of memory, contexts, overlap, and what the caches hold."""
 
 import gc
+import sys
 import tracemalloc
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import clkern as ck
 from clkern.ops.dispatch import MAX_PLANS, plans
 from clkern.ops.packed import placeholder
-from tests.support import queue_as, to_device, to_host
+from tests.support import queue_as, run_python, to_device, to_host
 
 
 def allocator_of(kind, queue):
@@ -147,3 +148,27 @@ def test_memory_stays_flat_over_many_shapes(queue, shapes):
     finally:
         tracemalloc.stop()
     assert len(plans) == MAX_PLANS
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
+def test_a_tail_touches_nothing_past_its_array():
+    """The page after each array is forbidden. The simulator cannot check the masked moves of a real CPU."""
+    result = run_python("""
+        import ctypes, mmap, numpy as np, pyopencl as cl, pyopencl.array as cla, clkern as ck
+        queue, page, kept = ck.default_queue(), mmap.PAGESIZE, []
+
+        def at_the_edge(count, dtype):
+            kept.append(memory := np.frombuffer(mmap.mmap(-1, 2 * page), dtype))
+            memory[:] = 1
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), page, 0) == 0
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+            data = cl.Buffer(queue.context, flags, hostbuf=memory[: page // memory.itemsize])
+            return cla.Array(queue, (count,), dtype, data=data, offset=page - count * memory.itemsize)
+
+        for dtype in (np.int8, np.float16, np.float32):
+            for count in range(17, 33):
+                x = at_the_edge(count, dtype)
+                ck.elementwise("x + x", {"x": x}, out=x)
+                assert ck.reduce("sum", x).get() == 2 * count
+    """)
+    assert result.returncode == 0, result.stderr

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from clkern.dtypes import INT64, ScalarType
 from clkern.kernels.conv.window import Axis, Window, divisors
-from clkern.kernels.gemm.lhs import Lhs
+from clkern.kernels.gemm.lhs import Lhs, steps_across_rows
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Param, sizes
 from clkern.kernels.view import Accessor, View
-from clkern.layout import next_power_of_two
 from clkern.packing import QUAD, Depth
 
 
@@ -65,5 +64,5 @@ class Im2colLhs(Lhs):
 
     def staged_steps(self, tile: Tile, depth: int) -> tuple[int, int]:
         if self.view.accessor.is_unit("w") and self.window.axes[-1].stride <= 2:
-            return 1, max(QUAD, next_power_of_two(tile.rows))  # a vector holds the tile's rows
+            return steps_across_rows(tile)
         return super().staged_steps(tile, depth)

@@ -12,8 +12,8 @@ from clkern.dtypes import ScalarType
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param
 from clkern.kernels.view import Accessor, View
-from clkern.layout import round_up
-from clkern.packing import Depth
+from clkern.layout import next_power_of_two
+from clkern.packing import QUAD, Depth
 
 
 class Lhs(ABC):
@@ -68,6 +68,11 @@ class Lhs(ABC):
         return depth + tile.width, 1  # room for the last vector, which also keeps the rows off one cache set
 
 
+def steps_across_rows(tile: Tile) -> tuple[int, int]:
+    """The `staged_steps` where one vector holds all the tile's rows."""
+    return 1, max(QUAD, next_power_of_two(tile.rows))
+
+
 @dataclass(frozen=True)
 class StridedLhs(Lhs):
     """A float array, seen along batch, row and depth."""
@@ -97,6 +102,5 @@ class StridedLhs(Lhs):
         return "direct" if is_plain else "copied"
 
     def staged_steps(self, tile: Tile, depth: int) -> tuple[int, int]:
-        if self.code.is_unit("row") and not tile.depth.pads_groups:
-            return 1, round_up(tile.rows, tile.width)
-        return super().staged_steps(tile, depth)
+        is_across = self.code.is_unit("row") and not tile.depth.pads_groups
+        return steps_across_rows(tile) if is_across else super().staged_steps(tile, depth)

@@ -26,11 +26,7 @@ ${f"(row{r} + k)[{j}]" if _reads_in_place(t) else f"quad{r}.s{j}"}
 
 <%def name="stage(t, row_step, k_step)">\
 % if row_step == 1:
-    for (int k = begin; k < end; k++) {
-    % for r in range(0, t.rows, t.width):
-        ${t.result.vstore(t.result.convert(a.read_at(a.at(row=f"row + {r}", depth="k"), t.width, "row", f"k < length ? M - row - {r} : 0"), a.type), f"lhs_tile + (k - begin) * {k_step} + {r}")};
-    % endfor
-    }\
+    ${_copy_across_rows(t, t.accumulator.vector(k_step))}\
 % else:
     % if t.depth.pads_groups:
     for (int k = begin; k < end; k += 4) {
@@ -46,6 +42,14 @@ ${f"(row{r} + k)[{j}]" if _reads_in_place(t) else f"quad{r}.s{j}"}
     }\
     % endif
 % endif
+</%def>
+
+## Neighbouring rows are neighbours in memory, and each k is a stream of its own: too many for a CPU to foresee.
+<%def name="_copy_across_rows(t, vector)">\
+    for (int k = begin; k < end; k++) {
+        expect_${a.type.tag}x1(${a.at(row=f"row + {128 // a.type.size}", depth="k")});
+        ${vector.vstore(vector.convert(a.read_at(a.at(depth="k"), vector.width, "row", "k < length ? M - row : 0"), a.type), f"lhs_tile + (k - begin) * {vector.width}")};
+    }\
 </%def>
 
 <%def name="_copy(t, width, row_step, source, count)">\
