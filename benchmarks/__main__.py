@@ -53,8 +53,9 @@ def main() -> int:
                 except ImportError as error:
                     skipped[row.name] = f"its peer is missing: {error}"
                     continue
-                results.append(result | ceilings.shares(result))
+                results.append(result | ceilings.sample(result))
                 print(report.one_line(result), file=sys.stderr)
+    results = [result | ceilings.shares(result) for result in results]
     report.write(options.out, queue, results, skipped, ceilings.flops_per_s)
     return 0
 

@@ -58,29 +58,30 @@ class Ceilings:
         self._local = (1,) if device.is_cpu else device.fit_group(256)
         self._items = device.compute_units * 16 * self._local[0]
         self._out = cl.array.zeros(queue, (self._items + _CHAINS) * self._width, np.float32).data
-        flops = 2 * self._items * self._width * _CHAINS * _STEPS
-        self.flops_per_s = flops / self._seconds("multiply_add", [np.float32], 0.5, rounds=12)
+        self.flops_per_s = 0.0
 
-    def bytes_per_s(self, size: float) -> float:
+    def sample(self, result: Mapping[str, Any]) -> dict[str, float]:
+        """Call it just after each row: a shared machine's memory changes speed, and its best arithmetic is rare."""
+        flops = 2 * self._items * self._width * _CHAINS * _STEPS
+        self.flops_per_s = max(self.flops_per_s, flops / self._seconds("multiply_add", [np.float32], 0.5))
+        return {"read_bytes_per_s": result["bytes"] and self._bytes_per_s(result["bytes"])}
+
+    def shares(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        """Which ceiling binds a sampled row, and how much of it each side reaches."""
+        read = result["read_bytes_per_s"]
+        floors = {"arithmetic": result["flops"] / self.flops_per_s, "read": read and result["bytes"] / read}
+        bound = max(floors, key=floors.__getitem__)
+        floor = floors[bound]
+        return {"bound_by": bound, "share": floor / result["seconds"], "peer_share": floor / result["peer_seconds"]}
+
+    def _bytes_per_s(self, size: float) -> float:
         """It depends on the size, since a small array comes from a cache."""
         each = max(1, int(size) // (self._items * self._width * 4 * max(_STREAMS))) * max(_STREAMS)
         data = cl.array.zeros(self._queue, each * self._items * self._width, np.float32) + 1
         return data.nbytes / min(self._seconds(f"stream{n}", [None, np.int32], data.data, each // n) for n in _STREAMS)
 
-    def shares(self, result: Mapping[str, Any]) -> dict[str, Any]:
-        """Which ceiling binds a row, and how much of it each side reaches. Call it just after the row has run."""
-        read = result["bytes"] and self.bytes_per_s(result["bytes"])
-        floors = {"arithmetic": result["flops"] / self.flops_per_s, "read": read and result["bytes"] / read}
-        bound = max(floors, key=floors.__getitem__)
-        return {
-            "bound_by": bound,
-            "read_bytes_per_s": read,
-            "share": floors[bound] / result["seconds"],
-            "peer_share": floors[bound] / result["peer_seconds"],
-        }
-
-    def _seconds(self, name: str, types: list[Any], *arguments: object, rounds: int = 2) -> float:
+    def _seconds(self, name: str, types: list[Any], *arguments: object) -> float:
         kernel = self._kernels[name]
         kernel.set_scalar_arg_dtypes([None, *types])
         run = partial(kernel, self._queue, (self._items,), self._local, self._out, *arguments)
-        return min(round_median(run, self._queue) for _ in range(rounds))
+        return min(round_median(run, self._queue) for _ in range(2))
