@@ -53,13 +53,15 @@ ${kernel.signature} {
 
         ${t.total} *carried = totals;
         for (int row = first_row; row < last_row; row += ${t.rows}) {
-            ${lhs.locate(t)}
 % if index_size:
-            if (!is_interior) {
+            ${lhs.locate_indexed(t)}\
+            if (!is_indexed) {
+                ${lhs.locate(t)}\
                 ${lhs.stage(t, *steps)}
             }
-% elif lhs_size:
-            ${lhs.stage(t, *steps)}
+% else:
+            ${lhs.locate(t)}\
+            ${lhs.stage(t, *steps) if lhs_size else ""}
 % endif
             ${each_col()} {
                 ${tile.declare_totals()}
@@ -67,7 +69,7 @@ ${kernel.signature} {
                 ${rhs.locate(t)}\
 % endif
 % if index_size:
-                if (is_interior) {
+                if (is_indexed) {
                     long offset = offsets[0];
                     <%tile:segments begin="begin" end="min(end, length)" step="${1}">\
                         ${multiply(lhs.indexed, 1)}\

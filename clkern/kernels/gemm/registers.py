@@ -63,13 +63,14 @@ class Registers(Schedule[Product]):
                 return replace(tiled, block_rows=256, block_cols=64, block_depth=4096)
             if rhs.format is INT4 or problem.m <= _ROWS_TO_REPAY_A_COPY:
                 return replace(tiled, block_rows=256, block_cols=256, block_depth=1024 if inputs == "direct" else 512)
-        shrink = problem.accumulator.size // 4
+        shrink, is_direct = problem.accumulator.size // 4, rhs.is_direct and not rhs.format.is_quantized
         return replace(
             tiled,
-            block_rows=512 // shrink,
+            # A copy is repaid by many rows. Without one, short blocks let a core that starts late take fewer.
+            block_rows=(128 if is_direct else 512) // shrink,
             block_cols=256 // shrink,
             block_depth=256 * QUAD // dot.pieces,
-            weights="direct" if rhs.is_direct and not rhs.format.is_quantized else "copied",
+            weights="direct" if is_direct else "copied",
         )
 
     @classmethod

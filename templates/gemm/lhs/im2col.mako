@@ -6,15 +6,25 @@
 
 <%def name="locate(t)">\
 % for r in range(t.rows):
-    const int pixel${r} = ${t.row(r)};
+    ${_locate(r, t.row(r))}\
+% endfor
+</%def>
+
+<%def name="_locate(r, pixel)">\
+    const int pixel${r} = ${pixel};
     ${window.digits(f"pixel{r}", [f"image{r}", *(f"out_{axis.name}{r}" for axis in a.axes)], [f"outputs_{axis.name}" for axis in a.axes])}\
     const int ${", ".join(f"in_{axis.name}{r} = {window.corner(axis, f'out_{axis.name}{r}')}" for axis in a.axes)};
     global const ${a.x.type.stored} *corner${r} = ${a.x.at(image=f"image{r}", channel=0, **{axis.name: f"in_{axis.name}{r}" for axis in a.axes})};
-% endfor
-    const bool is_interior = ${" && ".join(window.is_inside(axis, f"in_{axis.name}{r}", axis.reach) for r in range(t.rows) for axis in a.axes)};
 </%def>
 
-## Where no window of a tile touches the padding, each k lies at one distance from all the corners.
+## A tile `is_indexed` if its windows lie on one line and none touches the padding. Then each k is at one offset from
+## all their corners, so `index` tables those, and the hot loop reads the input where it lies.
+<%def name="locate_indexed(t)">\
+    ${_locate("", "row")}\
+    const bool is_indexed = out_w + ${t.rows} <= outputs_w
+        && ${" && ".join(window.is_inside(axis, f"in_{axis.name}", axis.reach + (t.rows - 1) * axis.stride * (axis.name == "w")) for axis in a.axes)};
+</%def>
+
 <%def name="index(t)">\
     for (int k = begin; k <= end; k++) {
         ${_find("k", "")}\
@@ -22,7 +32,7 @@
     }\
 </%def>
 
-<%def name="indexed(t, r, j)" filter="trim" buffered="True">${_read(t, 1, f"corner{r} + offset")}</%def>
+<%def name="indexed(t, r, j)" filter="trim" buffered="True">${_read(t, 1, f"corner + {a.x.offset('w', r * a.axes[-1].stride)} + offset")}</%def>
 
 <%def name="fetch(t)">\
 % if a.has_whole_quads:
@@ -60,6 +70,7 @@
 
 ## K is a sequence of runs, each with one stride in memory: the channels of a tap, or of a whole line of taps.
 <%def name="_stage_along_runs(t, row_step, run_axes, width)">\
+    const bool is_interior = ${" && ".join(window.is_inside(axis, f"in_{axis.name}{r}", axis.reach) for r in range(t.rows) for axis in a.axes)};
     for (int k = begin, count; k < filled; k += count) {
         const int tap = ${window.divide("k", "run")}, channel = k - tap * run;
         ${window.tap_cells(run_axes, "tap")}\

@@ -5,7 +5,13 @@
 
 <%def name="locate(t)">\
 % for v in range(0, t.vectors, b.panels.strip // b.panels.lanes):
+    % if t.cols % b.panels.panel:
     global const ${b.panels.stored.stored} *strip${v} = ${panels.column(b.panels, column(t.col(v), t.width * b.panels.strip // b.panels.lanes))};
+    % elif v * t.width % b.panels.panel:
+    global const ${b.panels.stored.stored} *strip${v} = strip${v - b.panels.strip // b.panels.lanes} + ${t.width};
+    % else:
+    global const ${b.panels.stored.stored} *strip${v} = ${panels.column(b.panels, column(t.col(v), b.panels.panel))};
+    % endif
 % endfor
 </%def>
 
