@@ -59,14 +59,13 @@ def prefers_across(reduction: Reduction, device: Device) -> bool:
     width = natural_width(reduction, device)
     fold = sum(_FOLD_OF_LANES.get(r.kind, 1) for r in reduction.reducers) if device.is_cpu else _FOLD_OF_A_TEAM
     gather = _GATHER_OF_16 if width == 16 else _GATHER
-    has_masks = device.isa == "avx512" or (device.isa == "avx2" and not reduction.sweep.sinks)
 
     def cost(axes: list[int], overhead: int) -> float:
         whole, tail = divmod(reduction.extent(axes), width)
         stride = abs(reduction.lead.strides[axes[-1]]) if axes else 0
         # A long stride also wastes most of each cache line.
         step = 1 if is_adjacent(reduction, axes) else gather * (1 + (stride > 128) + (not device.is_cpu))
-        last = _MASKED_TAIL if has_masks and step == 1 else max(_TAIL, step * tail / width)
+        last = _MASKED_TAIL if device.isa == "avx512" and step == 1 else max(_TAIL, step * tail / width)
         return (whole * step + last * (tail > 0) + overhead) / reduction.extent(axes)
 
     run = vector_axes(reduction, across=False)

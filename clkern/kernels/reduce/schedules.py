@@ -119,6 +119,9 @@ class Item(Fused):
             return cls(
                 vectors, width, 4, _gpu_splits(reduction, device, across, width, 1, local_size), local_size, 1, 0
             )
+        if reduction.sweep.sinks and not across:  # a weight for each channel may cut the sweep into short runs
+            run = reduction.extent(reduction.last_run(reduction.reduced, reduction.sweep)[1])
+            width = min(width, max(4, next_power_of_two(run)))
         adjacent = direction.is_adjacent(reduction, axes)
         long_strip = 512 if 512 * sum(r.state_bytes(width) for r in reduction.reducers) <= _CPU_STRIP_BYTES else 128
         strip = 1 if not across else long_strip if adjacent else 8
