@@ -40,7 +40,7 @@ class Thin(Schedule[Product]):
         dot = problem.dots(device, width)[0].name
         rows = max(1, ceil_div(problem.m, max(1, ceil_div(problem.m, 4))))
         if device.is_cpu:
-            vectors = 4 if rows <= 2 else 2
+            vectors = 4 if 8 * rows <= device.vector_registers else 2
             if problem.rhs.has_columns_apart:
                 vectors = 1  # each lane is a stream of its own
             vectors = max(multiple, min(vectors, next_power_of_two(ceil_div(problem.n, width))))
