@@ -61,14 +61,19 @@ ${kernel.signature} {
         }
 
         ${stage(h.v, "count")}
+        const int unmasked = clamp(open - key, 0, count);
         for (int d = 0; d < ${h.depth}; d += ${step}) {
             ${clear_tile()}\
-            int j = 0;
-            for (; j < min(count, open - key); j++) {
+            for (int j = 0; j < unmasked; j++) {
                 const ${vec} ${", ".join(f"lanes{n} = weights[j][{n}]" for n in range(vectors))};
                 ${multiply("staged[j][d + {}]")}\
             }
-            for (; j < count; j++) {  // a weight of zero would not hide a NaN
+            ${add_tile(" * fade[{}]")}\
+        }
+        // A weight of zero would not hide a NaN. In a loop of their own, the masks take no register from the one above.
+        for (int d = 0; d < ${h.depth} && unmasked < count; d += ${step}) {
+            ${clear_tile()}\
+            for (int j = unmasked; j < count; j++) {
 % for n in range(vectors):
                 const ${vec.mask} sees${n} = ${sees(n)};
     % for i in range(step):
@@ -76,11 +81,7 @@ ${kernel.signature} {
     % endfor
 % endfor
             }
-% for i in range(step):
-    % for n in range(vectors):
-            ${vec.vstore(f"{vec.vload(f'sums[d + {i}] + {n * vec.width}')} * fade[{n}] + tile{i}_{n}", f"sums[d + {i}] + {n * vec.width}")};
-    % endfor
-% endfor
+            ${add_tile("")}\
         }
     }
 
@@ -104,6 +105,13 @@ ${kernel.signature} {
 <%def name="clear_tile()">\
 % for i in range(step):
     ${vec} ${", ".join(f"tile{i}_{n} = 0" for n in range(vectors))};
+% endfor
+</%def>\
+<%def name="add_tile(faded)">\
+% for i in range(step):
+    % for n in range(vectors):
+    ${vec.vstore(f"{vec.vload(f'sums[d + {i}] + {n * vec.width}')}{faded.format(n)} + tile{i}_{n}", f"sums[d + {i}] + {n * vec.width}")};
+    % endfor
 % endfor
 </%def>\
 <%def name="multiply(element)">\
