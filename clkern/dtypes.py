@@ -169,10 +169,21 @@ class Vector:
 
     def vload(self, pointer: str) -> str:
         """A plain load of the stored bits, from any address space."""
-        return f"vload_{self.tag}({pointer})" if self.width > 1 else f"*({pointer})"
+        if self.width == 1:
+            return f"*({pointer})"
+        return f"vload_{self.tag}({pointer})" if self._moves_badly else f"vload{self.width}(0, {pointer})"
 
     def vstore(self, value: str, pointer: str) -> str:
-        return f"vstore_{self.tag}({value}, {pointer})" if self.width > 1 else f"*({pointer}) = {value}"
+        if self.width == 1:
+            return f"*({pointer}) = {value}"
+        if self._moves_badly:
+            return f"vstore_{self.tag}({value}, {pointer})"
+        return f"vstore{self.width}({value}, 0, {pointer})"
+
+    @property
+    def _moves_badly(self) -> bool:
+        """Whether PoCL's own moves split it. Elsewhere they are better: the compiler knows what they may alias."""
+        return self.nbytes > 16 or self.scalar.size < 4
 
 
 def scalar_type(value: object, argument: str, accepted: Collection[ScalarType] = NUMBERS) -> ScalarType:
