@@ -102,7 +102,7 @@ class Pool(Schedule[Sliding]):
             counts = [count for count in (7, 5, 4) if _shared_cells(block, count)] or [4]
             pixels = min(counts, key=lambda count: ceil_div(outputs, count) * (count + 1))
         if device.is_cpu:
-            work = ceil_div(problem.sizes["rows"] * problem.sizes["cols"], width * pixels * 4 * device.compute_units)
+            work = ceil_div(problem.sizes["rows"] * problem.sizes["cols"], width * pixels * 16 * device.compute_units)
             ahead = (16 if problem.vector_axis == "w" else 8) * _can_expect(problem)
             return cls(width, pixels, ahead, min(_CPU_VECTORS_PER_ITEM, next_power_of_two(work)), 1)
         return cls(width if problem.vector_axis == "channel" else 1, min(2, pixels), 0, 1, *device.fit_group(128))

@@ -20,7 +20,7 @@ class Lhs(ABC):
     """Its template has the defs that templates/gemm/lhs/strided.mako describes, and sees `code` as `a`."""
 
     template: ClassVar[str]
-    inputs: ClassVar[tuple[str, ...]]  # the ways that the registers schedule can read it
+    inputs: ClassVar[tuple[str, ...]]  # the ways that the registers schedule can read it, the usual one first
 
     @property
     @abstractmethod

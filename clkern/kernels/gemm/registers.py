@@ -18,6 +18,8 @@ from clkern.packing import INT4, QUAD
 _BLOCKS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MAX_TILE_VECTORS = 32
 _ROWS_TO_REPAY_A_COPY = 32
+# A small tile feels each look at the table of offsets, and rows that fall in one cache set.
+_TILES_TO_REPAY_A_COPY = {"indexed": 2, "direct": 4}
 _LEAST_WORK_TO_SPLIT = 1 << 17  # multiplications; waking another thread costs about as much
 _LOADING_COST = 8  # products that take as long as loading one row or column of a block
 
@@ -48,6 +50,8 @@ class Registers(Schedule[Product]):
         most = _most_rows(problem, device, vectors, width, dot)
         rows = min(range(most, most // 2, -1), key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
         inputs = problem.lhs.best_inputs(problem.accumulator, problem.depth)
+        if not is_roomy and problem.n > _TILES_TO_REPAY_A_COPY.get(inputs, 0) * vectors * width:
+            inputs = problem.lhs.inputs[0]
         tiled = cls(rows, vectors, width, dot.name, 16, 16, 32, inputs, "direct")
         if not device.is_cpu:
             return replace(tiled, rows=min(rows, 4), vectors=2)
