@@ -4,6 +4,7 @@
 ##     write_strip(words, first, k, count)  writes the rows from `first` on, which it gets from `words`
 ##     find_scale(n, group)                 declares `scale`
 ##     write_scale(value, n, group)
+##     turn_strip(), find_extremes(group)   where a source is transposed, they come before `words` and `find_scale`
 <%namespace name="panels" file="/pack/panels.mako"/>
 
 <%def name="functions()">${panels.row_readers(p)}</%def>
