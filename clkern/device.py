@@ -30,6 +30,7 @@ class Device:
     vector_width: int = 4  # float32 lanes
     vector_registers: int = 32
     isa: str = ""  # "avx512", "avx2", "sse" or "neon" where kernels can use that CPU's built-ins
+    has_wide_vectors: bool = True  # whether vectors of more than 256 bits give right results
     integer_dots: tuple[str, ...] = ("portable",)  # proven int8 dot products, best first
 
     @property

@@ -11,6 +11,7 @@ import hypothesis.strategies as st
 import ml_dtypes
 import numpy as np
 import pyopencl as cl
+import pytest
 
 from clkern.runtime import probe
 from clkern.runtime.target import state_of
@@ -46,6 +47,8 @@ GPU_FACTS = {
 
 def queue_as(queue, **facts):
     """A queue in a new context on the same device, about which clkern believes `facts`."""
+    if facts.get("vector_width", 4) > 4 and not state_of(queue).target.device.has_wide_vectors:
+        pytest.skip("this driver gets wide vectors wrong")
     context = cl.Context([queue.device])
     probe.described[context] = dataclasses.replace(state_of(queue).target.device, **facts)
     return cl.CommandQueue(context)

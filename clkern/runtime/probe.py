@@ -94,6 +94,10 @@ def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
     if squares.tolist() != [2, 5, 10, 17]:
         raise UnsupportedError(f"{facts.name} computed {squares.tolist()} where [2, 5, 10, 17] is right")
     if facts.is_cpu and (name := _ISAS[isa[0]]):
+        if _is_pocl(facts, r"3\.0") and facts.vector_width == 16 and name != "avx512":
+            # It links an AVX-512 library to narrower code, so built-ins on wide vectors crash or give wrong numbers.
+            # Four lanes stay within 256 bits even when they are longs or doubles.
+            name, facts = "sse", replace(facts, has_wide_vectors=False)
         width, registers = _ISA_VECTORS[name]
         facts = replace(facts, isa=name, vector_width=width, vector_registers=registers)
     proven = [name for name in _claimed_dots(facts, queue.device) if _dot_is_exact(queue, facts, name)]
@@ -127,10 +131,13 @@ def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
     return bool((sums == expected).all())
 
 
+def _is_pocl(facts: Device, version: str) -> bool:
+    return facts.platform == "Portable Computing Language" and bool(re.match(version, facts.driver))
+
+
 def _require_linker(facts: Device) -> None:
     """Old PoCL aborts the whole process when it cannot link, so this has to be known beforehand."""
-    old_pocl = facts.platform == "Portable Computing Language" and re.match(r"[0-4]\.", facts.driver)
-    if old_pocl and facts.is_cpu and not (shutil.which("ld") or shutil.which("ld", path="/usr/bin")):
+    if _is_pocl(facts, r"[0-4]\.") and facts.is_cpu and not (shutil.which("ld") or shutil.which("ld", path="/usr/bin")):
         raise UnsupportedError(f"{facts.name} needs the linker `ld`; install binutils, libgcc and libc6-dev")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ MAX_PROGRAMS = 256
 _MAX_TARGETS = 32
 _MAX_QUEUES = 64
 _MAX_KEPT_SCRATCH = 64 << 20
+_WIDE_VECTOR = re.compile(r"\b((float|u?int)16|(double|u?long)(8|16))\b")
 
 
 class SharedKernel:
@@ -49,6 +51,8 @@ class Target:
         source = link([text])
         if "cl_khr_fp64" in source and not self.device.has_float64:
             raise UnsupportedError(f"{launch.name} needs float64, which {self.device.name} lacks; use float32")
+        if not self.device.has_wide_vectors and (wide := _WIDE_VECTOR.search(re.sub("//.*", "", source))):
+            raise UnsupportedError(f"{launch.name} needs {wide[0]}, which the driver of {self.device.name} gets wrong")
         options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.device.has_exact_divide
         try:
             program = build(self.context, self.cl_device, source, options)

@@ -120,3 +120,11 @@ def test_the_default_queue_passes_over_a_device_that_fails_the_probe():
     """, PYOPENCL_CTX=None)  # fmt: skip
     for expected in ("broken cannot build kernels", "pocl-opencl-icd", "`pocl` extra", "`intel` extra", "True True"):
         assert expected in result.stdout
+
+
+def test_wide_vectors_are_refused_where_the_driver_gets_them_wrong(queue):
+    narrow = queue_as(queue, has_wide_vectors=False, vector_width=4, isa="", integer_dots=("portable",))
+    x = to_device(narrow, np.arange(100, dtype=np.float32))
+    assert to_host(ck.reduce("argmax", x)) == 99
+    with pytest.raises(ck.UnsupportedError, match="needs long8"):
+        ck.reduce("argmax", x, config={"schedule": "item", "width": 8})

@@ -113,8 +113,6 @@ def test_extreme_codes_do_not_saturate(queue):
 @pytest.mark.parametrize("width", [4, 16])
 def test_other_cpus_vector_widths(queue, rng, width):
     other = queue_as(queue, **{**GPU_FACTS, "is_cpu": True, "vector_width": width, "private_bytes": 1 << 20})
-    if width > queue.device.native_vector_width_float and queue.device.driver_version.startswith("3.0"):
-        pytest.skip("this PoCL miscompiles vectors wider than its own")
     for loader, m in ((LOADERS[0], 30), (LOADERS[2], 1), (LOADERS[3], 30)):
         check(other, rng, loader, None, m, 70, 100)
 

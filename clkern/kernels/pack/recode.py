@@ -155,5 +155,6 @@ class Recode(StreamProblem):
         if self.sink.packed:
             return self.sink.packed[1].panels.strip
         if self.sink.layout == "w4x8":
-            return 32 if device.is_cpu else 8  # a cache line of words, or as many as a GPU's registers like
+            # A cache line of words, or as many as a GPU's registers like.
+            return 32 if device.is_cpu and device.has_wide_vectors else 8
         return 1
