@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern.dtypes import INT64
 from clkern.ops.dispatch import plans
+from clkern.runtime.target import state_of
 from tests.numpy_expressions import TYPES, in_numpy, random_expression
 from tests.support import assert_close, bfloat16, queue_as, scattered, to_device, to_host
 
@@ -64,6 +66,7 @@ def test_integer_edge_cases(queue, dtype, width):
     a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
     texts = [f"a {symbol} b" for symbol in ("+", "-", "*", "//", "%", "<<", ">>", "<")]
     texts += ["-a", "abs(a)", "~a", "a ** maximum(b, 0)", "a**3", "a < -1000", "a != 2**70", "uint64(a) > int8(b)"]
+    width = min(width, state_of(queue).target.device.lanes(INT64))
     assert_equal_to_numpy(queue, texts, {"a": a, "b": b}, config={"schedule": "stream", "width": width})
 
 
