@@ -99,7 +99,7 @@ OPERATORS: dict[str, Operator] = {
     "/": Operator(2, Rule.DIVIDE, "{0} / {1}", None, None, lambda a, b: _in_float64(np.divide, a, b)),
     "//": Operator(2, Rule.NUMERIC, _helper("floored_div"), _helper("quotient"), None, _FLOOR_DIVIDE),
     "%": Operator(2, Rule.NUMERIC, _helper("floored_mod"), _helper("modulo"), None, _MODULO),
-    "**": Operator(2, Rule.NUMERIC, "pow({0}, {1})", _helper("power"), None, _power),
+    "**": Operator(2, Rule.NUMERIC, _helper("real_power"), _helper("power"), None, _power),
     "** 2": Operator(1, Rule.NUMERIC, "{0} * {0}", "multiply_{v.tag}({0}, {0})"),
     "** 3": Operator(1, Rule.NUMERIC, "{0} * {0} * {0}", "multiply_{v.tag}(multiply_{v.tag}({0}, {0}), {0})"),
     "<<": Operator(2, Rule.NUMERIC, None, _helper("shift_left"), None, _shift_left),

@@ -1,5 +1,15 @@
 ## Work across the lanes of float vectors.
 
+## Statements that return a built-in `function` of the vectors `names`, for one whose vector form cannot be trusted.
+<%def name="one_by_one(v, function, *names)">\
+% for name in names:
+    ${v.scalar.c} ${name}_lanes[${v.width}];
+    ${v.vstore(name, f"{name}_lanes")};
+% endfor
+    for (int i = 0; i < ${v.width}; i++) ${names[0]}_lanes[i] = ${function}(${", ".join(f"{name}_lanes[i]" for name in names)});
+    return ${v.vload(f"{names[0]}_lanes")};
+</%def>
+
 <%def name="lane_peak(v)">
 // The largest lane. None may be NaN.
 INLINE ${v.scalar.c} lane_peak_${v.tag}(${v} a) {

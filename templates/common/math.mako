@@ -1,4 +1,5 @@
 ## Float functions that OpenCL lacks, or that it defines otherwise than NumPy does.
+<%namespace name="lanes" file="lanes.mako"/>
 
 <%def name="minimum(v)">
 INLINE ${v} minimum_${v.tag}(${v} a, ${v} b) {
@@ -46,10 +47,28 @@ INLINE ${v} gelu_tanh_${v.tag}(${v} a) {
 }
 </%def>
 
+<%def name="real_power(v)">
+INLINE ${v} real_power_${v.tag}(${v} a, ${v} b) {
+% if v.scalar.size == 8:
+    // PoCL's pow of eight doubles lets a huge lane spoil the others.
+    ${lanes.one_by_one(v, "pow", "a", "b")}\
+% else:
+    return pow(a, b);
+% endif
+}
+</%def>
+
+<%def name="truncated_mod(v)">
+// PoCL's fmod of eight doubles is wrong, or never returns, when one lane has a zero divisor or a huge quotient.
+INLINE ${v} truncated_mod_${v.tag}(${v} a, ${v} b) {
+    ${lanes.one_by_one(v, "fmod", "a", "b")}\
+}
+</%def>
+
 <%def name="floored_mod(v)">
 // The result has the sign of the divisor.
 INLINE ${v} floored_mod_${v.tag}(${v} a, ${v} b) {
-    const ${v} rest = fmod(a, b);
+    const ${v} rest = truncated_mod_${v.tag}(a, b);
     const ${v} moved = (rest < 0) != (b < 0) ? rest + b : rest;
     return rest == 0 ? copysign(${v.constant(0)}, b) : moved;
 }
@@ -58,7 +77,7 @@ INLINE ${v} floored_mod_${v.tag}(${v} a, ${v} b) {
 <%def name="floored_div(v)">
 // Agrees with the remainder, which floor(a / b) does not when the quotient rounds up to an integer.
 INLINE ${v} floored_div_${v.tag}(${v} a, ${v} b) {
-    const ${v} rest = fmod(a, b);
+    const ${v} rest = truncated_mod_${v.tag}(a, b);
     const ${v} truncated = (a - rest) / b;
     const ${v} quotient = (rest != 0) & ((rest < 0) != (b < 0)) ? truncated - 1 : truncated;
     const ${v} below = floor(quotient);

@@ -1,5 +1,6 @@
 ## float32 functions as inline polynomials, because a CPU runtime's built-ins are calls, some of them lane by lane.
 ## The coefficients are minimax fits. float64 takes the built-ins.
+<%namespace name="lanes" file="lanes.mako"/>
 
 <%def name="_horner(x, *coefficients)">\
 ${" + ".join(f"{f32.literal(c)}" if n == 0 else f"{x} * ({f32.literal(c)}" for n, c in enumerate(coefficients))}${")" * (len(coefficients) - 1)}\
@@ -90,10 +91,7 @@ INLINE ${v} ${name}_${v.tag}(${v} a) {
     return ${name}(a);
 % else:
     if (any(fabs(a) > 65536)) {
-        ${v.scalar.c} lanes[${v.width}];
-        ${v.vstore("a", "lanes")};
-        for (int lane = 0; lane < ${v.width}; lane++) lanes[lane] = ${name}(lanes[lane]);
-        return ${v.vload("lanes")};
+        ${lanes.one_by_one(v, name, "a")}\
     }
     % if v.scalar.size == 8:
     return ${name}(a);

@@ -120,6 +120,19 @@ def test_powers_and_remainders_of_mixed_magnitudes(queue, rng):
         np.testing.assert_allclose(got, in_numpy(text, arrays), rtol=2e-6, atol=1e-36, err_msg=text)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_extreme_lane_leaves_its_neighbours_alone(queue, rng, dtype):
+    limits, ordinary = np.finfo(dtype), np.abs(6 * rng.standard_normal((2, 4000))).astype(dtype) + dtype(0.1)
+    extremes = [0, np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal, limits.max**0.5, 1e16, 1e5]
+    is_extreme = rng.random(4000) < 0.1
+    mixed = np.where(is_extreme, rng.choice(extremes, (2, 4000)) * rng.choice([-1, 1], (2, 4000)), ordinary)
+    texts = ["a % b", "a // b", "a ** b", *(f"{name}(a)" for name in ("exp", "log", "log1p", "sin", "tanh", "erf"))]
+    results = computed(queue, texts, dict(zip("ab", mixed.astype(dtype), strict=True)))
+    for text, got in zip(texts, results, strict=True):
+        expected = in_numpy(text, dict(zip("ab", ordinary[:, ~is_extreme], strict=True)))
+        np.testing.assert_allclose(got[~is_extreme], expected, rtol=16 * limits.eps, err_msg=text)
+
+
 def test_exp_reaches_both_ends_of_float32(queue):
     x = np.float32([-200, -104.5, -103, -95, -87.5, 0, 88.5, 88.72, 88.73])
     with np.errstate(over="ignore"):
