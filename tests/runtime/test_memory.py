@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import tracemalloc
 
 import numpy as np
 import pyopencl as cl
@@ -10,8 +9,6 @@ import pyopencl.tools
 import pytest
 
 import clkern as ck
-from clkern.ops.dispatch import MAX_PLANS, plans
-from clkern.ops.packed import placeholder
 from tests.support import queue_as, run_python, to_device, to_host
 
 
@@ -134,20 +131,26 @@ def test_float64_is_refused_on_a_device_without_it(queue):
 
 
 @pytest.mark.parametrize("shapes", [2500, pytest.param(10_000, marks=pytest.mark.slow)])
-def test_memory_stays_flat_over_many_shapes(queue, shapes):
-    def plan_sizes(sizes):
-        for size in sizes:
-            ck.plan(ck.copy, placeholder(queue, 64 + size, np.float32))
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+def test_memory_stays_flat_over_many_shapes(shapes):
+    """In a new process: what earlier tests left in Python's own tables would count as growth when those move."""
+    result = run_python(f"""
+        import gc, tracemalloc, numpy as np, clkern as ck
+        from clkern.ops.dispatch import MAX_PLANS, plans
+        from clkern.ops.packed import placeholder
 
-    tracemalloc.start()
-    try:
+        def plan_sizes(sizes):
+            for size in sizes:
+                ck.plan(ck.copy, placeholder(queue, 64 + size, np.float32))
+            gc.collect()
+            return tracemalloc.get_traced_memory()[0]
+
+        queue = ck.default_queue()
+        tracemalloc.start()
         full = plan_sizes(range(MAX_PLANS + 100))
-        assert plan_sizes(range(MAX_PLANS + 100, shapes)) < 1.1 * full
-    finally:
-        tracemalloc.stop()
-    assert len(plans) == MAX_PLANS
+        assert plan_sizes(range(MAX_PLANS + 100, {shapes})) < 1.1 * full
+        assert len(plans) == MAX_PLANS
+    """)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
