@@ -10,6 +10,7 @@ import pyopencl as cl
 
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row
+from clkern.layout import ceil_div
 from clkern.transfer import to_device
 
 
@@ -57,7 +58,10 @@ def conv(
         peers["PyTorch, filter packed for oneDNN"] = lambda: direct().permute(order)
     config = ck.plan(ck.conv, *arguments, channels_last=channels_last).config
     # Winograd multiplies once for each point of a tile, where a direct sum would for each tap of each output.
-    taps = (1 + 2 / config["side"]) ** 2 if config["schedule"] == "winograd" else kernel**2
+    taps: float = kernel**2
+    if config["schedule"].startswith("winograd"):
+        points = stride * (1 + (ceil_div(kernel, stride) - 1) / config["side"])
+        taps = points * (points if config["schedule"] == "winograd" else kernel)
     return Contest(
         lambda: ck.conv(*arguments, channels_last=channels_last, out=out),
         peers,

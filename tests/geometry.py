@@ -28,7 +28,7 @@ class Call:
         out = to_device(x.queue, np.full(self.expected.shape, np.nan, x.dtype))
         self.op(*self.args, **self.kwargs, out=out, config=config)
         tolerance = TOLERANCE[x.dtype.name]
-        if (config or self.plan.config)["schedule"] == "winograd":
+        if (config or self.plan.config)["schedule"].startswith("winograd"):
             tolerance = max(tolerance, WINOGRAD_TOLERANCE)
         assert_close(to_host(out), self.expected, tolerance)
 
@@ -72,12 +72,14 @@ def pool_call(queue, rng, fold, shape, kernel, stride, padding, *, channels_last
 
 
 def random_conv(queue, seed, kind):
-    """`kind` is "dense", "depthwise" or "winograd"."""
+    """`kind` is "dense", "depthwise", "winograd" or "lines"."""
     rng = np.random.default_rng([seed, len(kind)])
     rank = 2 if kind == "winograd" else int(rng.choice([1, 2, 2, 3]))
     kernel, stride, dilation = (rng.choice(of, rank).tolist() for of in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 2]))
     if kind == "winograd":
         kernel, stride, dilation = [3, 3], [1, 1], [1, 1]
+    if kind == "lines":
+        kernel[-1], dilation[-1] = int(rng.integers(stride[-1] + 1, 8)), 1
     padding = rng.integers(0, 4, (rank, 2)).tolist()
     size = _random_size(rng, (np.array(kernel) - 1) * dilation + 1, padding)
     groups = int(rng.choice([1, 1, 2, 3]))
@@ -85,7 +87,7 @@ def random_conv(queue, seed, kind):
     if kind == "depthwise":
         groups, channels, columns = int(rng.choice([1, 3, 8, 21, 32])), 1, int(rng.choice([1, 1, 1, 2]))
     x_shape, w_shape = (int(rng.integers(1, 4)), groups * channels, *size), (groups * columns, channels, *kernel)
-    options = _random_options(rng, has_float64=kind != "winograd")
+    options = _random_options(rng, has_float64=kind in ("dense", "depthwise"))
     return conv_call(queue, rng, x_shape, w_shape, stride, padding, dilation, packed=rng.random() < 0.6, **options)
 
 

@@ -18,6 +18,7 @@ from clkern.transfer import to_device
 _CONVOLUTIONS: list[tuple[str, tuple[int, ...], tuple[int, ...], int, tuple[int, int], int, bool, bool]] = [
     ("3 x 3", (1, 12, 5, 7), (19, 12, 3, 3), 1, (1, 1), 1, True, True),
     ("three channels first, stride 2", (2, 3, 7, 19), (10, 3, 3, 5), 2, (1, 2), 1, False, False),
+    ("three channels last, stride 2", (1, 3, 3, 23), (9, 3, 2, 7), 2, (3, 2), 1, True, True),
     ("one wide image, channels first", (1, 2, 4, 23), (9, 2, 2, 3), 1, (1, 0), 1, False, True),
     ("grouped and dilated, 3-D", (1, 10, 3, 4, 5), (6, 5, 2, 2, 2), 1, (0, 1), 2, True, True),
     ("depthwise", (1, 21, 6, 11), (21, 1, 3, 3), 1, (1, 1), 1, True, True),

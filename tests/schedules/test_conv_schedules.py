@@ -3,6 +3,7 @@ import pytest
 
 import clkern as ck
 from clkern.kernels.conv.window import divisors
+from clkern.kernels.conv.winograd.matrices import transforms
 from clkern.reference import conv as reference
 from tests.geometry import conv_call, pool_call, random_conv, random_pool
 from tests.support import assert_close, one_of_each_schedule, queue_as, to_device, to_host
@@ -51,15 +52,37 @@ def test_sliding_windows_on_a_gpu(gpu_queue, rng, channels_last):
     pool_call(gpu_queue, rng, "avg inside", (2, 10, 7, 9), [3, 2], [2, 1], 1, channels_last=channels_last).check()
 
 
-@pytest.mark.parametrize("side, channels, channels_last", [(2, 21, True), (4, 16, True), (4, 37, False)])
-def test_winograd(queue, rng, side, channels, channels_last):
+@pytest.mark.parametrize(
+    "side, taps, channels, channels_last",
+    [(2, "kept", 21, True), (4, "kept", 16, True), (4, "kept", 37, False), (4, "fresh", 37, True)],
+)
+def test_winograd(queue, rng, side, taps, channels, channels_last):
     shapes = (2, 2 * channels, 11, 14), (2 * 41, channels, 3, 3)
     call = conv_call(queue, rng, *shapes, padding=[(2, 0), (1, 1)], channels_last=channels_last)
-    call.check({**SMALL_TILES, "side": side})
+    call.check({**SMALL_TILES, "side": side, "taps": taps, "prefetch": taps == "fresh"})
 
 
-def test_winograd_says_that_it_rounds_differently_and_stays_close(queue, rng):
-    x, w = rng.random((1, 12, 12, 512), np.float32), rng.standard_normal((32, 3, 3, 512), np.float32)
+@pytest.mark.parametrize("side, taps", [(side, taps) for side in range(2, 7) for taps in range(2, 10 - side)])
+def test_the_matrices_of_a_line_give_its_correlation(rng, side, taps):
+    cells, weights = rng.standard_normal(side + taps - 1), rng.standard_normal(taps)
+    to_taps, to_inputs, to_sums = map(np.array, transforms(side, taps))
+    np.testing.assert_allclose(to_sums @ ((to_taps @ weights) * (to_inputs @ cells)), np.correlate(cells, weights))
+
+
+@pytest.mark.parametrize(
+    "size, kernel, stride, channels, channels_last",
+    [((9, 47), (3, 7), 2, 3, True), ((61,), (5,), 1, 21, False), ((3, 4, 29), (2, 2, 7), 3, 7, True)],
+)
+def test_winograd_along_lines(queue, rng, size, kernel, stride, channels, channels_last):
+    call = conv_call(queue, rng, (2, channels, *size), (41, channels, *kernel), stride, 3, channels_last=channels_last)
+    call.check({"schedule": "winograd_lines"})
+    call.check({**SMALL_TILES, "schedule": "winograd_lines", "side": 3})
+
+
+@pytest.mark.parametrize("side, channels, taps", [(12, 512, 3), (34, 64, 5)])
+def test_winograd_says_that_it_rounds_differently_and_stays_close(queue, rng, side, channels, taps):
+    x = rng.random((1, side, side, channels), np.float32)
+    w = rng.standard_normal((32, taps, taps, channels), np.float32)
     arguments = to_device(queue, x), ck.pack_filter(to_device(queue, w), channels_last=True)
     plan = ck.plan(ck.conv, *arguments, padding=1, channels_last=True)
     assert "Winograd" in plan.precision["rounding"]
@@ -75,14 +98,14 @@ def test_winograd_is_not_chosen_for_float64_or_few_channels(queue, dtype, channe
     assert (to_host(plan(x, w, channels_last=True)) == 9 * channels).all()
 
 
-@pytest.mark.parametrize("side", [2, 4])
-def test_winograd_does_not_spread_nan_or_infinity(queue, rng, side):
+@pytest.mark.parametrize("schedule, side, stride", [("winograd", 2, 1), ("winograd", 4, 1), ("winograd_lines", 4, 2)])
+def test_winograd_does_not_spread_nan_or_infinity(queue, rng, schedule, side, stride):
     x, w = rng.standard_normal((1, 16, 13, 13), np.float32), rng.standard_normal((9, 16, 3, 3), np.float32)
     x[0, 3, 2, 2], x[0, 5, 7, 9] = np.nan, np.inf
     x[0, 0, 12, 0], w[:, 0] = 3e38, w[:, 0] * 1e-37  # finite products, though the input's transform overflows
-    config = {"schedule": "winograd", "side": side}
-    y = ck.conv(to_device(queue, x), to_device(queue, w), padding=1, config=config)
-    assert_close(y, reference.conv(x, w, [1, 1], [(1, 1)] * 2, [1, 1]), 1e-5)
+    config = {"schedule": schedule, "side": side}
+    y = ck.conv(to_device(queue, x), to_device(queue, w), None, stride, 1, config=config)
+    assert_close(y, reference.conv(x, w, [stride] * 2, [(1, 1)] * 2, [1, 1]), 1e-5)
 
 
 def test_the_tuner_checks_winograd_against_a_direct_sum(queue, rng, tuning_dir):
@@ -93,7 +116,7 @@ def test_the_tuner_checks_winograd_against_a_direct_sum(queue, rng, tuning_dir):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["dense", "depthwise", "winograd"])
+@pytest.mark.parametrize("kind", ["dense", "depthwise", "winograd", "lines"])
 @pytest.mark.parametrize("seed", range(100, 116))
 def test_every_schedule_on_random_geometry(queue, gpu_queue, seed, kind):
     call = random_conv(gpu_queue if seed % 4 == 3 else queue, seed, kind)

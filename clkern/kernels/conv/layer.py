@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from clkern.dtypes import ScalarType
 from clkern.kernels.conv.filter import Filter
 from clkern.kernels.conv.window import Window
-from clkern.kernels.fusion import Formula
+from clkern.kernels.fusion import Formula, Fusion
 from clkern.kernels.view import View
 from clkern.layout import Tensor, odd
 
@@ -38,10 +39,15 @@ class Layer:
         """The output's channels in one group."""
         return self.formula.sinks[0].shape[-1]
 
-    @property
+    @cached_property
     def input(self) -> View:
         """Seen along image, the spatial axes, batch (the group) and channel."""
         return View.of(self.x, **self.window.named_axes, batch=[self.x.ndim - 2], channel=[self.x.ndim - 1])
+
+    @property
+    def epilogue(self) -> Fusion:
+        """Seen along image, the spatial axes, batch and col."""
+        return self.formula.along(**self.window.named_axes, batch=[self.x.ndim - 2], col=[self.x.ndim - 1])
 
     def off_tile(self) -> Layer:
         window = self.window.off_tile()

@@ -11,13 +11,16 @@ from clkern.device import Device
 from clkern.kernels.base import Schedule, heuristics
 from clkern.kernels.conv.im2col import Im2colLhs
 from clkern.kernels.conv.layer import Layer
-from clkern.kernels.conv.winograd import Winograd
+from clkern.kernels.conv.winograd.base import Winograd
+from clkern.kernels.conv.winograd.lines import Lines
+from clkern.kernels.conv.winograd.squares import Squares
 from clkern.kernels.gemm.gemm import Gemm
 from clkern.kernels.gemm.lhs import Lhs, StridedLhs
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, StridedRhs
 from clkern.kernels.launch import Launch
 from clkern.kernels.view import View
 
+_WINOGRADS: tuple[type[Winograd], ...] = (Squares, Lines)
 _PIXELS_TO_STAND_ALONE = 128  # an image so large is worth its own pass over the filter
 
 
@@ -48,10 +51,10 @@ class Convolution(Gemm):
         return Convolution("conv", *extents, lhs, rhs, epilogue, layer.accumulator, layer=layer)
 
     def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        direct = super().schedules(device)
-        if not Winograd.applies(self.layer, device):
-            return direct
-        return (Winograd, *direct) if Winograd.pays(self.layer, device) else (*direct, Winograd)
+        kinds = [kind for kind in _WINOGRADS if kind.applies(self.layer, device)]
+        ranked = sorted((kind.default(self, device) for kind in kinds), key=lambda best: best.time(self.layer, device))
+        paying = [type(best) for best in ranked if best.pays(self.layer, device)]
+        return (*paying, *super().schedules(device), *(kind for kind in kinds if kind not in paying))
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
@@ -64,8 +67,10 @@ class Convolution(Gemm):
         return next(schedule for schedule in heuristics(self, device) if not isinstance(schedule, Winograd))
 
     def precision(self, schedule: Schedule[Any]) -> dict[str, Any]:
-        rounding = {"rounding": schedule.rounding} if isinstance(schedule, Winograd) else {}
-        return {**super().precision(schedule), **rounding}
+        precision = super().precision(schedule)
+        if isinstance(schedule, Winograd):
+            precision["rounding"] = f"Winograd {schedule.method(self.layer)}: it rounds differently from a direct sum"
+        return precision
 
     def launches(self, device: Device, *args: Any, **kwargs: Any) -> list[Launch]:
         packing = self.layer.filter.prologue(device) if isinstance(self.rhs, PackedRhs) else []

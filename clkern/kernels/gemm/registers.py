@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.kernels.base import WIDTHS, Schedule, option
+from clkern.kernels.blocks import share_out
 from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.problem import FEW_ROWS, Product
 from clkern.kernels.gemm.tile import Tile
@@ -118,8 +119,7 @@ class Registers(Schedule[Product]):
         tile = self._tile(problem, device)
         most_down, most_across = ceil_div(self.block_rows, tile.rows), ceil_div(self.block_cols, tile.cols)
         down, across = ceil_div(problem.m, tile.rows), ceil_div(problem.n, tile.cols)
-        least = ceil_div(down, most_down), ceil_div(across, most_across)
-        row_blocks, col_blocks = _share_out(problem, device, tile, *least)
+        row_blocks, col_blocks = _blocks(problem, device, tile, (most_down, most_across))
         blocks = dict(zip(("tiles_down", "taller_blocks"), divmod(down, max(1, row_blocks)), strict=True))
         blocks.update(zip(("tiles_across", "wider_blocks"), divmod(across, max(1, col_blocks)), strict=True))
         unit = tile.group if tile.group and tile.group <= self.block_depth else QUAD
@@ -170,19 +170,14 @@ def _most_rows(problem: Product, device: Device, vectors: int, width: int, dot: 
     return max(1, min(12, (registers - vectors - spare) // vectors))
 
 
-def _share_out(problem: Product, device: Device, tile: Tile, row_blocks: int, col_blocks: int) -> tuple[int, int]:
-    """At least so many blocks down and across, and more where that lets all cores finish together."""
-    down, across = ceil_div(problem.m, tile.rows), ceil_div(problem.n, tile.cols)
-    units = device.compute_units
+def _blocks(problem: Product, device: Device, tile: Tile, most: tuple[int, int]) -> tuple[int, int]:
+    """How many blocks lie down and across the output."""
+    tiles = ceil_div(problem.m, tile.rows), ceil_div(problem.n, tile.cols)
     if problem.batch * problem.m * problem.n * problem.k < _LEAST_WORK_TO_SPLIT:
-        return row_blocks, col_blocks
+        return ceil_div(tiles[0], most[0]), ceil_div(tiles[1], most[1])
 
-    def time(blocks: tuple[int, int]) -> int:
-        rows, cols = ceil_div(down, blocks[0]) * tile.rows, ceil_div(across, blocks[1]) * tile.cols
-        return ceil_div(problem.batch * blocks[0] * blocks[1], units) * (rows * cols + _LOADING_COST * (rows + cols))
+    def cost(down: int, across: int) -> int:
+        rows, cols = down * tile.rows, across * tile.cols
+        return rows * cols + _LOADING_COST * (rows + cols)
 
-    def counts(least: int, most: int) -> list[int]:
-        doublings = (least << shift for shift in range(units.bit_length()))
-        return sorted({min(most, count) for count in (least + 1, round_up(least, units), *doublings)})
-
-    return min(((r, c) for r in counts(row_blocks, down) for c in counts(col_blocks, across)), key=time)
+    return share_out(tiles, most, problem.batch, device.compute_units, cost)[1:]

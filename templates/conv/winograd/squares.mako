@@ -1,6 +1,7 @@
-<%namespace name="window" file="window.mako"/>\
+<%namespace name="window" file="/conv/window.mako"/>\
+<%namespace name="steps" file="steps.mako"/>\
 <%namespace name="panels" file="/pack/panels.mako"/>\
-<%namespace name="transforms" file="transforms/side${str(context['s'].side)}.mako"/>\
+<%namespace name="transforms" file="side${str(context['s'].side)}.mako"/>\
 ${transforms.functions(v)}
 // Winograd's F(${s.side} x ${s.side}, 3 x 3): ${span} x ${span} products, one at each point, give a tile of ${s.side} x ${s.side} outputs.
 // One work-item takes a block of tiles and columns, and transforms all three operands as it goes.
@@ -13,16 +14,14 @@ ${transforms.functions(v)}
 ${kernel.signature} {
     ${kernel.pointers}
 
-    const int batch = get_global_id(2);
-    const size_t down = (tiles + ${s.rows - 1}) / ${s.rows}, across = (N + ${p.panel - 1}) / ${p.panel};
-    const int first_tile = get_global_id(1) * down / get_global_size(1) * ${s.rows};
-    const int block_tiles = (get_global_id(1) + 1) * down / get_global_size(1) * ${s.rows} - first_tile;
-    const int first_col = get_global_id(0) * across / get_global_size(0) * ${p.panel};
-    const int last_col = (get_global_id(0) + 1) * across / get_global_size(0) * ${p.panel};
+    ${steps.own_block()}\
+    const int block_tiles = last_tile - first_tile;
     const long tap_stride = (long)channels * ${p.panel};
     const float inner_points[] = {${transforms.points()}};
     ${v} inputs[${span * span * scratch.input_step}] __attribute__((aligned(64)));
+% if s.taps == "kept":
     ${v} taps[${span * scratch.tap_step}] __attribute__((aligned(64)));
+% endif
     ${v} all_sums[${scratch.panels * span * span * scratch.sum_step}] __attribute__((aligned(64)));
 
     for (int begin = 0; begin < channels; begin += ${s.block_depth}) {
@@ -40,16 +39,16 @@ ${kernel.signature} {
 % endif
             #pragma nounroll
             for (int line = 0; line < ${span}; line++) {
-                if (line == 0 || line == ${span - 1}) {
-                    ${transform_filter(is_inner=False)}\
-                } else {
-                    ${transform_filter(is_inner=True)}\
-                }
+% if s.taps == "fresh":
+                ${multiply_line()}\
+% else:
+                ${each_kind_of_line(keep_taps)}\
                 #pragma nounroll
                 for (int point = 0; point < ${span}; point++) {
                     ${expect_taps() if s.prefetch else ""}\
                     ${multiply()}\
                 }
+% endif
             }
             if (begin + ${s.block_depth} < channels) continue;
             for (int tile = 0; tile < min(block_tiles, tiles - first_tile); tile++) {
@@ -86,23 +85,66 @@ ${kernel.signature} {
         for (int j = 0; j < ${span}; j++) transform_inputs(turned[j], to + j * ${scratch.input_step}, ${span * scratch.input_step});
     }
 </%def>\
-## Evaluates the filter down its columns at the point `line`, then along that line at every point.
-<%def name="transform_filter(is_inner)">\
-% if is_inner:
-    const float at = inner_points[line - 1];
-% endif
+<%def name="each_kind_of_line(body)">\
+    if (line == 0 || line == ${span - 1}) {
+        ${body(is_inner=False)}\
+    } else {
+        const float at = inner_points[line - 1];
+        ${body(is_inner=True)}\
+    }
+</%def>\
+## Evaluates the filter of channel `c` down its columns at the point `line`, then along that line at every point.
+<%def name="transform_filter(is_inner, to, step)">\
+    global const ${p.stored.stored} *g = filter + (long)${"min(begin + c, channels - 1)" if is_ragged else "(begin + c)"} * ${p.panel} + n * ${v.width}${"" if is_inner else " + (line ? 6 : 0) * tap_stride"};
+    transform_taps(
+% for j in range(3):
+        ${f"{tap(j)} + at * ({tap(3 + j)} + at * {tap(6 + j)})" if is_inner else tap(j)},
+% endfor
+        ${to}, ${step});
+</%def>\
+<%def name="tap(number)" buffered="True">${p.stored.vector(v.width).load(f"g + {number} * tap_stride")}</%def>\
+<%def name="keep_taps(is_inner)">\
     for (int c = 0; c < depth; c++) {
-        global const ${p.stored.stored} *g = filter + (long)${"min(begin + c, channels - 1)" if is_ragged else "(begin + c)"} * ${p.panel}${"" if is_inner else " + (line ? 6 : 0) * tap_stride"};
-% for n in range(vectors):
-        transform_taps(
-    % for j in range(3):
-            ${f"{tap(j, n)} + at * ({tap(3 + j, n)} + at * {tap(6 + j, n)})" if is_inner else tap(j, n)},
-    % endfor
-            taps + c * ${vectors} + ${n}, ${scratch.tap_step});
+        #pragma unroll
+        for (int n = 0; n < ${vectors}; n++) {
+            ${transform_filter(is_inner, f"taps + c * {vectors} + n", scratch.tap_step)}\
+        }
+    }
+</%def>\
+## With few tiles, the sums of a whole line of points fit the registers, and a tap is used as soon as it is made.
+<%def name="multiply_line()">\
+    for (int tile = 0; tile < block_tiles; tile += ${s.rows}) {
+        #pragma nounroll
+        for (int n = 0; n < ${vectors}; n++) {
+            const float *block = (const float *)(inputs + line * ${span * scratch.input_step}) + tile * ${s.block_depth};
+            ${v} *total = sums + line * ${span * scratch.sum_step} + tile * ${vectors} + n;
+% if s.prefetch:
+            global const ${p.stored.stored} *wanted = coming + min(line * ${vectors} + n, 8) * tap_stride;
+% endif
+% for point in range(span):
+            ${v} ${", ".join(f"sum{point}_{r} = 0" for r in range(s.rows))};
+% endfor
+            ${each_kind_of_line(use_taps)}\
+% for point in range(span):
+            ${" ".join(f"total[{point * scratch.sum_step + r * vectors}] = (begin ? total[{point * scratch.sum_step + r * vectors}] : 0) + sum{point}_{r};" for r in range(s.rows))}
+% endfor
+        }
+    }
+</%def>\
+<%def name="use_taps(is_inner)">\
+    const float *left = block;
+    #pragma nounroll
+    for (int c = 0; c < depth; c++, left += c % ${v.width} ? 1 : ${(s.rows - 1) * v.width + 1}) {
+        ${v} taps[${span}];
+        ${transform_filter(is_inner, "taps", 1)}\
+% for at in range(0, p.panel * s.prefetch, 64 // p.stored.size):
+        expect_${p.stored.tag}x1(wanted + c * ${p.panel} + ${at});
+% endfor
+% for point in range(span):
+        ${" ".join(f"sum{point}_{r} += left[{(point * scratch.input_step + r) * v.width}] * taps[{point}];" for r in range(s.rows))}
 % endfor
     }
 </%def>\
-<%def name="tap(number, n)" buffered="True">${p.stored.vector(v.width).load(f"g + {number} * tap_stride + {n * v.width}")}</%def>\
 ## Each point asks for its share of the next panel's filter, which a large filter has in a far cache.
 <%def name="expect_taps()">\
     for (int tap = 0; tap < 9; tap++) {
@@ -117,9 +159,7 @@ ${kernel.signature} {
         const float *left = (const float *)(inputs + (line * ${span} + point) * ${scratch.input_step}) + tile * ${s.block_depth};
         const ${v} *right = taps + point * ${scratch.tap_step};
         ${v} *total = sums + (line * ${span} + point) * ${scratch.sum_step} + tile * ${vectors};
-% for r in range(s.rows):
-        ${v} ${", ".join(f"sum{r}_{n} = 0" for n in range(vectors))};
-% endfor
+        ${steps.declare_sums()}\
         #pragma nounroll
         for (int c = 0; c < depth; c += ${v.width}, left += ${s.rows * v.width}, right += ${v.width * vectors}) {
             #pragma unroll
@@ -129,16 +169,7 @@ ${kernel.signature} {
 % endfor
             }
         }
-% if is_deep:
-        if (begin > 0) {
-    % for r in range(s.rows):
-            ${" ".join(f"sum{r}_{n} += total[{r * vectors + n}];" for n in range(vectors))}
-    % endfor
-        }
-% endif
-% for r in range(s.rows):
-        ${" ".join(f"total[{r * vectors + n}] = sum{r}_{n};" for n in range(vectors))}
-% endfor
+        ${steps.keep_sums(is_deep)}\
     }
 </%def>\
 <%def name="finish()">\
@@ -152,21 +183,10 @@ ${kernel.signature} {
         poison += ${" + ".join(f"outputs[i][{j}]" for j in range(s.side))};
     }
     const int lines = min(${s.side}, outputs_h - out_h), cells = min(${s.side}, outputs_w - out_w);
-    // The transforms spread an infinity or a NaN over the whole tile, so such a tile is summed again directly.
     if (lane_sum_${v.tag}(poison * 0) != 0) {
         #pragma nounroll
         for (int cell = 0; cell < ${s.side * s.side}; cell++) {
-            ${v} sum = 0;
-            #pragma nounroll
-            for (int tap = 0; tap < 9; tap++) {
-                const int cell_h = in_h + cell / ${s.side} + tap / 3, cell_w = in_w + cell % ${s.side} + tap % 3;
-                const bool is_inside = ${window.is_inside(axes[0], "cell_h")} && ${window.is_inside(axes[1], "cell_w")};
-                #pragma nounroll
-                for (int channel = 0; channel < channels; channel++) {
-                    const float value = is_inside ? ${x.read(1, "channel", h="cell_h", w="cell_w")} : 0;
-                    sum += value * ${p.stored.vector(v.width).load(f"filter + tap * tap_stride + (long)channel * {p.panel} + (col - panel)")};
-                }
-            }
+            ${steps.direct_sum("filter + (col - panel)", h=f"cell / {s.side}", w=f"cell % {s.side}")}\
             outputs[cell / ${s.side}][cell % ${s.side}] = sum;
         }
     }

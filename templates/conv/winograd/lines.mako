@@ -1,0 +1,169 @@
+<%namespace name="window" file="/conv/window.mako"/>\
+<%namespace name="steps" file="steps.mako"/>\
+<%namespace name="packed" file="/pack/panels.mako"/>\
+% if joins_phases:
+// The lanes from `first` to before `last` of the vector at `p`. The others are zero.
+INLINE ${piece} read_between(global const ${x.type.stored} *p, int first, int last) {
+    if (first <= 0) return ${x.read_at("p", piece.width, "channel", "last")};
+    float lanes[${piece.width}] = {0};
+    #pragma nounroll
+    for (int i = first; i < last; i++) lanes[i] = ${x.read_at("p + i", 1, "channel")};
+    return ${piece.vload("lanes")};
+}
+
+% endif
+// Winograd's F(${s.side}, ${span + 1 - s.side}) along a line: ${span} products, one at each point, give a tile of ${s.side} outputs.
+// K counts the filter's lines, the phases of the stride, then the channels. One work-item takes a block of tiles and columns.
+//
+//     for each block of K             filter -> taps[panel][point][k][column]
+//       for each ${f"{s.rows} tiles".ljust(21)}x ------> inputs[point][tile][k]
+//         for each panel and point    sums[point][tile][column] += inputs * taps, in registers
+//         after the last k            sums ---> outputs, through the epilogue
+${kernel.signature} {
+    ${kernel.pointers}
+
+    ${steps.own_block()}\
+    float inputs[${span}][${s.rows}][${s.block_depth + piece.width}] __attribute__((aligned(64)));
+    ${v} taps[${panels}][${span}][${s.block_depth}][${vectors}] __attribute__((aligned(64)));
+    ${v} sums[${max(1, waiting)}][${span}][${s.rows}][${vectors}] __attribute__((aligned(64)));
+
+    for (int begin = 0; begin < K; begin += ${s.block_depth}) {
+        const int depth = min(${s.block_depth}, K - begin);
+        for (int panel = 0, first = first_col; first < last_col; panel++, first += ${p.panel}) {
+            ${transform_filter()}\
+        }
+        for (int tile = first_tile, kept = 0; tile < last_tile; tile += ${s.rows}) {
+            const int live = min(${s.rows}, tiles - tile);
+            <%self:each_stretch>${transform_inputs()}</%self:each_stretch>
+            for (int panel = 0, first = first_col; first < last_col; panel++, first += ${p.panel}${", kept++" * (waiting > 0)}) {
+                #pragma nounroll
+                for (int point = 0; point < ${span}; point++) {
+                    ${multiply()}\
+                }
+                if (begin + depth < K) continue;
+                ${finish()}\
+            }
+        }
+    }
+}
+## Runs its body for `count` of the live tiles from `r` on, which lie side by side in one line.
+<%def name="each_stretch(most=None)">\
+    for (int r = 0, count; r < live; r += count) {
+        const int number = tile + r;
+        ${window.digits("number", ["image", *(f"out_{axis.name}" for axis in axes[:-1]), "tile_w"], [*(f"outputs_{axis.name}" for axis in axes[:-1]), "tiles_w"])}\
+        const int out_w = tile_w * ${s.side}, ${", ".join(f"in_{axis.name} = {window.corner(axis, f'out_{axis.name}')}" for axis in axes)};
+        count = min(${f"min(live - r, {most})" if most else "live - r"}, tiles_w - tile_w);
+        ${caller.body()}\
+    }\
+</%def>\
+<%def name="find(k)">\
+    const int line = ${window.divide(k, "run")}, along = ${k} - line * run;
+    const int phase = ${window.divide("along", "channels") if axes[-1].stride > 1 else 0}, channel = along - phase * channels;
+</%def>\
+<%def name="combined(weights, name)" filter="trim" buffered="True">
+${" + ".join(f"{f32.literal(weight)} * " * (weight != 1) + name.format(i) for i, weight in enumerate(weights) if weight)}
+</%def>\
+<%def name="transform_filter()">\
+    global const ${p.stored.stored} *filter = ${packed.column(p, "batch * w_columns + first")};
+    for (int k = 0; k < depth; k++) {
+        ${find("begin + k")}\
+        global const ${p.stored.stored} *g = filter + ((long)(line * ${axes[-1].taps} + phase) * channels + channel) * ${p.panel};
+        #pragma unroll
+        for (int n = 0; n < ${vectors}; n++) {
+% for j, tap in enumerate(range(0, axes[-1].taps, axes[-1].stride)):
+            const ${v} g${j} = ${f"phase >= {axes[-1].taps - tap} ? {v.constant(0)} : " * (tap + axes[-1].stride > axes[-1].taps)}${p.stored.vector(v.width).load(f"g + (long)channels * {tap * p.panel} + n * {v.width}")};
+% endfor
+% for point, weights in enumerate(matrices.taps):
+            taps[panel][${point}][k][n] = ${combined(weights, "g{}")};
+% endfor
+        }
+    }
+</%def>\
+## A piece's spare lanes are overwritten by the next piece.
+<%def name="transform_inputs()">\
+    for (int k = 0, lanes; k < depth; k += lanes) {
+        ${find("begin + k")}\
+        ${window.tap_cells(axes[:-1], "line")}\
+        const bool is_inside = ${" && ".join(window.is_inside(axis, f"in_{axis.name} + tap_{axis.name}") for axis in axes[:-1]) or "true"};
+        global const ${x.type.stored} *cells = ${x.at(w="in_w + phase", **{axis.name: f"in_{axis.name} + tap_{axis.name}" for axis in axes[:-1]})};
+        lanes = min(min(${piece.width}, depth - k), ${"run - along" if joins_phases else "channels - channel"});
+        #pragma nounroll
+        for (int t = 0, w = in_w; t < count; t++, w += ${s.side * axes[-1].stride}, cells += ${x.offset("w", s.side * axes[-1].stride)}) {
+            ${piece} ${", ".join(f"d{j} = 0" for j in range(span))};
+            if (is_inside && ${window.is_inside(axes[-1], "w", span * axes[-1].stride)}) {
+% for j in range(span):
+                d${j} = ${cell(j, "lanes")};
+% endfor
+            } else if (is_inside) {
+% for j in range(span):
+                ${edge_cell(j, j * axes[-1].stride)}\
+% endfor
+            }
+% for point, weights in enumerate(matrices.inputs):
+            ${piece.vstore(combined(weights, "d{}"), f"&inputs[{point}][r + t][k]")};
+% endfor
+        }
+    }
+</%def>\
+<%def name="cell(j, lanes)" buffered="True">${x.read_at(f"cells + {x.offset('w', j * axes[-1].stride)}", piece.width, "channel", lanes)}</%def>\
+<%def name="edge_cell(j, offset)">\
+% if joins_phases:
+    d${j} = read_between(cells + ${x.offset("w", offset)}, clamp(-w - ${offset}, 0, ${axes[-1].stride}) * channels - along, min(lanes, clamp(size_w - w - ${offset}, 0, ${axes[-1].stride}) * channels - along));
+% else:
+    if (${window.is_inside(axes[-1], f"w + phase + {offset}")}) d${j} = ${cell(j, "lanes")};
+% endif
+</%def>\
+<%def name="multiply()">\
+    const float *left = inputs[point][0];
+    const ${v} *right = taps[panel][point][0];
+    ${steps.declare_sums()}\
+    #pragma nounroll
+    for (int k = 0; k < depth; k++, left++, right += ${vectors}) {
+% for r in range(s.rows):
+        ${" ".join(f"sum{r}_{n} += left[{r * (s.block_depth + piece.width)}] * right[{n}];" for n in range(vectors))}
+% endfor
+    }
+    ${v} *total = sums[kept][point][0];
+    ${steps.keep_sums(waiting > 0)}\
+</%def>\
+<%def name="finish()">\
+    #pragma nounroll
+    for (int n = 0, col = first; n < ${vectors} && col < N; n++, col += ${v.width}) {
+        ${v} outputs[${s.rows * s.side + v.width * is_turned}], poison = 0;
+        for (int r = 0; r < live; r++) {
+            const ${v} ${", ".join(f"m{point} = sums[kept][{point}][r][n]" for point in range(span))};
+% for j, weights in enumerate(matrices.sums):
+            outputs[r * ${s.side} + ${j}] = ${combined(weights, "m{}")};
+% endfor
+            poison += ${" + ".join(f"outputs[r * {s.side} + {j}]" for j in range(s.side))};
+        }
+        if (lane_sum_${v.tag}(poison * 0) != 0) {
+            <%self:each_stretch>\
+                #pragma nounroll
+                for (int cell = 0; cell < count * ${s.side}; cell++) {
+                    ${steps.direct_sum(packed.column(p, "batch * w_columns + col"), w=window.times("cell", axes[-1].stride))}\
+                    outputs[r * ${s.side} + cell] = sum;
+                }
+            </%self:each_stretch>
+        }
+        <%self:each_stretch most="${v.width // s.side * is_turned}">\
+            const int cells = min(count * ${s.side}, outputs_w - out_w);
+% if is_turned:
+            ${v} block[${v.width}];
+            #pragma unroll
+            for (int i = 0; i < ${v.width}; i++) block[i] = outputs[r * ${s.side} + i];
+            turn_block_${v.tag}(block);
+            #pragma nounroll
+            for (int lane = 0; lane < min(${v.width}, N - col); lane++) {
+                const ${v} y = block[lane];
+                ${epilogue.statements(v.width, "w", "cells", {"y": "y"}, col="col + lane", **{axis.name: f"out_{axis.name}" for axis in axes})}
+            }
+% else:
+            for (int cell = 0; cell < cells; cell++) {
+                const ${v} y = outputs[r * ${s.side} + cell];
+                ${epilogue.statements(v.width, "col", "N - col", {"y": "y"}, **{axis.name: f"out_{axis.name}" + " + cell" * (axis.name == "w") for axis in axes})}
+            }
+% endif
+        </%self:each_stretch>
+    }
+</%def>\

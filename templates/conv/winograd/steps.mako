@@ -1,0 +1,52 @@
+## What both Winograd kernels do. Their `axes`, input `x`, vector `v` and panels `p` are the same.
+<%namespace name="window" file="/conv/window.mako"/>
+
+## Declares this work-item's group, and its even share of the tiles and of the columns.
+<%def name="own_block()">\
+    const int batch = get_global_id(2);
+    const size_t down = (tiles + ${s.rows - 1}) / ${s.rows}, across = (N + ${p.panel - 1}) / ${p.panel};
+    const int first_tile = get_global_id(1) * down / get_global_size(1) * ${s.rows};
+    const int last_tile = (get_global_id(1) + 1) * down / get_global_size(1) * ${s.rows};
+    const int first_col = get_global_id(0) * across / get_global_size(0) * ${p.panel};
+    const int last_col = (get_global_id(0) + 1) * across / get_global_size(0) * ${p.panel};
+</%def>
+
+<%def name="declare_sums()">\
+% for r in range(s.rows):
+    ${v} ${", ".join(f"sum{r}_{n} = 0" for n in range(vectors))};
+% endfor
+</%def>
+
+## Stores the register tile at `total`, added to what the earlier blocks of K left there.
+<%def name="keep_sums(is_deep)">\
+% if is_deep:
+    if (begin > 0) {
+    % for r in range(s.rows):
+        ${" ".join(f"sum{r}_{n} += total[{r * vectors + n}];" for n in range(vectors))}
+    % endfor
+    }
+% endif
+% for r in range(s.rows):
+    ${" ".join(f"total[{r * vectors + n}] = sum{r}_{n};" for n in range(vectors))}
+% endfor
+</%def>
+
+## The transforms spread an infinity or a NaN over a whole tile, so its outputs are then summed again directly.
+## Declares `sum`, for the window that lies `moved` cells along some axes from (in_h, in_w).
+<%def name="direct_sum(filter, **moved)">\
+    ${v} sum = 0;
+    global const ${p.stored.stored} *weight = ${filter};
+    #pragma nounroll
+    for (int tap = 0; tap < ${" * ".join(str(axis.taps) for axis in axes)}; tap++) {
+        ${window.tap_cells(axes, "tap")}\
+% for axis in axes:
+        const int cell_${axis.name} = in_${axis.name} + tap_${axis.name}${f" + {moved[axis.name]}" if axis.name in moved else ""};
+% endfor
+        const bool is_inside = ${" && ".join(window.is_inside(axis, f"cell_{axis.name}") for axis in axes)};
+        #pragma nounroll
+        for (int channel = 0; channel < channels; channel++, weight += ${p.panel}) {
+            const float value = is_inside ? ${x.read(1, "channel", **{axis.name: f"cell_{axis.name}" for axis in axes})} : 0;
+            sum += value * ${p.stored.vector(v.width).load("weight")};
+        }
+    }
+</%def>
