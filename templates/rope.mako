@@ -11,7 +11,7 @@ ${kernel.signature} {
         for (int i = 0; i < vectors; i++) {
             const ${vec.of(i64)} pair = col + i * ${vec.width} + ${vec.of(i64).lane_numbers};
 % if vec.scalar.size == 8:
-            rate[i] = pow((${vec})theta, -convert_${vec}(pair) / cols);
+            rate[i] = real_power_${vec.tag}((${vec})theta, -convert_${vec}(pair) / cols);
 % else:
             rate[i] = turns_of_${vec.of(i64).tag}(pair * (log_theta / cols));
 % endif
@@ -21,8 +21,8 @@ ${kernel.signature} {
             for (int i = 0; i < vectors; i++) {
 % if vec.scalar.size == 8:
                 const ${vec} angle = rate[i] * (double)(position + token);
-                sine[i] = sin(angle);
-                cosine[i] = cos(angle);
+                sine[i] = sin_${vec.tag}(angle);
+                cosine[i] = cos_${vec.tag}(angle);
 % else:
                 sine[i] = sine_cosine_${vec.tag}(rate[i] * (ulong)(position + token), &cosine[i]);
 % endif
