@@ -35,18 +35,14 @@ ${kernel.signature} {
         const ${v.of(i32)} lanes_w = in_w + ${window.times(v.of(i32).lane_numbers, axes[-1].stride)};
 % endif
         ${v} ${", ".join(f"result{r} = {fold.identity()}" for r in range(pixels))};
-% if count and along == "channel":
-        ${each_tap(tap_order, count, is_careful=True)}\
-% else:
-    % if ahead:
+% if ahead:
         ${expect()}\
-    % endif
+% endif
         if (${is_interior()}) {
             ${each_tap(tap_order, count, is_careful=False)}\
         } else {
             ${each_tap(tap_order, count, is_careful=True)}\
         }
-% endif
         const ${v} results[] = {${", ".join(f"result{r}" for r in range(pixels))}};
         #pragma ${"nounroll" if count else "unroll"}
         for (int r = 0; r < ${pixels}; r++) {
