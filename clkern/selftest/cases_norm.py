@@ -34,6 +34,10 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     last, arguments = y.swapaxes(1, 2), [to_device(queue, x.swapaxes(1, 2)), 2, *sent(weight, bias)]
     yield Case("group norm, channels last", ck.group_norm, arguments, {"channels_last": True}, [last])
 
+    tiny, weight = rng.standard_normal((1, 57, 6), np.float32), rng.standard_normal(57, np.float32)
+    arguments = [*sent(tiny), 19, *sent(weight)]
+    yield Case("many tiny groups", ck.group_norm, arguments, {}, reference.group_norm(tiny, 19, weight)[:1])
+
     rows, weight = 300 * rng.standard_normal((3, 139)).astype(np.float16), rng.standard_normal(139, np.float32)
     arguments = [to_device(queue, rows), *sent(weight)]
     yield Case("float16 RMS norm", ck.rms_norm, arguments, {}, reference.rms_norm(rows, weight)[:1], 1e-3)

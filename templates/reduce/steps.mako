@@ -14,32 +14,32 @@
     % if n != 1:
     #pragma unroll
     for (int i = 0; i < ${tiling.unroll}; i++) ${f"if (i < {n}) " * isinstance(n, str)}{
-        ${_read("i", axis, lanes, "k + i" if step == "1" else f"k + i * {step}", position)}
+        ${read("i", axis, lanes, "k + i" if step == "1" else f"k + i * {step}", position)}
     }
     % else:
-    ${_read("0", axis, lanes, "k", position)}
+    ${read("0", axis, lanes, "k", position)}
     % endif
 % endif
 % for r in stages.reducers:
     % if lanes and axis == "k":
-    const ${r.struct(tiling.width)} ${r.name}_next = ${_merged(r, n, step, position, state)};
+    const ${r.struct(tiling.width)} ${r.name}_next = ${merged(r, n, step, position, state)};
         % for field, scalar in r.fields.items():
     ${r.name}.${field} = ${_is_read(scalar.vector(tiling.width).mask, lanes)} ? ${r.name}_next.${field} : ${r.name}.${field};
         % endfor
     % else:
-    ${state.format(r.name)} = ${_merged(r, n, step, position, state)};
+    ${state.format(r.name)} = ${merged(r, n, step, position, state)};
     % endif
 % endfor
 </%def>
 
-<%def name="_read(i, axis, lanes, k, position)">\
-    ${stages.read.statements(tiling.width, axis, lanes, stages.located(position.format(k), tiling.width), stages.value_names, k=k)}
+<%def name="read(i, axis, lanes, k, position, **coordinates)">\
+    ${stages.read.statements(tiling.width, axis, lanes, stages.located(position.format(k), tiling.width), stages.value_names, k=k, **coordinates)}
 % for r in stages.reducers:
     ${r.name}_values[${i}] = ${r.name}_value;${"" if loop.last else "\n"}\
 % endfor
 </%def>
 
-<%def name="_merged(r, n, step, position, state)">\
+<%def name="merged(r, n, step, position, state)">\
 ${r.call("merge", tiling.width)}(${state.format(r.name)}, \
 % if stages.resumes:
 ${r.call("state", tiling.width)}(${", ".join(f"{r.name}_{field}" for field in r.fields)}))\

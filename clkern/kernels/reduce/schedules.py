@@ -25,6 +25,7 @@ _CPU_MIN_SPLIT = 1 << 18  # fewer elements than this take less time than another
 _CPU_MIN_PART = 1 << 15
 _CPU_CACHED_PART = 1 << 16
 _CPU_STRIP_BYTES = 32 << 10  # of states, which should stay in the first cache
+_LONGEST_TURNED_ROW = 256
 _GPU_MIN_STEPS = 16  # vectors for each member of a team
 _GPU_GROUPS_PER_UNIT = 8
 
@@ -79,18 +80,17 @@ class Fused(Schedule["Reductions"]):
         ]
 
     def _launch(self, reduction: Reduction, name: str, device: Device, part_size: int | None) -> Launch:
-        across = self.vectors == "across"
         return tiling.launch(
             reduction,
             name,
             device,
             team=self.name,
             members=self.members,
-            across=across,
+            vectors=self.vectors,
             width=self.width,
             unroll=self.unroll,
-            strip=getattr(self, "strip", 1) if across else 1,
-            prefetch=0 if across else getattr(self, "prefetch", 0),
+            strip=getattr(self, "strip", 1) if self.vectors == "across" else 1,
+            prefetch=getattr(self, "prefetch", 0),
             local_size=self.local_size,
             part_size=part_size,
         )
@@ -103,8 +103,9 @@ class Fused(Schedule["Reductions"]):
 class Item(Fused):
     name = "item"
 
+    vectors: str = option("along", "across", "turned")
     strip: int = option(1, 8, 32, 128, 512)  # vectors side by side, when they go across
-    prefetch: int = option(0, 512, 1024, 2048, 4096)  # bytes ahead of the reads, when they go along
+    prefetch: int = option(0, 512, 1024, 2048, 4096)  # bytes ahead of the reads; across, any but 0 is one batch
 
     @property
     def members(self) -> int:
@@ -134,10 +135,18 @@ class Item(Fused):
             splits = min(ceil_div(4 * device.compute_units, tiles), elements // tiles // _CPU_MIN_PART)
         if elements >= _CPU_MIN_SPLIT and not (across or adjacent) and reduction.outputs < 64:
             splits = max(splits, elements // _CPU_CACHED_PART)  # the rows interleave, so they share a part's lines
-        return cls(vectors, width, unroll, _splits(splits), 1, strip, 0 if across else 2048)
+        return cls(vectors, width, unroll, _splits(splits), 1, strip, 2048 * (adjacent or not across))
+
+    @classmethod
+    def default(cls, problem: Reductions, device: Device) -> Item:
+        if direction.prefers_turned(problem.main, device):
+            return cls._turned(problem.main, device)
+        return super().default(problem, device)
 
     @classmethod
     def candidates(cls, problem: Reductions, device: Device) -> Iterable[Item]:
+        if device.is_cpu and problem.main.size <= _LONGEST_TURNED_ROW:
+            yield cls._turned(problem.main, device)
         for across in (False, True):
             base = cls.suited(problem.main, device, across)
             yield from base.varied(splits=base._other_splits(), unroll=(base.unroll, 4, 8, 16))
@@ -148,6 +157,15 @@ class Item(Fused):
                 yield from base.varied(strip=(1, 8, 32, 128, 512), splits=base._other_splits())
             else:
                 yield from base.varied(prefetch=(0, 1024, 4096))
+
+    def why_not(self, problem: Reductions, device: Device) -> str | None:
+        if self.vectors == "turned" and (self.splits > 1 or problem.main.size > _LONGEST_TURNED_ROW):
+            return f"vectors is 'turned', which needs splits of 1 and rows of at most {_LONGEST_TURNED_ROW} elements"
+        return None
+
+    @classmethod
+    def _turned(cls, reduction: Reduction, device: Device) -> Item:
+        return cls("turned", direction.natural_width(reduction, device), 1, 1, 1, 1, 2048)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Tiling:
 
     team: str  # a file in templates/reduce/teams
     members: int  # 0 where only the compiler knows
-    across: bool
+    across: bool  # whether the vectors that are read hold several outputs
     width: int
     unroll: int
     strip: int
@@ -120,7 +120,7 @@ def launch(
     *,
     team: str,
     members: int,
-    across: bool,
+    vectors: str,
     width: int,
     unroll: int,
     strip: int,
@@ -129,7 +129,7 @@ def launch(
     part_size: int | None,
 ) -> Launch:
     """`part_size` is how many of an output's elements one tile takes, where it is not all of them."""
-    size = reduction.size
+    size, across = reduction.size, vectors != "along"
     row, col = columns(reduction) if across else (reduction.kept, [])
     rows, cols = reduction.extent(row), reduction.extent(col)
     strips = max(1, ceil_div(cols, strip * width))
@@ -152,8 +152,12 @@ def launch(
     def over_elements(label: str, stage: str) -> tuple[Fusion, bool]:
         formula = getattr(reduction, stage)
         shape = formula.tensors[0].shape if formula.tensors else reduction.shape
-        run, k = ([], reduction.reduced) if across or not size else reduction.last_run(reduction.reduced, formula)
+        run, k = reduction.last_run(reduction.reduced, formula)
         run_size = math.prod(shape[axis] for axis in k)
+        # Where runs would leave most lanes idle, a turned tile finds each lane's place once for all its rows.
+        keeps_runs = vectors == "along" or (vectors == "turned" and stage == "sweep" and 2 * run_size >= width)
+        if not (keeps_runs and size):
+            run, k = [], reduction.reduced
         if formula.roots:
             params.extend(sizes(index, **{f"{label}size": math.prod(shape[axis] for axis in reduction.axes)}))
         if run:
@@ -172,7 +176,8 @@ def launch(
 
     unroll = 1 if reduction.resumes else unroll
     batches_rest = device.is_cpu and members == 1
-    tiling = Tiling(team, members, across, width, unroll, strip, prefetch, part_size is not None, batches_rest, index)
+    is_split = part_size is not None
+    tiling = Tiling(team, members, vectors == "across", width, unroll, strip, prefetch, is_split, batches_rest, index)
     stages = Stages(
         reduction.reducers,
         reduction.resumes,
@@ -187,14 +192,13 @@ def launch(
     )
     state_bytes = sum(reducer.state_bytes(width if across else 1) for reducer in reduction.reducers)
     carried_bytes = sum(value.type.computed.size * width for value in reduction.carried)
-    direction = "across" if across else "along"
     return Launch(
-        f"reduce/{direction}",
-        f"{name}_{team}_{direction}{width}",
+        f"reduce/{vectors}",
+        f"{name}_{team}_{vectors}{width}",
         {"tiling": tiling, "stages": stages},
         [*(param for fusion in (read, finish, carry, sweep) for param in fusion.params()), *params],
         items=(items,),
         local_size=(local_size,),
         local_bytes=state_bytes * local_size * (team != "item"),
-        private_bytes=(state_bytes + carried_bytes) * strip + 8 * width * unroll * len(reduction.reducers),
+        private_bytes=(state_bytes + carried_bytes) * strip + 8 * width * max(width, unroll) * len(reduction.reducers),
     )
