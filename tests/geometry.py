@@ -72,7 +72,7 @@ def pool_call(queue, rng, fold, shape, kernel, stride, padding, *, channels_last
 
 
 def random_conv(queue, seed, kind):
-    """`kind` is "dense", "depthwise", "winograd" or "lines"."""
+    """`kind` is "dense", "depthwise", "narrow", "winograd" or "lines"."""
     rng = np.random.default_rng([seed, len(kind)])
     rank = 2 if kind == "winograd" else int(rng.choice([1, 2, 2, 3]))
     kernel, stride, dilation = (rng.choice(of, rank).tolist() for of in ([1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 2]))
@@ -86,8 +86,12 @@ def random_conv(queue, seed, kind):
     channels, columns = int(rng.choice([2, 3, 8, 12, 37, 70])), int(rng.choice([1, 5, 16, 23, 40]))
     if kind == "depthwise":
         groups, channels, columns = int(rng.choice([1, 3, 8, 21, 32])), 1, int(rng.choice([1, 1, 1, 2]))
+    if kind == "narrow":
+        groups, channels, columns = int(rng.choice([2, 5, 12])), *[int(rng.choice([2, 4, 8]))] * 2
     x_shape, w_shape = (int(rng.integers(1, 4)), groups * channels, *size), (groups * columns, channels, *kernel)
-    options = _random_options(rng, has_float64=kind in ("dense", "depthwise"))
+    options = _random_options(rng, has_float64=kind not in ("winograd", "lines"))
+    if kind == "narrow":
+        options |= {"channels_last": True, "is_scattered": False}
     return conv_call(queue, rng, x_shape, w_shape, stride, padding, dilation, packed=rng.random() < 0.6, **options)
 
 

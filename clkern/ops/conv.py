@@ -13,7 +13,7 @@ from clkern.expr.nodes import Input
 from clkern.kernels.conv.filter import Filter, FilterLayout
 from clkern.kernels.conv.layer import Layer
 from clkern.kernels.conv.problem import Convolution
-from clkern.kernels.conv.sliding import Sliding
+from clkern.kernels.conv.sliding import Sliding, has_narrow_groups
 from clkern.layout import Tensor
 from clkern.ops.checks import integer, shaped
 from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
@@ -35,7 +35,7 @@ def _filter(args: Arguments, x: Tensor, groups: int, channels_last: bool) -> Fil
     else:
         weight = args.tensor("weight", FLOATS)
         layout = filter_layout(args.device, "weight", weight.type, weight.shape, groups, channels_last)
-        found = Filter(turned(weight, channels_last), layout, is_packed=False)
+        found = Filter(layout.split(turned(weight, channels_last)), layout, is_packed=False)
     shape = arranged((layout.outputs, *layout.kernel, layout.channels), channels_last)
     shapes = f"x has shape {arranged(x.shape, channels_last)} and weight has shape {shape}"
     if len(shape) != x.ndim:
@@ -75,8 +75,11 @@ def _describe_conv(
     columns = layout.outputs // groups
     formula = formula.map(lambda tensor: turned(tensor, channels_last).split(x.ndim - 1, groups, columns))
     x = x.split(x.ndim - 1, groups, layout.channels)
-    if layout.panels:
-        return Convolution.of(Layer(x, weight, window, formula, sums))
+    layer = Layer(x, weight, window, formula, sums)
+    if has_narrow_groups(layer, args.device):
+        weight = weight.spread()
+    elif layout.panels:
+        return Convolution.of(layer)
     return countable(Sliding("depthwise", x.broadcast((*x.shape[:-1], columns)), window, formula, sums, weight))
 
 

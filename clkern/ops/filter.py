@@ -84,7 +84,9 @@ def _describe_pack(args: Arguments, format: object, groups: object, channels_las
     scalar = w.type if format is None else args.supported(scalar_type(format, "format", FLOATS), "format")
     layout = filter_layout(args.device, "w", scalar, w.shape, groups, channels_last)
     args.returns = lambda results: PackedFilter(results[0], layout, channels_last)
-    return layout.packing(turned(w, channels_last), args.result(layout.storage.shape, layout.storage.type))
+    return layout.packing(
+        layout.split(turned(w, channels_last)), args.result(layout.storage.shape, layout.storage.type)
+    )
 
 
 @operation(_describe_pack, "w")

@@ -21,6 +21,7 @@ _CONVOLUTIONS: list[tuple[str, tuple[int, ...], tuple[int, ...], int, tuple[int,
     ("three channels last, stride 2", (1, 3, 3, 23), (9, 3, 2, 7), 2, (3, 2), 1, True, True),
     ("one wide image, channels first", (1, 2, 4, 23), (9, 2, 2, 3), 1, (1, 0), 1, False, True),
     ("grouped and dilated, 3-D", (1, 10, 3, 4, 5), (6, 5, 2, 2, 2), 1, (0, 1), 2, True, True),
+    ("groups of two", (1, 22, 4, 9), (22, 2, 3, 3), 1, (1, 1), 1, True, True),
     ("depthwise", (1, 21, 6, 11), (21, 1, 3, 3), 1, (1, 1), 1, True, True),
     ("depthwise, channels first", (1, 3, 9, 21), (3, 1, 3, 3), 2, (1, 0), 1, False, False),
 ]

@@ -56,15 +56,22 @@ ${kernel.signature} {
 ## Loops over the taps along the axes `left`. Along the block's axis, each cell is read once for all its windows.
 <%def name="each_tap(left, count, is_careful)">\
 % if not left:
-    ${take(count, [read(count, is_careful, block and f"cell_{block.name} + {r * block.stride}") for r in range(pixels)])}\
+    % for r in range(pixels):
+    const ${v} cell${r} = ${read(count, is_careful, block and f"cell_{block.name} + {r * block.stride}")};
+    % endfor
+    % for member in range(len(members)):
+    {
+        ${take(count, member, range(pixels))}\
+    }
+    % endfor
 % elif left[0] == block and shared_cells:
     % for offset in shared_cells:
     const ${v} cell${offset} = ${read(count, is_careful, f"in_{block.name} + {offset}")};
     % endfor
-    % for tap in range(block.taps):
+    % for member, tap in ((member, tap) for member in range(len(members)) for tap in range(block.taps)):
     {
         const int tap_${block.name} = ${tap};
-        ${take(count, [f"cell{r * block.stride + tap * block.dilation}" for r in range(pixels)])}\
+        ${take(count, member, [r * block.stride + tap * block.dilation for r in range(pixels)])}\
     }
     % endfor
 % else:
@@ -78,13 +85,14 @@ ${kernel.signature} {
     }
 % endif
 </%def>\
-<%def name="take(count, cells)">\
+## One tap of every window. In a narrow group, it is the tap of one `member` channel.
+<%def name="take(count, member, cells)">\
 % if w:
-    const int tap = ${tap_number(axes)};
+    const int tap = ${f"({tap_number(axes)}) * {len(members)} + {member}" if members[member] else tap_number(axes)};
 % endif
     ${fold.fetch(count)}\
 % for r, cell in enumerate(cells):
-    ${fold.step(f"result{r}", cell)}
+    ${fold.step(f"result{r}", f"cell{cell}{members[member]}")}
 % endfor
 </%def>\
 <%def name="tap_number(axes)" filter="trim" buffered="True">

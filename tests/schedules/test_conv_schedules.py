@@ -5,6 +5,7 @@ import clkern as ck
 from clkern.kernels.conv.window import divisors
 from clkern.kernels.conv.winograd.matrices import transforms
 from clkern.reference import conv as reference
+from clkern.runtime.target import state_of
 from tests.geometry import conv_call, pool_call, random_conv, random_pool
 from tests.support import assert_close, one_of_each_schedule, queue_as, to_device, to_host
 
@@ -50,6 +51,25 @@ def test_staging_on_a_gpu(gpu_queue, rng, copy, buffers, channels):
 def test_sliding_windows_on_a_gpu(gpu_queue, rng, channels_last):
     conv_call(gpu_queue, rng, (2, 10, 7, 9), (10, 1, 3, 3), 1, 1, channels_last=channels_last).check()
     pool_call(gpu_queue, rng, "avg inside", (2, 10, 7, 9), [3, 2], [2, 1], 1, channels_last=channels_last).check()
+
+
+@pytest.mark.parametrize("group, stride, packed, dtype", [(2, 1, False, np.float32), (4, 2, True, np.float16)])
+def test_narrow_groups_share_a_vector(queue, rng, group, stride, packed, dtype):
+    wide = queue_as(queue, vector_width=max(8, state_of(queue).target.device.vector_width))
+    shapes = (2, 11 * group, 6, 19), (11 * group, group, 3, 3)
+    call = conv_call(wide, rng, *shapes, stride, 1, channels_last=True, packed=packed, dtype=dtype)
+    assert call.plan.config["schedule"] == "depthwise"
+    call.check()
+
+
+def test_narrow_groups_keep_their_nans_apart_and_can_be_tuned(queue, tuning_dir):
+    x = np.ones((1, 5, 10), np.float32)
+    x[..., 2] = np.nan
+    arguments = to_device(queue, x), ck.pack_filter(to_device(queue, np.ones((10, 2, 3), np.float32)), groups=5)
+    y = ck.conv(*arguments, groups=5, channels_last=True)
+    assert_close(y, np.broadcast_to([6, 6, np.nan, np.nan, *[6] * 6], (1, 3, 10)), 0)
+    result = ck.tune(ck.conv, *arguments, groups=5, channels_last=True, budget_s=1)
+    assert all(seconds is not None for _, seconds in result.trials)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +136,7 @@ def test_the_tuner_checks_winograd_against_a_direct_sum(queue, rng, tuning_dir):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["dense", "depthwise", "winograd", "lines"])
+@pytest.mark.parametrize("kind", ["dense", "depthwise", "narrow", "winograd", "lines"])
 @pytest.mark.parametrize("seed", range(100, 116))
 def test_every_schedule_on_random_geometry(queue, gpu_queue, seed, kind):
     call = random_conv(gpu_queue if seed % 4 == 3 else queue, seed, kind)

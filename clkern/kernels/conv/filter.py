@@ -1,7 +1,7 @@
 """A filter, and the layout that the kernels read it in.
 
 dense or grouped    the panels of clkern/packing.py: a batch for each group, and K as [*kernel, C / groups]
-depthwise           a plain array [*kernel, O]
+depthwise           a plain array [*kernel, C / groups, O]; a call on narrow groups spreads its filter to this too
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from clkern.kernels.launch import Launch, workspace
 from clkern.kernels.pack.floats import PackFloats
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
-from clkern.layout import Shape, Tensor
-from clkern.packing import FORMATS, PackedLayout
+from clkern.layout import Shape, Tensor, contiguous_strides
+from clkern.packing import FORMATS, QUAD, PackedLayout
 
 _LEAST_PRODUCT_COLUMNS = 8  # with so many outputs for its one channel, a group fills the vectors of a product
 
@@ -51,27 +51,26 @@ class FilterLayout(NamedTuple):
     def storage(self) -> Tensor:
         if self.panels:
             return self.panels.storage("storage")
-        return Tensor.contiguous("storage", self.type, (*self.kernel, self.outputs))
+        return Tensor.contiguous("storage", self.type, (*self.kernel, self.channels, self.outputs))
+
+    def split(self, taps: Tensor) -> Tensor:
+        """Plain `taps[O, *kernel, C / groups]`, with an axis for the groups in front."""
+        return taps.split(0, self.groups, self.outputs // self.groups)
 
     def packing(self, taps: Tensor, storage: Tensor) -> StreamProblem:
-        """Fills `storage` from the plain `taps[O, *kernel, C / groups]`."""
+        """Fills `storage` from the plain `taps`, which are `split`."""
         if self.panels:
-            return PackFloats("pack_filter", self.grouped(taps, "latent", "n"), storage, self.panels)
-        turned = Tensor(taps.name, taps.type, storage.shape, (*taps.strides[1:-1], taps.strides[0]))
-        root = convert(Input(taps.name, taps.type), self.type)
-        return Elementwise("pack_filter", (Formula((root,), (turned,), (storage,)),))
-
-    def grouped(self, taps: Tensor, name: str, column_axis: str) -> View:
-        """Plain `taps` as a matrix for each group."""
-        split = taps.split(0, self.groups, self.outputs // self.groups)
-        return View.of(split, name, **{"batch": [0], column_axis: [1], "depth": range(2, split.ndim)})
+            return PackFloats("pack_filter", as_matrices(taps, "latent", "n"), storage, self.panels)
+        turned = taps.transposed([*range(2, taps.ndim), 0, 1])
+        root, target = convert(Input(taps.name, taps.type), self.type), storage.split(storage.ndim - 1, *taps.shape[:2])
+        return Elementwise("pack_filter", (Formula((root,), (turned,), (target,)),))
 
 
 @dataclass(frozen=True)
 class Filter:
     """The filter of one call. A schedule that needs a plain one packed puts `prologue` before its own launch."""
 
-    given: Tensor  # a PackedFilter's storage, or a plain array as [O, *kernel, C / groups]
+    given: Tensor  # a PackedFilter's storage, or a plain array as [groups, O / groups, *kernel, C / groups]
     layout: FilterLayout
     is_packed: bool
 
@@ -84,8 +83,26 @@ class Filter:
         wanted = self.layout.storage
         return self.given if self.is_packed else workspace("filter", wanted.type, *wanted.shape)
 
+    def spread(self) -> Filter:
+        """In the depthwise layout. A group must fit one panel."""
+        layout, taps = self.layout, self.given
+        if self.is_packed and (panels := layout.panels):
+            depth = (*layout.kernel, layout.channels)
+            strides = (
+                panels.quads * QUAD * panels.panel,
+                1,
+                *(step * panels.panel for step in contiguous_strides(depth)),
+            )
+            taps = Tensor(taps.name, layout.type, (layout.groups, panels.n, *depth), strides)
+        return Filter(taps, layout._replace(panels=None), is_packed=False)
+
     def prologue(self, device: Device) -> list[Launch]:
         if self.is_packed:
             return []
         packing = self.layout.packing(self.given, self.storage)
         return packing.lower(Stream.default(packing, device), device)
+
+
+def as_matrices(taps: Tensor, name: str, column_axis: str) -> View:
+    """Plain `taps`, which are split, as a matrix for each group."""
+    return View.of(taps, name, **{"batch": [0], column_axis: [1], "depth": range(2, taps.ndim)})

@@ -9,6 +9,7 @@ from typing import Any
 
 from clkern.device import Device
 from clkern.kernels.base import Schedule, heuristics
+from clkern.kernels.conv.filter import as_matrices
 from clkern.kernels.conv.im2col import Im2colLhs
 from clkern.kernels.conv.layer import Layer
 from clkern.kernels.conv.winograd.base import Winograd
@@ -81,6 +82,6 @@ def _rhs(layer: Layer) -> Rhs:
     """A plain filter is read where it lies if its K is one run there, and else is packed first."""
     given, layout = layer.filter.given, layer.filter.layout
     assert layout.panels
-    if not layer.filter.is_packed and (view := layout.grouped(given, "w", "col")).accessor.is_unit("depth"):
+    if not layer.filter.is_packed and (view := as_matrices(given, "w", "col")).accessor.is_unit("depth"):
         return StridedRhs(view)
     return PackedRhs(layer.filter.storage, layout.panels)

@@ -1,4 +1,4 @@
-"""Windows that slide over each channel alone: depthwise filters and pools."""
+"""Windows that slide over each channel, or each narrow group, alone: depthwise filters and pools."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from clkern.device import Device
 from clkern.dtypes import INT32, INT64, ScalarType
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Problem, Schedule, option
 from clkern.kernels.conv.filter import Filter
+from clkern.kernels.conv.layer import Layer
 from clkern.kernels.conv.window import Axis, Window, divisors
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import Launch, Param, sizes
@@ -45,6 +49,11 @@ class Sliding(Problem):
         return View.of(self.x, **self.axes)
 
     @property
+    def group(self) -> int:
+        """The neighbouring channels that an output sees."""
+        return self.filter.layout.channels if self.filter else 1
+
+    @property
     def vector_axis(self) -> str:
         return "w" if self.input.accessor.is_unit("w") and not self.input.accessor.is_unit("channel") else "channel"
 
@@ -68,7 +77,8 @@ class Sliding(Problem):
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
         fold = self.filter.kind if self.filter else self.fold
-        return {"fold": fold, "x": self.x.type.name, "along": self.vector_axis, "window": self.window.kind}
+        group = {"group": self.group} if self.group > 1 else {}
+        return {"fold": fold, "x": self.x.type.name, "along": self.vector_axis, "window": self.window.kind} | group
 
     @property
     def sizes(self) -> Mapping[str, int]:
@@ -82,6 +92,11 @@ class Sliding(Problem):
     def off_tile(self) -> Sliding:
         window = self.window.off_tile()
         return replace(self, window=window, formula=self.formula.map(window.cut))
+
+    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        # A filter that is packed in panels is stored as words.
+        held = self.filter.given if self.filter and tensor.name == self.filter.given.name else tensor
+        return super().sample(held, count * tensor.type.size // held.type.size, rng).view(tensor.type.dtype)
 
 
 @dataclass(frozen=True)
@@ -118,6 +133,8 @@ class Pool(Schedule[Sliding]):
     def why_not(self, problem: Sliding, device: Device) -> str | None:
         if self.width > device.lanes(problem.accumulator):
             return f"width is {self.width}; expected at most {device.lanes(problem.accumulator)}"
+        if self.width < problem.group:
+            return f"width is {self.width}; expected at least a group's {problem.group} channels"
         if self.pixels > 1 and not problem.block_axis:
             return f"pixels is {self.pixels}; expected 1, as the vectors lie along the only spatial axis"
         if self.ahead and not _can_expect(problem):
@@ -141,7 +158,7 @@ class Pool(Schedule[Sliding]):
             params += sizes(INT32, is_forward=min(problem.x.strides[1 : 1 + problem.window.rank]) >= 0)
         taps = None
         if problem.filter:
-            rank = problem.window.rank
+            rank = problem.window.rank + 1
             taps = View.of(problem.filter.storage, "w", tap=range(rank), channel=[rank])
             params += taps.params()
         # With the block's axis innermost, its windows read the same cells within one unrolled loop.
@@ -161,7 +178,8 @@ class Pool(Schedule[Sliding]):
             "expected": self._expected(problem),
             "tap_order": tap_order,
             "shared_cells": _shared_cells(block, self.pixels) if block else (),
-            "unrolled": _unrolled(tap_order),
+            "unrolled": _unrolled(tap_order) if problem.group == 1 else (),
+            "members": _members(problem.group, self.width),
         }
         grid = math.prod(counts[name] for name in row_axes), counts[vector_axis]
         name = f"{problem.fold}_{problem.x.type.tag}_{'x'.join(str(axis.taps) for axis in problem.window.axes)}"
@@ -186,6 +204,20 @@ class Pool(Schedule[Sliding]):
 @dataclass(frozen=True)
 class Depthwise(Pool):
     name = "depthwise"
+
+
+def has_narrow_groups(layer: Layer, device: Device) -> bool:
+    """Whether a CPU's vector holds several groups, in and out, where a product would take them one by one."""
+    group, is_adjacent = layer.channels, layer.x.strides[-2:] == (layer.channels, 1)
+    fits = group == layer.columns and group in WIDTHS and 1 < group < device.lanes(layer.accumulator)
+    return device.is_cpu and layer.groups > 1 and fits and is_adjacent
+
+
+def _members(group: int, width: int) -> tuple[str, ...]:
+    """For each channel of a group, the swizzle that hands it to all the lanes of its group."""
+    if group == 1:
+        return ("",)
+    return tuple(".s" + "".join(f"{lane - lane % group + c:x}" for lane in range(width)) for c in range(group))
 
 
 def _can_expect(problem: Sliding) -> bool:
