@@ -44,6 +44,11 @@ ${kernel.signature} {
 }
 <%def name="turn(count)">\
     const int pair = col + i * ${vec.width};
+% for array in expected:
+    % for depth in ("2 * pair", f"2 * pair + {vec.width}") if interleaved else ("pair", "pair + cols"):
+    expect_${array.type.tag}x1(${array.at(token="token + 4", depth=depth)});
+    % endfor
+% endfor
 % if interleaved:
     ${neighbours(count and f"2 * {count}", count and f"2 * {count} - {vec.width}")}\
 % else:

@@ -66,12 +66,20 @@ class Rope(StreamProblem):
         numbers = {"heads": heads, "tokens": tokens, "token_blocks": token_blocks}
         numbers |= {"block_heads": block_heads, "block_tokens": block_tokens}
         vec = self.accumulator.vector(stream.width)
+        # A block's heads are more streams than a CPU's prefetcher follows.
+        expected = tuple(view.accessor for view in (x, out) if device.is_cpu and view.accessor.is_unit("depth"))
         return [
             replace(stream, width=span * stream.width, vectors=spans).launch(
                 (head_blocks * token_blocks * (pairs > 0), pairs),
                 "rope",
                 f"rope_{x.type.tag}",
-                {"x": x.accessor, "out": out.accessor, "vec": vec, "interleaved": self.interleaved},
+                {
+                    "x": x.accessor,
+                    "out": out.accessor,
+                    "vec": vec,
+                    "interleaved": self.interleaved,
+                    "expected": expected,
+                },
                 [*x.params(), *out.params(writes=True), *self.scalars, *sizes(INT32, **numbers)],
             )
         ]
