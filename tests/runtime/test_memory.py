@@ -17,6 +17,8 @@ def allocator_of(kind, queue):
         return cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
     if not pyopencl.characterize.has_coarse_grain_buffer_svm(queue.device):
         pytest.skip("the device has no shared virtual memory")
+    if queue.device.platform.name == "Portable Computing Language" and queue.device.driver_version.startswith("3.0"):
+        pytest.skip("PoCL 3.0 now and then crashes when a queue frees shared virtual memory, with pyopencl alone")
     svm = cl.tools.SVMAllocator(queue.context, queue=queue)
     return cl.tools.SVMPool(svm) if kind == "svm pool" else svm
 
