@@ -37,7 +37,7 @@ ${kernel.signature} {
         ${each_k() if not rhs_along_depth else each_col()} {
             ${each_col() if not rhs_along_depth else each_k()} {
                 ${rhs.locate(t)}\
-                ${rhs.fetch(t)}\
+                ${fetch_weights()}\
                 ${t.piece} *staged = ${staged_quad()};
     % for j in range(t.dot.pieces):
         % for v in range(t.vectors):
@@ -113,9 +113,13 @@ ${kernel.signature} {
 % if rhs_size:
     const ${t.piece} *right = ${staged_quad()};
 % else:
-    ${rhs.fetch(t)}\
+    ${fetch_weights()}\
 % endif
     ${tile.multiply(left, staged_right if rhs_size else tile.unpacked, pieces)}\
+</%def>\
+<%def name="fetch_weights()">\
+    ${rhs.expect_rows(t, "k + block_depth") if prefetch else ""}\
+    ${rhs.fetch(t)}\
 </%def>\
 <%def name="each_k()" buffered="True">for (int k = begin; k < end; k += 4)</%def>\
 <%def name="each_col()" buffered="True">for (int col = first_col; col < last_col; col += ${t.cols})</%def>\

@@ -126,5 +126,7 @@ def test_wide_vectors_are_refused_where_the_driver_gets_them_wrong(queue):
     narrow = queue_as(queue, has_wide_vectors=False, vector_width=4, isa="", integer_dots=("portable",))
     x = to_device(narrow, np.arange(100, dtype=np.float32))
     assert to_host(ck.reduce("argmax", x)) == 99
+    line, taps = (to_device(narrow, np.ones((1, 2, length), np.float32)) for length in (62, 3))
+    assert (to_host(ck.conv(line, taps, config={"schedule": "registers"})) == 6).all()
     with pytest.raises(ck.UnsupportedError, match="needs long8"):
         ck.reduce("argmax", x, config={"schedule": "item", "width": 8})

@@ -40,6 +40,7 @@ class Registers(Schedule[Product]):
     # Whether the hot loop reads each operand where it lies, or from a private copy in the loop's own order.
     inputs: str = option("direct", "indexed", "copied")
     weights: str = option("direct", "copied")
+    prefetch: bool = option(False, True)  # whether a block of plain weights asks for the rows of the next
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Registers:
@@ -53,7 +54,8 @@ class Registers(Schedule[Product]):
         inputs = problem.lhs.best_inputs(problem.accumulator, problem.depth)
         if not is_roomy and problem.n > _TILES_TO_REPAY_A_COPY.get(inputs, 0) * vectors * width:
             inputs = problem.lhs.inputs[0]
-        tiled = cls(rows, vectors, width, dot.name, 16, 16, 32, inputs, "direct")
+        prefetch = device.is_cpu and not rhs.runs_along_depth
+        tiled = cls(rows, vectors, width, dot.name, 16, 16, 32, inputs, "direct", prefetch)
         if not device.is_cpu:
             return replace(tiled, rows=min(rows, 4), vectors=2)
         if problem.m <= FEW_ROWS and not rhs.runs_along_depth:
@@ -84,6 +86,7 @@ class Registers(Schedule[Product]):
         if not device.is_cpu:
             return
         yield from default.varied(inputs=problem.lhs.inputs, weights=("direct", "copied"))
+        yield from default.varied(prefetch=(False, True))
         for dot in problem.dots(device, default.width):
             for vectors in (2, 3, 4):
                 most = _most_rows(problem, device, vectors, default.width, dot)
@@ -111,6 +114,8 @@ class Registers(Schedule[Product]):
             return f"inputs is {self.inputs!r}; expected one of {list(problem.lhs.inputs)}"
         if self.inputs == "indexed" and self.weights == "direct" and not problem.rhs.is_contiguous:
             return "inputs is 'indexed', which takes one k at a time, so it needs packed or copied weights"
+        if self.prefetch and problem.rhs.runs_along_depth:
+            return "prefetch is True, which needs plain weights whose columns are adjacent"
         if self.weights == "copied" and problem.rhs.format is INT4:
             return "weights is 'copied'; int4 is unpacked in registers"
         return problem.why_not_vectors(self.vectors, self.width)
@@ -138,6 +143,7 @@ class Registers(Schedule[Product]):
             "steps": (row_step, k_step),
             "rhs_size": rhs_size,
             "rhs_along_depth": problem.rhs.runs_along_depth,
+            "prefetch": self.prefetch,
         }
         return problem.launches(
             device,
@@ -167,7 +173,9 @@ def _most_rows(problem: Product, device: Device, vectors: int, width: int, dot: 
     """The tallest tile that leaves registers for a row of weights, a broadcast and the unpacking."""
     registers = device.vector_registers // ceil_div(width, device.lanes(problem.accumulator))
     spare = 2 if dot.pieces == QUAD else 4
-    return max(1, min(12, (registers - vectors - spare) // vectors))
+    # With channels first, a tile's rows are the lanes of one vector.
+    most = 12 if device.has_wide_vectors else 2 * device.lanes(problem.accumulator)
+    return max(1, min(most, (registers - vectors - spare) // vectors))
 
 
 def _blocks(problem: Product, device: Device, tile: Tile, most: tuple[int, int]) -> tuple[int, int]:

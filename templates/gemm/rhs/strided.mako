@@ -54,6 +54,15 @@ words${v} ^ 0x80808080
 ${f32.vector(t.width).convert(b.scales.read_at(b.scales.at(col=col, group=group), t.width, "col", f"N - ({col})" if b.is_ragged else None), b.scales.type)}
 </%def>
 
+## Asks for the tile's columns of the quad at `k`, where they are adjacent.
+<%def name="expect_rows(t, k)">\
+% for j in range(4):
+    % for col in range(0, t.cols, 64 // b.values.type.size):
+    expect_${b.values.type.tag}x1(${b.values.at(col=f"col + {col}", depth=f"{k} + {j}")});
+    % endfor
+% endfor
+</%def>
+
 <%def name="_fetch_rows(t, vector, source, rows_left)">\
 % for j in range(4):
     % for v in range(t.vectors):
