@@ -50,6 +50,8 @@ class Registers(Schedule[Product]):
         vectors = 4 if is_roomy and problem.n > 2 * width else 2
         vectors = rhs.vector_multiple if problem.n <= width else vectors
         most = _most_rows(problem, device, vectors, width, dot)
+        if is_roomy and vectors == 4 and problem.depth.group:
+            most -= 1  # leaves registers for some of the totals, which every group adds to
         rows = min(range(most, most // 2, -1), key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
         inputs = problem.lhs.best_inputs(problem.accumulator, problem.depth)
         if not is_roomy and problem.n > _TILES_TO_REPAY_A_COPY.get(inputs, 0) * vectors * width:
@@ -67,7 +69,7 @@ class Registers(Schedule[Product]):
             return replace(tiled, rows=rows, vectors=8 if rows == 1 else vectors, block_cols=2048, block_depth=depth)
         if rhs.format.is_quantized and rhs.is_direct:
             if dot.is_integer:
-                return replace(tiled, block_rows=256, block_cols=64, block_depth=4096)
+                return replace(tiled, block_rows=256, block_cols=256 if problem.k <= 1024 else 64, block_depth=4096)
             if rhs.format is INT4 or problem.m <= _ROWS_TO_REPAY_A_COPY:
                 return replace(tiled, block_rows=256, block_cols=256, block_depth=1024 if inputs == "direct" else 512)
         shrink, is_direct = problem.accumulator.size // 4, rhs.is_direct and not rhs.format.is_quantized
