@@ -88,11 +88,8 @@ class Filter:
         layout, taps = self.layout, self.given
         if self.is_packed and (panels := layout.panels):
             depth = (*layout.kernel, layout.channels)
-            strides = (
-                panels.quads * QUAD * panels.panel,
-                1,
-                *(step * panels.panel for step in contiguous_strides(depth)),
-            )
+            steps = (step * panels.panel for step in contiguous_strides(depth))
+            strides = panels.quads * QUAD * panels.panel, 1, *steps
             taps = Tensor(taps.name, layout.type, (layout.groups, panels.n, *depth), strides)
         return Filter(taps, layout._replace(panels=None), is_packed=False)
 

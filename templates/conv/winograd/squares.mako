@@ -8,8 +8,8 @@ ${transforms.functions(v)}
 //
 //     for each block of channels      x ------> inputs[point][tile][channel]
 //       for each panel of columns
-//         for each line of points     filter -> taps[point][channel][column]
-//           for each point            sums[point][tile][column] += inputs * taps, ${s.rows} x ${p.panel} in registers
+//         for each line of points     filter -> taps[point][channel][column]${", used as they are made" * (s.taps == "fresh")}
+//           for each point            sums[point][tile][column] += inputs * taps, ${s.rows} tiles at a time in registers
 //         after the last channel      sums ---> outputs, through the epilogue
 ${kernel.signature} {
     ${kernel.pointers}
@@ -119,6 +119,7 @@ ${kernel.signature} {
             const float *block = (const float *)(inputs + line * ${span * scratch.input_step}) + tile * ${s.block_depth};
             ${v} *total = sums + line * ${span * scratch.sum_step} + tile * ${vectors} + n;
 % if s.prefetch:
+            // Each pass asks for one of the nine taps of the next panel.
             global const ${p.stored.stored} *wanted = coming + min(line * ${vectors} + n, 8) * tap_stride;
 % endif
 % for point in range(span):

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _SIDES = (2, 4)
 _LINE = 16  # floats in a cache line
-_LEAST_CHANNELS = 16  # with fewer, the transforms cost more than they save
 _TRANSFORM_REGISTERS = 8
 # What it costs to transform one value, counted in multiplications.
 _KEPT_TAP_COST, _FRESH_TAP_COST, _INPUT_COST, _OUTPUT_COST = 4, 1.4, 8, 10
@@ -73,9 +72,6 @@ class Squares(Winograd):
             yield from best.varied(block_depth=(16, 32), prefetch=(False, True))
             if best.taps == "kept":
                 yield from best.varied(block_tiles=(16, 32, 48, 96), block_cols=(64, 256), block_depth=(32, 64, 128))
-
-    def pays(self, layer: Layer, device: Device) -> bool:
-        return layer.channels >= _LEAST_CHANNELS and super().pays(layer, device)
 
     def method(self, layer: Layer) -> str:
         return f"F({self.side}x{self.side}, 3x3)"
