@@ -128,6 +128,13 @@ def test_winograd_does_not_spread_nan_or_infinity(queue, rng, schedule, side, st
     assert_close(y, reference.conv(x, w, [stride] * 2, [(1, 1)] * 2, [1, 1]), 1e-5)
 
 
+def test_a_cell_that_no_window_holds_stays_out_of_a_tile(queue, rng):
+    x, w = rng.standard_normal((1, 4, 20), np.float32), rng.standard_normal((9, 4, 7), np.float32)
+    x[..., -1] = 1e30
+    y = ck.conv(to_device(queue, x), to_device(queue, w), stride=2, config={"schedule": "winograd_lines"})
+    assert_close(y, reference.conv(x[..., :-1], w, [2], [(0, 0)], [1]), 1e-5)
+
+
 def test_the_tuner_checks_winograd_against_a_direct_sum(queue, rng, tuning_dir):
     call = conv_call(queue, rng, (1, 32, 12, 12), (32, 32, 3, 3), padding=1, channels_last=True)
     result = ck.tune(ck.conv, *call.args, **call.kwargs, budget_s=2)

@@ -64,6 +64,11 @@ class Window:
         parts = (("", "taps"), (" stride ", "stride"), (" dilation ", "dilation"))
         return "".join(label + "x".join(str(getattr(axis, part)) for axis in self.axes) for label, part in parts)
 
+    def without_unseen_cells(self) -> Window:
+        """The cells past the last window count as padding."""
+        seen = (max(0, covered - before) for covered, before in zip(self.covered, self.before, strict=True))
+        return replace(self, size=tuple(map(min, self.size, seen)))
+
     def off_tile(self) -> Window:
         return replace(self, out=tuple(map(odd, self.out)))
 

@@ -99,7 +99,8 @@ class Winograd(Schedule["Convolution"]):
             "x": layer.input.accessor,
             "epilogue": epilogue.code,
         }
-        operands = [*layer.window.params(layer.input), *storage_params(layer.filter.storage, panels)]
+        window = layer.window.without_unseen_cells()  # which the last tile would mix into its outputs
+        operands = [*window.params(layer.input), *storage_params(layer.filter.storage, panels)]
         types = f"{layer.x.type.tag}_{panels.format.tag}_{epilogue.sinks[0].type.tag}"
         launch = Launch(
             f"conv/winograd/{template}",
