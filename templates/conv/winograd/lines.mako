@@ -149,15 +149,7 @@ ${" + ".join(f"{f32.literal(weight)} * " * (weight != 1) + name.format(i) for i,
         <%self:each_stretch most="${v.width // s.side * is_turned}">\
             const int cells = min(count * ${s.side}, outputs_w - out_w);
 % if is_turned:
-            ${v} block[${v.width}];
-            #pragma unroll
-            for (int i = 0; i < ${v.width}; i++) block[i] = outputs[r * ${s.side} + i];
-            turn_block_${v.tag}(block);
-            #pragma nounroll
-            for (int lane = 0; lane < min(${v.width}, N - col); lane++) {
-                const ${v} y = block[lane];
-                ${epilogue.statements(v.width, "w", "cells", {"y": "y"}, col="col + lane", **{axis.name: f"out_{axis.name}" for axis in axes})}
-            }
+            ${steps.finish_turned(f"outputs + r * {s.side}", v.width, **{axis.name: f"out_{axis.name}" for axis in axes})}\
 % else:
             for (int cell = 0; cell < cells; cell++) {
                 const ${v} y = outputs[r * ${s.side} + cell];

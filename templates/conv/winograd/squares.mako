@@ -73,6 +73,11 @@ ${kernel.signature} {
         #pragma nounroll
         for (int i = 0; i < ${span}; i++) {
             ${v} cells[${span}] = {${", ".join(["0"] * span)}};
+% if x.is_unit("w") and not x.is_unit("channel") and span <= v.width:
+            if (${window.is_inside(axes[0], "in_h + i")} && in_w >= 0) {
+                ${read_turned()}\
+            } else
+% endif
             if (${window.is_inside(axes[0], "in_h + i")}) {
                 global const ${x.type.stored} *first = ${x.at(h="in_h + i", w="in_w")};
 % for j in range(span):
@@ -84,6 +89,18 @@ ${kernel.signature} {
         #pragma nounroll
         for (int j = 0; j < ${span}; j++) transform_inputs(turned[j], to + j * ${scratch.input_step}, ${span * scratch.input_step});
     }
+</%def>\
+## With channels first, each channel's cells of a line are one load.
+<%def name="read_turned()">\
+    ${v} block[${v.width}];
+    #pragma unroll
+    for (int lane = 0; lane < ${v.width}; lane++) {
+        const int count = ${"channel + lane >= channels ? 0 : " * is_ragged}min(${span}, size_w - in_w);
+        block[lane] = ${x.read(v.width, "w", "count", h="in_h + i", w="in_w", channel="channel + lane")};
+    }
+    turn_block_${v.tag}(block);
+    #pragma unroll
+    for (int j = 0; j < ${span}; j++) cells[j] = block[j];
 </%def>\
 <%def name="each_kind_of_line(body)">\
     if (line == 0 || line == ${span - 1}) {
@@ -193,10 +210,14 @@ ${kernel.signature} {
     }
     #pragma nounroll
     for (int i = 0; i < lines; i++) {
+% if is_turned:
+        ${steps.finish_turned("outputs[i]", s.side, h="out_h + i", w="out_w")}\
+% else:
         #pragma nounroll
         for (int j = 0; j < cells; j++) {
             const ${v} y = outputs[i][j];
             ${epilogue.statements(v.width, "col", "N - col", {"y": "y"}, h="out_h + i", w="out_w + j")}
         }
+% endif
     }
 </%def>\

@@ -90,6 +90,7 @@ class Winograd(Schedule["Convolution"]):
     ) -> list[Launch]:
         panels, blocks, epilogue = layer.filter.layout.panels, self._blocks(layer, device), layer.epilogue
         assert panels
+        sink = epilogue.code.sinks[0]
         shared = {
             "s": self,
             "p": panels.panels,
@@ -98,10 +99,11 @@ class Winograd(Schedule["Convolution"]):
             "axes": layer.window.axes,
             "x": layer.input.accessor,
             "epilogue": epilogue.code,
+            "is_turned": sink.is_unit("w") and not sink.is_unit("col") and self.side <= panels.lanes,
         }
         window = layer.window.without_unseen_cells()  # which the last tile would mix into its outputs
         operands = [*window.params(layer.input), *storage_params(layer.filter.storage, panels)]
-        types = f"{layer.x.type.tag}_{panels.format.tag}_{epilogue.sinks[0].type.tag}"
+        types = f"{layer.x.type.tag}_{panels.format.tag}_{sink.type.tag}"
         launch = Launch(
             f"conv/winograd/{template}",
             f"conv_{types}_{self.name}{self.side}_{self.rows}x{panels.panel}",

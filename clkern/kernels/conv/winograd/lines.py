@@ -72,13 +72,11 @@ class Lines(Winograd):
 
     def lower(self, problem: Convolution, device: Device) -> list[Launch]:
         layer, adjacent = problem.layer, _adjacent(problem.layer, device)
-        sink = layer.epilogue.code.sinks[0]
         arguments = {
             "span": self._span(layer),
             "matrices": transforms(self.side, _taps(layer)),
             "piece": FLOAT32.vector(min(device.vector_width, max(4, next_power_of_two(adjacent)))),
             "joins_phases": adjacent > layer.channels,
-            "is_turned": sink.is_unit("w") and not sink.is_unit("col") and self.side <= device.vector_width,
             "panels": self.most(device)[1],
             "waiting": self._waiting(layer, device),
         }
