@@ -24,6 +24,9 @@
 % if turns:
         const ${v} values = ${v.convert(f"block[{n} - first_n]", latent.type)};
 % else:
+    % if latent.is_unit("depth"):
+        expect_${latent.type.tag}x1(${latent.at(n=f"{n} + {strip}", depth=depth.source(k))});
+    % endif
         const ${v} values = ${_read(v, f"min((int)({n}), N - 1)", depth.source(k), depth.remaining(k) or (f"length - {k}" if is_ragged else None))};
 % endif
         // A zero scale gives zero codes, and so does the NaN that stands in for it here.
