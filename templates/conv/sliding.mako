@@ -120,7 +120,7 @@ read_inside(${x.at(**cell)}, inside, x, x_low, x_high)\
 ## Several windows at once hop through memory in a way that a CPU's prefetcher cannot follow.
 <%def name="expect()">\
 % for r in range(ahead, ahead + pixels):
-    expect_${epilogue.sinks[0].type.tag}x1(${epilogue.sinks[0].at(**{axis.name: f"out_{axis.name}" + f" + {r}" * (axis == block) for axis in axes})});
+    ${epilogue.expect(0, **{axis.name: f"out_{axis.name}" + f" + {r}" * (axis == block) for axis in axes})}
 % endfor
 % for cell in expected:
     expect_${x.type.tag}x1(${x.at(**{axis.name: f"in_{axis.name} + {offset}" for axis, offset in zip(axes, cell)})});

@@ -141,6 +141,7 @@ ${total} * ${t.result.convert(rhs.scale(t, col, "0"), f32)}
         for (int lane = 0; lane < min(${t.width}, N - first); lane++) {
             const ${down} y = block[lane].s${"0123456789abcdef"[: down.width]};
             ${epilogue.statements(down.width, "row", "count", {"y": "y"}, col="first + lane")}
+            ${epilogue.expect(col="first + lane")}
         }
     }\
 </%def>

@@ -59,5 +59,6 @@
     for (int lane = 0; lane < min(${v.width}, N - col); lane++) {
         const ${v.scalar.vector(count)} y = block[lane].s${"0123456789abcdef"[:count]};
         ${epilogue.statements(count, "w", "cells", {"y": "y"}, col="col + lane", **coordinates)}
+        ${epilogue.expect(col="col + lane", **coordinates)}
     }
 </%def>
