@@ -41,10 +41,10 @@ ${kernel.signature} {
 % endfor
     <%team:unless_idle>\
         <%self:each_vector label="" has_runs="${stages.read_has_runs}" unroll="${tiling.unroll}" args="n, lanes, position">\
-## Every other cache line, as its neighbour comes along.
+## Every cache line: not all processors fetch a line's neighbour along with it.
 % if tiling.prefetch and n == tiling.unroll:
     % for source in (source for source in stages.read.sources if source.is_unit("k")):
-        % for line in range(0, n * tiling.width * source.type.size, 128):
+        % for line in range(0, n * tiling.width * source.type.size, 64):
             expect_${source.type.tag}x1(${source.at()} + ${(tiling.prefetch + line) // source.type.size});
         % endfor
     % endfor
