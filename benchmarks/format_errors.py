@@ -7,7 +7,7 @@ import safetensors
 from huggingface_hub import hf_hub_download
 
 import clkern as ck
-from clkern.transfer import to_device, to_host
+from clkern.runtime.transfer import to_device, to_host
 
 MODEL, LAYER = "HuggingFaceTB/SmolLM2-135M-Instruct", "model.layers.15.mlp.up_proj.weight"
 FORMATS = [

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from clkern.ops.dispatch import plans
+from clkern.calls.dispatch import plans
+from clkern.runtime.transfer import to_host
 from clkern.selftest.case import mismatch
-from clkern.transfer import to_host
 
 _PAUSE_S = 0.25  # the other library's threads keep spinning for a while
 _ROUND_S = 0.15

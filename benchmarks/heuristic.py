@@ -14,10 +14,10 @@ import tempfile
 from pathlib import Path
 
 import clkern as ck
+from clkern.calls.stored import decode_call
+from clkern.calls.tuning import tune_call
 from clkern.cli import workloads
 from clkern.cli.output import duration, pairs
-from clkern.ops.stored_call import decode_call
-from clkern.ops.tuning import tune_call
 
 
 def main(budget_s: float) -> None:

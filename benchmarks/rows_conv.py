@@ -11,7 +11,7 @@ import pyopencl as cl
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row
 from clkern.layout import ceil_div
-from clkern.transfer import to_device
+from clkern.runtime.transfer import to_device
 
 
 class Shape(NamedTuple):

@@ -14,7 +14,7 @@ import pyopencl as cl
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row
 from benchmarks.peers import matmul_nbits
-from clkern.transfer import to_device, to_host
+from clkern.runtime.transfer import to_device, to_host
 
 _GROUP = 32
 

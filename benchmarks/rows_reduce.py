@@ -11,8 +11,8 @@ import pyopencl as cl
 
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row, as_numpy
+from clkern.runtime.transfer import to_device
 from clkern.selftest.case import mismatch
-from clkern.transfer import to_device
 
 _TOLERANCE = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
 

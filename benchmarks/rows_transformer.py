@@ -19,8 +19,8 @@ import pyopencl as cl
 
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row
-from clkern.ops.dispatch import plans
-from clkern.transfer import to_device, to_host
+from clkern.calls.dispatch import plans
+from clkern.runtime.transfer import to_device, to_host
 
 _EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 _PROMPT_TOKENS = 128

@@ -46,7 +46,7 @@ ${kernel.signature} {
     const int pair = col + i * ${vec.width};
 % for array in expected:
     % for depth in ("2 * pair", f"2 * pair + {vec.width}") if interleaved else ("pair", "pair + cols"):
-    expect_${array.type.tag}x1(${array.at(token="token + 4", depth=depth)});
+    prefetch_${array.type.tag}x1(${array.at(token="token + 4", depth=depth)});
     % endfor
 % endfor
 % if interleaved:

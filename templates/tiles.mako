@@ -21,10 +21,10 @@ ${kernel.signature} {
             ${operand.type.vector(width)} ${operand.name}_block[${width}];
             #pragma unroll
             for (int i = 0; i < ${width}; i++) {
-                expect_${operand.type.tag}x1(${operand.at(row=f"top + {128 // operand.type.size}", col="col + i")});
+                prefetch_${operand.type.tag}x1(${operand.at(row=f"top + {128 // operand.type.size}", col="col + i")});
                 ${operand.name}_block[i] = ${operand.read(width, "row", row="top", col="col + i")};
             }
-            turn_block_${operand.type.vector(width).tag}(${operand.name}_block);
+            transpose_block_${operand.type.vector(width).tag}(${operand.name}_block);
     % endfor
             #pragma unroll
             for (int i = 0; i < ${width}; i++) {

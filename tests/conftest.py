@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import clkern as ck
-from clkern.ops.dispatch import plans
+from clkern.calls.dispatch import plans
 from tests.support import GPU_FACTS, queue_as
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

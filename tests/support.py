@@ -15,9 +15,9 @@ import pytest
 
 from clkern.runtime import probe
 from clkern.runtime.target import state_of
+from clkern.runtime.transfer import to_device as to_device
+from clkern.runtime.transfer import to_host as to_host
 from clkern.selftest.case import mismatch
-from clkern.transfer import to_device as to_device
-from clkern.transfer import to_host as to_host
 
 ROOT = Path(__file__).resolve().parent.parent
 bfloat16 = ml_dtypes.bfloat16

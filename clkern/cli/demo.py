@@ -17,7 +17,7 @@ import clkern as ck
 from clkern.cli.output import device_title, duration, pairs, print_table
 from clkern.reference.quantization import packed_values
 from clkern.runtime.target import state_of
-from clkern.transfer import to_device, to_host
+from clkern.runtime.transfer import to_device, to_host
 
 _SEEDED_SHAPE = (4096, 4096)
 _FLOAT_CODES = ("F32", "F16", "BF16", "F64")

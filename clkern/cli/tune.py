@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from clkern.calls.stored import decode_call
+from clkern.calls.tuning import tune_call
 from clkern.cli import workloads
 from clkern.cli.output import device_title, duration, pairs, print_table
 from clkern.device import Device
 from clkern.errors import InvalidProblemError, UnsupportedError
-from clkern.ops.stored_call import decode_call
-from clkern.ops.tuning import tune_call
 from clkern.runtime import records
 from clkern.runtime.devices import default_queue
 from clkern.runtime.target import state_of

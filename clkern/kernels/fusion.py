@@ -76,13 +76,13 @@ class FusionCode:
         found = [node for node in walk(self.roots) if isinstance(node, HostScalar)]
         return {node: f"{self.label}scalar{position}" for position, node in enumerate(found)}
 
-    def expect(self, ahead: int = 128, **coordinates: Any) -> str:
+    def prefetch(self, ahead: int = 128, **coordinates: Any) -> str:
         """C that asks a CPU for the cache line that lies `ahead` bytes past one element of the result.
 
         Turned stores need it: each column is a stream of its own, and a CPU's prefetcher follows too few.
         """
         sink = self.sinks[0]
-        return f"expect_{sink.type.tag}x1({sink.at(**coordinates)}{f' + {ahead // sink.type.size}' * (ahead > 0)});"
+        return f"prefetch_{sink.type.tag}x1({sink.at(**coordinates)}{f' + {ahead // sink.type.size}' * (ahead > 0)});"
 
     def statements(
         self,

@@ -1,1 +1,1 @@
-"""The public functions. Each checks its arguments and builds a Problem; `dispatch` does the rest."""
+"""The public ops, a file for each family. Each is a function that states its call, and one that describes it."""

@@ -8,6 +8,11 @@ from typing import Any
 
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Config, Events, Queue
+from clkern.calls.checks import shaped
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import run_time_scalar
+from clkern.calls.signature import python_scalar
 from clkern.dtypes import FLOAT64, FLOATS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import Typer, convert
@@ -15,10 +20,6 @@ from clkern.expr.nodes import Input, Node
 from clkern.expr.parser import parse
 from clkern.kernels.adamw import AdamW
 from clkern.kernels.fusion import Formula
-from clkern.ops.checks import shaped
-from clkern.ops.dispatch import Call, Config, Events, Queue, operation
-from clkern.ops.expressions import run_time_scalar
-from clkern.ops.signature import python_scalar
 from clkern.runtime.arguments import Arguments
 
 # The host works these out in float64: 1 - 0.999 in float32 would be wrong from its fifth digit.

@@ -1,4 +1,4 @@
-"""`conv`."""
+"""`conv` and `pack_filter`."""
 
 from __future__ import annotations
 
@@ -7,20 +7,22 @@ from typing import Any
 
 from pyopencl.array import Array
 
-from clkern.dtypes import FLOATS, accumulator
+from clkern.calls.call import Call, Config, Events, Operands, Queue
+from clkern.calls.checks import integer, shaped
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import combined, epilogue_formula
+from clkern.calls.geometry import Padding, arranged, countable, images, require_countable, window_of, with_channels_last
+from clkern.dtypes import FLOATS, accumulator, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.kernels.conv.filter import Filter, FilterLayout
 from clkern.kernels.conv.layer import Layer
 from clkern.kernels.conv.problem import Convolution
 from clkern.kernels.conv.sliding import Sliding, has_narrow_groups
+from clkern.kernels.stream import StreamProblem
 from clkern.layout import Tensor
-from clkern.ops.checks import integer, shaped
-from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
-from clkern.ops.expressions import combined, epilogue_formula
-from clkern.ops.filter import PackedFilter, filter_layout
-from clkern.ops.geometry import Padding, arranged, countable, images, require_countable, turned, window_of
 from clkern.runtime.arguments import Arguments
+from clkern.weights.filter import PackedFilter, filter_layout
 
 
 def _filter(args: Arguments, x: Tensor, groups: int, channels_last: bool) -> Filter:
@@ -35,7 +37,7 @@ def _filter(args: Arguments, x: Tensor, groups: int, channels_last: bool) -> Fil
     else:
         weight = args.tensor("weight", FLOATS)
         layout = filter_layout(args.device, "weight", weight.type, weight.shape, groups, channels_last)
-        found = Filter(layout.split(turned(weight, channels_last)), layout, is_packed=False)
+        found = Filter(layout.split(with_channels_last(weight, channels_last)), layout, is_packed=False)
     shape = arranged((layout.outputs, *layout.kernel, layout.channels), channels_last)
     shapes = f"x has shape {arranged(x.shape, channels_last)} and weight has shape {shape}"
     if len(shape) != x.ndim:
@@ -73,7 +75,7 @@ def _describe_conv(
         sources.append(spread.transposed(arranged(tuple(range(x.ndim)), channels_last)))
     formula = epilogue_formula(args, epilogue, combined("+", Input("y", sums), bias), out, sources)
     columns = layout.outputs // groups
-    formula = formula.map(lambda tensor: turned(tensor, channels_last).split(x.ndim - 1, groups, columns))
+    formula = formula.map(lambda tensor: with_channels_last(tensor, channels_last).split(x.ndim - 1, groups, columns))
     x = x.split(x.ndim - 1, groups, layout.channels)
     layer = Layer(x, weight, window, formula, sums)
     if has_narrow_groups(layer, args.device):
@@ -112,3 +114,32 @@ def conv(
     """
     options = stride, padding, dilation, groups, bool(channels_last), epilogue, dtype
     return (x, weight, bias), options, operands, out, queue, wait_for, config
+
+
+def _describe_pack_filter(args: Arguments, format: object, groups: object, channels_last: bool) -> StreamProblem:
+    w = args.tensor("w", FLOATS)
+    scalar = w.type if format is None else args.supported(scalar_type(format, "format", FLOATS), "format")
+    layout = filter_layout(args.device, "w", scalar, w.shape, groups, channels_last)
+    args.returns = lambda results: PackedFilter(results[0], layout, channels_last)
+    return layout.packing(
+        layout.split(with_channels_last(w, channels_last)), args.result(layout.storage.shape, layout.storage.type)
+    )
+
+
+@operation(_describe_pack_filter, "w")
+def pack_filter(
+    w: Array,
+    format: Any = None,
+    *,
+    groups: int = 1,
+    channels_last: bool = False,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Packs `w[O, C/groups, *kernel]`, or `w[O, *kernel, C/groups]` with `channels_last`, for `conv`.
+
+    `format` is a float type; None keeps that of `w`. The PackedFilter serves either layout of x, and any
+    stride, padding and dilation. Give `conv` the same `groups`.
+    """
+    return (w,), (format, groups, bool(channels_last)), None, None, queue, wait_for, config

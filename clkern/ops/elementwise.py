@@ -9,6 +9,9 @@ from typing import Any
 
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Config, Events, Queue
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import Expression, broadcast_shape, broadcast_to
 from clkern.dtypes import UINT16
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import convert
@@ -16,8 +19,6 @@ from clkern.expr.nodes import Input, Node
 from clkern.kernels.elementwise import Elementwise
 from clkern.kernels.fusion import Formula
 from clkern.layout import Shape, Tensor
-from clkern.ops.dispatch import Call, Config, Events, Queue, operation
-from clkern.ops.expressions import Expression, broadcast_shape, broadcast_to
 from clkern.runtime.arguments import Arguments, Slot
 
 MAX_OUTPUTS = 16

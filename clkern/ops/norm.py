@@ -9,14 +9,15 @@ from typing import Any
 
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Config, Events, Operands, Queue
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import epilogue_formula, run_time_scalar
+from clkern.calls.grouping import Grouping, by_groups, by_instances, by_trailing_axes
+from clkern.calls.signature import python_scalar
 from clkern.dtypes import FLOATS
 from clkern.errors import InvalidProblemError
 from clkern.kernels.norm.forward import Norm, normalise, normalised
 from clkern.kernels.reduce.reduction import formula_over
-from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
-from clkern.ops.expressions import epilogue_formula, run_time_scalar
-from clkern.ops.grouping import Grouping, by_groups, by_instances, by_trailing_axes
-from clkern.ops.signature import python_scalar
 from clkern.runtime.arguments import Arguments
 
 Outs = Array | Sequence[Array | None] | None

@@ -6,13 +6,23 @@ from collections.abc import Sequence
 
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Config, Events, Queue
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import epilogue_formula
+from clkern.calls.geometry import (
+    Padding,
+    arranged,
+    countable,
+    for_each_axis,
+    images,
+    padding_pairs,
+    window_of,
+    with_channels_last,
+)
 from clkern.dtypes import FLOATS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.kernels.conv.sliding import Sliding
-from clkern.ops.dispatch import Call, Config, Events, Queue, operation
-from clkern.ops.expressions import epilogue_formula
-from clkern.ops.geometry import Padding, arranged, countable, for_each_axis, images, padding_pairs, turned, window_of
 from clkern.runtime.arguments import Arguments
 
 
@@ -30,7 +40,7 @@ def _describe_pool(
     shape = arranged((x.shape[0], *window.out, x.shape[-1]), channels_last)
     out = args.result(shape, args.asked_type(None, FLOATS) or x.type)
     values = accumulator(x.type, out.type)
-    formula = epilogue_formula(args, None, Input("y", values), turned(out, channels_last))
+    formula = epilogue_formula(args, None, Input("y", values), with_channels_last(out, channels_last))
     return countable(Sliding(fold, x, window, formula, values))
 
 

@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Config, Events, Operands, Queue
+from clkern.calls.checks import MAX_EXTENT, integer, matrix
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import combined, epilogue_formula
 from clkern.dtypes import EIGHT_BIT, FLOAT32, FLOATS, accumulator, promote, scalar_type
 from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.expr.nodes import Input
+from clkern.formats.panels import Depth
 from clkern.kernels.gemm.gemm import Gemm
 from clkern.kernels.gemm.lhs import Lhs, StridedLhs
 from clkern.kernels.gemm.quantized_lhs import QuantizedLhs
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, StridedRhs, TransposedRhs
 from clkern.kernels.view import View
-from clkern.ops.checks import MAX_EXTENT, integer, matrix
-from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
-from clkern.ops.expressions import combined, epilogue_formula
-from clkern.ops.weight import PackedWeight, packed_weight
-from clkern.packing import Depth
 from clkern.runtime.arguments import Arguments
+from clkern.weights.weight import PackedWeight, packed_weight
 
-_NARROW = 4  # a product with so few columns is faster turned over
+_NARROW = 4  # a product with so few columns is faster transposed
 
 
 def _describe_matmul(args: Arguments, epilogue: object, dtype: object) -> Gemm:

@@ -6,15 +6,15 @@ from typing import Any
 
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Config, Events, Queue
+from clkern.calls.checks import integer, one_axis, one_of, shaped
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import epilogue_formula
 from clkern.dtypes import EIGHT_BIT, FLOAT32, FLOATS, accumulator, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.kernels.quantize import Dequantize, Quantize
 from clkern.layout import Shape, Tensor, ceil_div
-from clkern.ops.axes import one_axis
-from clkern.ops.checks import integer, one_of, shaped
-from clkern.ops.dispatch import Call, Config, Events, Queue, operation
-from clkern.ops.expressions import epilogue_formula
 from clkern.runtime.arguments import Arguments
 
 

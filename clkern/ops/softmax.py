@@ -7,12 +7,13 @@ from typing import Any
 
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Config, Events, Operands, Queue
+from clkern.calls.checks import some_axes
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import epilogue_formula
 from clkern.dtypes import FLOATS, INTEGERS
 from clkern.errors import InvalidProblemError
 from clkern.kernels.norm import softmax as problems
-from clkern.ops.axes import some_axes
-from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
-from clkern.ops.expressions import epilogue_formula
 from clkern.runtime.arguments import Arguments
 
 MAX_CLASSES = 2**30

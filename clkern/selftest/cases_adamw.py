@@ -11,8 +11,8 @@ from pyopencl.array import Array
 
 import clkern as ck
 from clkern.reference import adamw as reference
+from clkern.runtime.transfer import to_device
 from clkern.selftest.case import Case
-from clkern.transfer import to_device
 
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 import clkern as ck
 from clkern.reference import conv as reference
+from clkern.runtime.transfer import to_device
 from clkern.selftest.case import Case
-from clkern.transfer import to_device
 
 # label, x and w with their channels first, stride, padding, dilation, channels_last, whether w is packed
 _CONVOLUTIONS: list[tuple[str, tuple[int, ...], tuple[int, ...], int, tuple[int, int], int, bool, bool]] = [

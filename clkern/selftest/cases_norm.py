@@ -12,8 +12,8 @@ from pyopencl.array import Array
 
 import clkern as ck
 from clkern.reference import norm as reference
+from clkern.runtime.transfer import to_device
 from clkern.selftest.case import Case
-from clkern.transfer import to_device
 
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:

@@ -9,8 +9,8 @@ import pyopencl as cl
 
 import clkern as ck
 from clkern.reference import quantization
+from clkern.runtime.transfer import to_device
 from clkern.selftest.case import Case
-from clkern.transfer import to_device
 
 M, N, K = 7, 21, 74
 

@@ -10,8 +10,8 @@ import pyopencl as cl
 
 import clkern as ck
 from clkern.reference import transformer as reference
+from clkern.runtime.transfer import to_device
 from clkern.selftest.case import Case
-from clkern.transfer import to_device
 
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:

@@ -18,7 +18,7 @@ from clkern.kernels.base import Config, Problem, schedule_from
 from clkern.layout import Tensor
 from clkern.runtime.executable import Executable
 from clkern.runtime.target import QueueState
-from clkern.transfer import to_device
+from clkern.runtime.transfer import to_device
 
 _TOLERANCE = {FLOAT64: 1e-11, FLOAT32: 1e-4, FLOAT16: 2e-3, BFLOAT16: 1.6e-2}  # of the largest output
 _BATCH_S = 0.004

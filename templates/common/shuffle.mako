@@ -1,8 +1,8 @@
 ## Moves between the lanes of vectors.
 
-<%def name="turn_block(v)">
+<%def name="transpose_block(v)">
 // Transposes ${v.width} vectors. Each round swaps one bit of the row's number with that bit of the lane's.
-INLINE void turn_block_${v.tag}(${v} *rows) {
+INLINE void transpose_block_${v.tag}(${v} *rows) {
 % for bit in (bit for bit in (1, 2, 4, 8) if bit < v.width):
     #pragma unroll
     for (int i = 0; i < ${v.width}; i++) {

@@ -36,7 +36,7 @@ ${kernel.signature} {
 % endif
         ${v} ${", ".join(f"result{r} = {fold.identity()}" for r in range(pixels))};
 % if ahead:
-        ${expect()}\
+        ${prefetch()}\
 % endif
         if (${is_interior()}) {
             ${each_tap(tap_order, count, is_careful=False)}\
@@ -118,12 +118,12 @@ read_inside(${x.at(**cell)}, inside, x, x_low, x_high)\
 % endif
 </%def>\
 ## Several windows at once hop through memory in a way that a CPU's prefetcher cannot follow.
-<%def name="expect()">\
+<%def name="prefetch()">\
 % for r in range(ahead, ahead + pixels):
-    ${epilogue.expect(0, **{axis.name: f"out_{axis.name}" + f" + {r}" * (axis == block) for axis in axes})}
+    ${epilogue.prefetch(0, **{axis.name: f"out_{axis.name}" + f" + {r}" * (axis == block) for axis in axes})}
 % endfor
 % for cell in expected:
-    expect_${x.type.tag}x1(${x.at(**{axis.name: f"in_{axis.name} + {offset}" for axis, offset in zip(axes, cell)})});
+    prefetch_${x.type.tag}x1(${x.at(**{axis.name: f"in_{axis.name} + {offset}" for axis, offset in zip(axes, cell)})});
 % endfor
 </%def>\
 ## Whether no window of the block touches the padding, but for lanes that a mask takes out.

@@ -118,7 +118,7 @@ ${kernel.signature} {
     ${tile.multiply(left, staged_right if rhs_size else tile.unpacked, pieces)}\
 </%def>\
 <%def name="fetch_weights()">\
-    ${rhs.expect_rows(t, "k + block_depth") if prefetch else ""}\
+    ${rhs.prefetch_rows(t, "k + block_depth") if prefetch else ""}\
     ${rhs.fetch(t)}\
 </%def>\
 <%def name="each_k()" buffered="True">for (int k = begin; k < end; k += 4)</%def>\

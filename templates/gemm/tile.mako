@@ -136,12 +136,12 @@ ${total} * ${t.result.convert(rhs.scale(t, col, "0"), f32)}
     const int count = min(${t.rows}, M - row);
     for (int v = 0, first = col; v < ${t.vectors} && first < N; v++, first += ${t.width}) {
         ${t.result} block[${t.width}] = {${", ".join(product(f"{kept}[{r * t.vectors} + v]", f"row + {r}", "first") if r < t.rows else "0" for r in range(t.width))}};
-        turn_block_${t.result.tag}(block);
+        transpose_block_${t.result.tag}(block);
         #pragma nounroll
         for (int lane = 0; lane < min(${t.width}, N - first); lane++) {
             const ${down} y = block[lane].s${"0123456789abcdef"[: down.width]};
             ${epilogue.statements(down.width, "row", "count", {"y": "y"}, col="first + lane")}
-            ${epilogue.expect(col="first + lane")}
+            ${epilogue.prefetch(col="first + lane")}
         }
     }\
 </%def>

@@ -12,7 +12,7 @@ ${kernel.signature} {
         for (int i = 0; i < ${width}; i++) {
             block[i] = ${latent.read_from(latent.at(n="min(n + i, N - 1)", depth=0), width, "depth", "col", "(n + i < N ? length - col : 0)")};
         }
-        turn_block_${latent.type.vector(width).tag}(block);
+        transpose_block_${latent.type.vector(width).tag}(block);
         global ${p.stored.stored} *column = ${panels.column(p, "first", "")};
         for (int i = 0; i < ${count or width}; i++) {
             const long k = col + i < length ? ${place.offset("depth", "col + i")} : col + i;

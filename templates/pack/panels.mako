@@ -1,4 +1,4 @@
-## Addresses in a packed weight `w` with the layout `p`, which clkern/packing.py draws.
+## Addresses in a packed weight `w` with the layout `p`, which clkern/formats/panels.py draws.
 
 ## A pointer to the first quad of a column. For int4, the word also holds a partner column.
 <%def name="column(p, n, qualifier='const ')" filter="trim" buffered="True">

@@ -79,7 +79,7 @@ ${kernel.signature} {
     <%self:each_vector args="lanes">\
 % if tiling.prefetch and n == tiling.unroll:
     % for source in (source for source in stages.read.sources if source.is_unit("col") and not source.is_broadcast("k")):
-        for (int i = ${n}; i < ${2 * n}; i++) expect_${source.type.tag}x1(${source.at(k="k + i")});
+        for (int i = ${n}; i < ${2 * n}; i++) prefetch_${source.type.tag}x1(${source.at(k="k + i")});
     % endfor
 % endif
         ${steps.absorb(n, "col", lanes, "members", tiling.position(), f"{{}}[{tiling.slot}]")}\

@@ -45,7 +45,7 @@ ${kernel.signature} {
 % if tiling.prefetch and n == tiling.unroll:
     % for source in (source for source in stages.read.sources if source.is_unit("k")):
         % for line in range(0, n * tiling.width * source.type.size, 64):
-            expect_${source.type.tag}x1(${source.at()} + ${(tiling.prefetch + line) // source.type.size});
+            prefetch_${source.type.tag}x1(${source.at()} + ${(tiling.prefetch + line) // source.type.size});
         % endfor
     % endfor
 % endif

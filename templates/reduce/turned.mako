@@ -62,12 +62,12 @@ ${kernel.signature} {
     #pragma unroll
     for (int i = 0; i < ${tiling.width}; i++) if (i < outputs) {
 % for source in (source for source in stages.read.sources if tiling.prefetch and source.is_unit("k")):
-        expect_${source.type.tag}x1(${source.at(col="col + i")} + ${tiling.prefetch // source.type.size});
+        prefetch_${source.type.tag}x1(${source.at(col="col + i")} + ${tiling.prefetch // source.type.size});
 % endfor
         ${steps.read("i", "k", lanes, "k", tiling.position(), col="col + i")}
     }
 % for r in stages.reducers:
-    turn_block_${r.type.vector(tiling.width).tag}(${r.name}_values);
+    transpose_block_${r.type.vector(tiling.width).tag}(${r.name}_values);
     ${r.name} = ${steps.merged(r, lanes or tiling.width, 1, f"({i64.vector(tiling.width)})({{}})", "{}")};
 % endfor
 </%def>

@@ -2,10 +2,10 @@
 
 from types import SimpleNamespace
 
+from clkern.calls.stored import decode_call
 from clkern.cli import workloads
 from clkern.device import Device
 from clkern.kernels.base import heuristics
-from clkern.ops.stored_call import decode_call
 from clkern.runtime.target import queue_states
 
 KIB, GIB = 1 << 10, 1 << 30

@@ -11,14 +11,16 @@ import clkern as ck
 from tests.support import ROOT
 
 LAYERS = [
-    {"errors", "resources", "files", "transfer"},
+    {"errors", "resources", "files"},
     {"dtypes"},
     {"device", "layout"},
-    {"packing", "render"},
+    {"formats", "render"},
     {"expr"},
     {"kernels"},
     {"runtime"},
     {"tuner"},
+    {"calls"},
+    {"weights"},
     {"ops"},
     {"__init__", "reference"},
     {"selftest"},
@@ -45,7 +47,7 @@ def test_each_layer_imports_only_from_those_before_it():
             if package == "clkern" and used != own:
                 assert own != "reference", f"{path} shares {name} with the kernels"
                 assert LEVELS.get(used, LEVELS["__init__"]) < LEVELS[own], f"{path} imports {name}"
-            assert package != "pyopencl" or own == "transfer" or LEVELS[own] > LEVELS["kernels"], path
+            assert package != "pyopencl" or LEVELS[own] > LEVELS["kernels"], path
 
 
 def test_setup_lists_every_package():

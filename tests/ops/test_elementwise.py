@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern.calls.dispatch import plans
 from clkern.dtypes import INT64
-from clkern.ops.dispatch import plans
 from clkern.runtime.target import state_of
 from tests.numpy_expressions import TYPES, in_numpy, random_expression
 from tests.support import assert_close, bfloat16, queue_as, scattered, to_device, to_host

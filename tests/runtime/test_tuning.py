@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern.calls.packed import placeholder
 from clkern.kernels.launch import Launch
-from clkern.ops.packed import placeholder
 from clkern.runtime import records
 from clkern.runtime.target import state_of
 from clkern.tuner.bench import DeviceBench
@@ -61,7 +61,7 @@ def test_autotuning_applies_an_update_in_place_once(queue):
 
 def test_the_variable_turns_autotuning_on(queue, monkeypatch):
     monkeypatch.setenv("CLKERN_AUTOTUNE", "1")
-    monkeypatch.setattr("clkern.ops.dispatch.AUTOTUNE_BUDGET_S", 0.01)
+    monkeypatch.setattr("clkern.calls.dispatch.AUTOTUNE_BUDGET_S", 0.01)
     assert origin(queue, 1000) == "tuned"
 
 

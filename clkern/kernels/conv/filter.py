@@ -1,6 +1,6 @@
 """A filter, and the layout that the kernels read it in.
 
-dense or grouped    the panels of clkern/packing.py: a batch for each group, and K as [*kernel, C / groups]
+dense or grouped    the panels of clkern/formats/panels.py: a batch for each group, and K as [*kernel, C / groups]
 depthwise           a plain array [*kernel, C / groups, O]; a call on narrow groups spreads its filter to this too
 """
 
@@ -14,6 +14,8 @@ from clkern.device import Device
 from clkern.dtypes import ScalarType
 from clkern.expr.inference import convert
 from clkern.expr.nodes import Input
+from clkern.formats.panels import QUAD, PackedLayout
+from clkern.formats.table import FORMATS
 from clkern.kernels.elementwise import Elementwise
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import Launch, workspace
@@ -21,7 +23,6 @@ from clkern.kernels.pack.floats import PackFloats
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
 from clkern.layout import Shape, Tensor, contiguous_strides
-from clkern.packing import FORMATS, QUAD, PackedLayout
 
 _LEAST_PRODUCT_COLUMNS = 8  # with so many outputs for its one channel, a group fills the vectors of a product
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from clkern.dtypes import INT64, ScalarType
+from clkern.formats.panels import QUAD, Depth
 from clkern.kernels.conv.window import Axis, Window, divisors
 from clkern.kernels.gemm.lhs import Lhs, steps_across_rows
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Param, sizes
 from clkern.kernels.view import Accessor, View
-from clkern.packing import QUAD, Depth
 
 
 class Im2colCode(NamedTuple):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT32, UINT32, ScalarType
-from clkern.packing import INT4, QUAD, Format
+from clkern.formats.panels import QUAD
+from clkern.formats.table import INT4, Format
 
 INT32_RUN = 1 << 16  # products of 255 and 127 that an int32 holds
 _FLOAT_RUN = 1024  # products of 128 and 127 that a float32 sums exactly; it also bounds a float sum's error

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 
 from clkern.device import Device
 from clkern.dtypes import ScalarType
+from clkern.formats.panels import QUAD, Depth
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param
 from clkern.kernels.view import Accessor, View
 from clkern.layout import next_power_of_two
-from clkern.packing import QUAD, Depth
 
 
 class Lhs(ABC):

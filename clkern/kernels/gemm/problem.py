@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from clkern.device import Device
 from clkern.dtypes import INT32, ScalarType
+from clkern.formats.panels import QUAD, Depth
 from clkern.kernels.base import Problem
 from clkern.kernels.fusion import Fusion
 from clkern.kernels.gemm.dots import INT32_RUN, Dot, float_dot, integer_dots
@@ -20,7 +21,6 @@ from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.sample import sample_storage
 from clkern.layout import Tensor, next_power_of_two, odd
-from clkern.packing import QUAD, Depth
 
 FEW_ROWS = 8
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT8, INT32, INT64, ScalarType
 from clkern.expr.nodes import Input
+from clkern.formats.panels import QUAD, Depth
+from clkern.formats.table import Format
 from clkern.kernels.elementwise import Elementwise
 from clkern.kernels.fusion import Formula
 from clkern.kernels.gemm.lhs import Lhs
@@ -18,7 +20,6 @@ from clkern.kernels.quantize import group_arguments, quantize_rows
 from clkern.kernels.stream import Stream
 from clkern.kernels.view import View
 from clkern.layout import round_up
-from clkern.packing import QUAD, Depth, Format
 
 _LINE = 16  # 32-bit pieces in a cache line
 _CPU_ELEMENTS_PER_ITEM = 8192

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from clkern.device import Device
 from clkern.dtypes import INT32
+from clkern.formats.panels import QUAD
+from clkern.formats.table import INT4
 from clkern.kernels.base import WIDTHS, Schedule, option
 from clkern.kernels.blocks import share_out
 from clkern.kernels.gemm import dots
@@ -14,7 +16,6 @@ from clkern.kernels.gemm.problem import FEW_ROWS, Product
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, sizes
 from clkern.layout import ceil_div, next_power_of_two, round_up
-from clkern.packing import INT4, QUAD
 
 _BLOCKS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MAX_TILE_VECTORS = 32

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from clkern.dtypes import FLOAT32
+from clkern.formats.panels import PackedLayout, Panels
+from clkern.formats.table import FORMATS, INT4, Format
 from clkern.kernels.base import WIDTHS
 from clkern.kernels.launch import Param
 from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.view import Accessor, View
 from clkern.layout import Tensor
-from clkern.packing import FORMATS, INT4, Format, PackedLayout, Panels
 
 
 class Rhs(ABC):

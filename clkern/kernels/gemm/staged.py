@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from clkern.device import Device
+from clkern.formats.panels import QUAD
 from clkern.kernels.base import Schedule, option
 from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.problem import Product
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch
 from clkern.layout import ceil_div, next_power_of_two
-from clkern.packing import QUAD
 
 _WIDTH = 4
 _ROW_PADDING = 4  # spreads a column of the left tile over the memory banks, and keeps its rows aligned

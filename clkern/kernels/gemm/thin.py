@@ -8,12 +8,12 @@ from typing import ClassVar
 
 from clkern.device import Device
 from clkern.dtypes import INT32
+from clkern.formats.panels import QUAD
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
 from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.problem import Product
 from clkern.kernels.launch import Launch, sizes
 from clkern.layout import ceil_div, next_power_of_two, round_up
-from clkern.packing import QUAD
 
 _ITEMS_TO_FILL_A_UNIT = 1024
 _ITEMS_PER_CORE = 2

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from clkern.dtypes import INT32, INT64, ScalarType, Vector
+from clkern.formats.panels import Depth
 from clkern.kernels.gemm.dots import INT32_RUN, Dot
-from clkern.packing import Depth
 
 
 @dataclass(frozen=True)

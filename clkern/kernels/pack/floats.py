@@ -9,13 +9,13 @@ from clkern.device import Device
 from clkern.dtypes import INT32, ScalarType
 from clkern.expr.inference import convert
 from clkern.expr.nodes import Input
+from clkern.formats.panels import QUAD, PackedLayout
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import Constant, Launch, sizes
 from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
 from clkern.layout import Tensor, memory_order
-from clkern.packing import QUAD, PackedLayout
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT16, FLOAT32, INT32, INT64, ScalarType
+from clkern.formats.panels import QUAD, Depth, PackedLayout
+from clkern.formats.table import Format
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.sample import sample_storage
 from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div, round_up
-from clkern.packing import QUAD, Depth, Format, PackedLayout
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from clkern.device import Device
 from clkern.dtypes import INT64, ScalarType
+from clkern.formats.panels import QUAD, PackedLayout
 from clkern.kernels.fusion import Fusion
 from clkern.kernels.launch import Launch, sizes
 from clkern.kernels.pack.sample import sample_storage
@@ -18,7 +19,6 @@ from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
 from clkern.layout import Tensor
-from clkern.packing import QUAD, PackedLayout
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from clkern.packing import PackedLayout
+from clkern.formats.panels import PackedLayout
 
 
 def sample_storage(layout: PackedLayout, rng: np.random.Generator) -> NDArray[np.uint32]:

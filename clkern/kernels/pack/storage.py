@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from clkern.dtypes import INT32, INT64
+from clkern.formats.panels import PackedLayout
 from clkern.kernels.launch import Param, Pointer, sizes
 from clkern.layout import Tensor
-from clkern.packing import PackedLayout
 
 
 def storage_params(storage: Tensor, layout: PackedLayout, writes: bool = False) -> list[Param]:

@@ -45,7 +45,7 @@ ${kernel.signature} {
                 ${each_kind_of_line(keep_taps)}\
                 #pragma nounroll
                 for (int point = 0; point < ${span}; point++) {
-                    ${expect_taps() if s.prefetch else ""}\
+                    ${prefetch_taps() if s.prefetch else ""}\
                     ${multiply()}\
                 }
 % endif
@@ -98,7 +98,7 @@ ${kernel.signature} {
         const int count = ${"channel + lane >= channels ? 0 : " * is_ragged}min(${span}, size_w - in_w);
         block[lane] = ${x.read(v.width, "w", "count", h="in_h + i", w="in_w", channel="channel + lane")};
     }
-    turn_block_${v.tag}(block);
+    transpose_block_${v.tag}(block);
     #pragma unroll
     for (int j = 0; j < ${span}; j++) cells[j] = block[j];
 </%def>\
@@ -156,7 +156,7 @@ ${kernel.signature} {
         ${v} taps[${span}];
         ${transform_filter(is_inner, "taps", 1)}\
 % for at in range(0, p.panel * s.prefetch, 64 // p.stored.size):
-        expect_${p.stored.tag}x1(wanted + c * ${p.panel} + ${at});
+        prefetch_${p.stored.tag}x1(wanted + c * ${p.panel} + ${at});
 % endfor
 % for point in range(span):
         ${" ".join(f"sum{point}_{r} += left[{(point * scratch.input_step + r) * v.width}] * taps[{point}];" for r in range(s.rows))}
@@ -164,10 +164,10 @@ ${kernel.signature} {
     }
 </%def>\
 ## Each point asks for its share of the next panel's filter, which a large filter has in a far cache.
-<%def name="expect_taps()">\
+<%def name="prefetch_taps()">\
     for (int tap = 0; tap < 9; tap++) {
 % for at in range(0, expected, 64 // p.stored.size):
-        expect_${p.stored.tag}x1(coming + tap * tap_stride + ${at});
+        prefetch_${p.stored.tag}x1(coming + tap * tap_stride + ${at});
 % endfor
     }
     coming += ${expected};

@@ -54,11 +54,11 @@
 ## With channels first, `count` vectors of neighbouring outputs are turned, so that each channel's `cells` are one store.
 <%def name="finish_turned(outputs, count, **coordinates)">\
     ${v} block[${v.width}] = {${", ".join(f"({outputs})[{i}]" if i < count else "0" for i in range(v.width))}};
-    turn_block_${v.tag}(block);
+    transpose_block_${v.tag}(block);
     #pragma nounroll
     for (int lane = 0; lane < min(${v.width}, N - col); lane++) {
         const ${v.scalar.vector(count)} y = block[lane].s${"0123456789abcdef"[:count]};
         ${epilogue.statements(count, "w", "cells", {"y": "y"}, col="col + lane", **coordinates)}
-        ${epilogue.expect(col="col + lane", **coordinates)}
+        ${epilogue.prefetch(col="col + lane", **coordinates)}
     }
 </%def>

@@ -47,7 +47,7 @@ ${f"(row{r} + k)[{j}]" if _reads_in_place(t) else f"quad{r}.s{j}"}
 ## Neighbouring rows are neighbours in memory, and each k is a stream of its own: too many for a CPU to foresee.
 <%def name="_copy_across_rows(t, vector)">\
     for (int k = begin; k < end; k++) {
-        expect_${a.type.tag}x1(${a.at(row=f"row + {128 // a.type.size}", depth="k")});
+        prefetch_${a.type.tag}x1(${a.at(row=f"row + {128 // a.type.size}", depth="k")});
         ${vector.vstore(vector.convert(a.read_at(a.at(depth="k"), vector.width, "row", "k < length ? M - row : 0"), a.type), f"lhs_tile + (k - begin) * {vector.width}")};
     }\
 </%def>

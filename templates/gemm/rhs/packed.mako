@@ -29,6 +29,6 @@ ${b.panels.scale_type.vector(t.width).load(panels.scale(b.panels, column(col, t.
 ## Asks for a share of the next tile's weights, so that all have been asked for when `k` reaches the end.
 <%def name="prefetch(t)">\
 % for line in range(0, t.cols * b.panels.format.bits // 2, 64):
-    expect_i8x1((global const char *)strip0 + (long)(4 * w_quads + k) * ${t.cols * b.panels.format.bits // 8} + ${line});
+    prefetch_i8x1((global const char *)strip0 + (long)(4 * w_quads + k) * ${t.cols * b.panels.format.bits // 8} + ${line});
 % endfor
 </%def>

@@ -55,10 +55,10 @@ ${f32.vector(t.width).convert(b.scales.read_at(b.scales.at(col=col, group=group)
 </%def>
 
 ## Asks for the tile's columns of the quad at `k`, where they are adjacent.
-<%def name="expect_rows(t, k)">\
+<%def name="prefetch_rows(t, k)">\
 % for j in range(4):
     % for col in range(0, t.cols, 64 // b.values.type.size):
-    expect_${b.values.type.tag}x1(${b.values.at(col=f"col + {col}", depth=f"{k} + {j}")});
+    prefetch_${b.values.type.tag}x1(${b.values.at(col=f"col + {col}", depth=f"{k} + {j}")});
     % endfor
 % endfor
 </%def>

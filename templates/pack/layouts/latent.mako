@@ -10,10 +10,10 @@
     for (int n = 0; n < ${strip}; n += ${v.width}) {
         #pragma unroll
         for (int i = 0; i < ${v.width}; i++) {
-            expect_${latent.type.tag}x1(${latent.at(n="first_n + n + 64", depth="first_k + i")});
+            prefetch_${latent.type.tag}x1(${latent.at(n="first_n + n + 64", depth="first_k + i")});
             block[n + i] = ${latent.read(v.width, "n", "first_k + i < length ? N - first_n - n : 0", n="first_n + n", depth="first_k + i")};
         }
-        turn_block_${latent.type.vector(v.width).tag}(block + n);
+        transpose_block_${latent.type.vector(v.width).tag}(block + n);
     }
 </%def>
 
@@ -25,7 +25,7 @@
         const ${v} values = ${v.convert(f"block[{n} - first_n]", latent.type)};
 % else:
     % if latent.is_unit("depth"):
-        expect_${latent.type.tag}x1(${latent.at(n=f"{n} + {strip}", depth=depth.source(k))});
+        prefetch_${latent.type.tag}x1(${latent.at(n=f"{n} + {strip}", depth=depth.source(k))});
     % endif
         const ${v} values = ${_read(v, f"min((int)({n}), N - 1)", depth.source(k), depth.remaining(k) or (f"length - {k}" if is_ragged else None))};
 % endif

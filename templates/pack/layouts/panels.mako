@@ -26,8 +26,8 @@
 % if turns:
     // Each step lands in another panel, so it asks for a later step's scales and words.
     const int later = ${first} + ${4 * strip};
-    for (int n = 0; n < ${strip}; n += 16) expect_${p.scale_type.tag}x1(${panels.scale(p, "later + n", depth.group_of(f"(uint){k}"))});
-    for (int quad = 0; quad < ${v.width // 4}; quad++) expect_u32x1(${panels.column(p, "later")} + (long)(${k} / 4 + quad) * ${p.quad_step});
+    for (int n = 0; n < ${strip}; n += 16) prefetch_${p.scale_type.tag}x1(${panels.scale(p, "later + n", depth.group_of(f"(uint){k}"))});
+    for (int quad = 0; quad < ${v.width // 4}; quad++) prefetch_u32x1(${panels.column(p, "later")} + (long)(${k} / 4 + quad) * ${p.quad_step});
 % endif
     uint strip[${v.width // 4}][${p.lanes}];
     #pragma ${"unroll" if unrolls else "nounroll"}

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from clkern.calls.call import Call
+from clkern.calls.dispatch import AUTOTUNE_BUDGET_S, Operation, autotune_budgets, operation_of, plans
+from clkern.calls.signature import python_scalar
 from clkern.errors import InvalidProblemError
-from clkern.ops.dispatch import AUTOTUNE_BUDGET_S, Call, Operation, autotune_budgets, operation_of, plans
-from clkern.ops.signature import python_scalar
 from clkern.runtime.choose import choose
 from clkern.tuner.search import TuneResult
-from clkern.tuner.tune import tune_problem
+from clkern.tuner.winner import tune_problem
 
 
 def tune(op: Callable[..., Any], /, *args: Any, budget_s: float = 10, **kwargs: Any) -> TuneResult:

@@ -10,11 +10,12 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
+from clkern.calls.call import Call
+from clkern.calls.dispatch import OPERATIONS, Operation, public_names
+from clkern.calls.packed import Packed, placeholder
+from clkern.calls.signature import python_scalar
 from clkern.dtypes import ALL_TYPES, scalar_type
 from clkern.errors import ClkernError, InvalidProblemError
-from clkern.ops.dispatch import OPERATIONS, Call, Operation, public_names
-from clkern.ops.packed import Packed, placeholder
-from clkern.ops.signature import python_scalar
 
 _NOT_STORED = ("queue", "wait_for", "config")
 _MAX_ELEMENTS = 2**62

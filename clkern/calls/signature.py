@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from pyopencl.array import Array
 
+from clkern.calls.packed import Packed
 from clkern.dtypes import ALL_TYPES, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.layout import MAX_RANK, Shape, Tensor
-from clkern.ops.packed import Packed
 from clkern.runtime.arguments import Arguments, Slot, result_name
 from clkern.runtime.target import Target
 

@@ -1,4 +1,4 @@
-"""PackedFilter, and `pack_filter`, which makes one."""
+"""PackedFilter, and the checks of its shape."""
 
 from __future__ import annotations
 
@@ -8,17 +8,14 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.array import Array
 
+from clkern.calls.checks import integer
+from clkern.calls.geometry import arranged, require_countable
+from clkern.calls.packed import Packed, placeholder
 from clkern.device import Device
 from clkern.dtypes import FLOATS, ScalarType, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.kernels.conv.filter import FilterLayout
-from clkern.kernels.stream import StreamProblem
 from clkern.layout import Shape
-from clkern.ops.checks import integer
-from clkern.ops.dispatch import Call, Config, Events, Queue, operation
-from clkern.ops.geometry import arranged, require_countable, turned
-from clkern.ops.packed import Packed, placeholder
-from clkern.runtime.arguments import Arguments
 from clkern.runtime.target import state_of
 
 
@@ -77,32 +74,3 @@ def filter_layout(
     layout = FilterLayout.for_device(device, scalar, own, groups)
     require_countable(f"the output channels of {label}", groups, layout.panels.columns if layout.panels else 1)
     return layout
-
-
-def _describe_pack(args: Arguments, format: object, groups: object, channels_last: bool) -> StreamProblem:
-    w = args.tensor("w", FLOATS)
-    scalar = w.type if format is None else args.supported(scalar_type(format, "format", FLOATS), "format")
-    layout = filter_layout(args.device, "w", scalar, w.shape, groups, channels_last)
-    args.returns = lambda results: PackedFilter(results[0], layout, channels_last)
-    return layout.packing(
-        layout.split(turned(w, channels_last)), args.result(layout.storage.shape, layout.storage.type)
-    )
-
-
-@operation(_describe_pack, "w")
-def pack_filter(
-    w: Array,
-    format: Any = None,
-    *,
-    groups: int = 1,
-    channels_last: bool = False,
-    queue: Queue = None,
-    wait_for: Events = None,
-    config: Config = None,
-) -> Call:
-    """Packs `w[O, C/groups, *kernel]`, or `w[O, *kernel, C/groups]` with `channels_last`, for `conv`.
-
-    `format` is a float type; None keeps that of `w`. The PackedFilter serves either layout of x, and any
-    stride, padding and dilation. Give `conv` the same `groups`.
-    """
-    return (w,), (format, groups, bool(channels_last)), None, None, queue, wait_for, config

@@ -13,6 +13,7 @@ from clkern.layout import Shape, Tensor
 from clkern.runtime.arguments import Arguments
 
 MAX_EXTENT = 2**31 - 2**24
+_MAX_LENGTH = 2**30 - 2**16
 
 
 def integer(value: Any, argument: str, least: int) -> int:
@@ -41,3 +42,30 @@ def matrix(args: Arguments, name: str, accepted: Collection[ScalarType] = FLOATS
     if max(tensor.shape) > MAX_EXTENT:
         raise UnsupportedError(f"{name} has shape {tensor.shape}; each axis may be {MAX_EXTENT} long at most")
     return tensor
+
+
+def one_axis(axis: object, shape: Shape) -> int:
+    """`axis` counted from the front."""
+    rank = len(shape)
+    if isinstance(axis, bool) or not isinstance(axis, (int, np.integer)) or not -rank <= axis < rank:
+        expected = f"an int from {-rank} to {rank - 1}" if rank else "an input with at least one axis"
+        raise InvalidProblemError(f"axis is {axis!r} for the shape {shape}; expected {expected}")
+    return int(axis) % rank
+
+
+def some_axes(axis: object, shape: Shape) -> tuple[int, ...]:
+    """The axes that None, an int or a tuple stands for, in order."""
+    if axis is None:
+        return tuple(range(len(shape)))
+    axes = sorted(one_axis(entry, shape) for entry in (axis if isinstance(axis, (tuple, list)) else [axis]))
+    if len(set(axes)) < len(axes):
+        raise InvalidProblemError(f"axis is {axis!r}, which repeats an axis of {shape}; expected each at most once")
+    return tuple(axes)
+
+
+def require_lengths(tensor: Tensor, **lengths: int) -> None:
+    for meaning, length in lengths.items():
+        if length > _MAX_LENGTH:
+            raise UnsupportedError(
+                f"{tensor.name} has shape {tensor.shape}, so {length} {meaning}; the limit is {_MAX_LENGTH}"
+            )

@@ -1,4 +1,4 @@
-"""Checks the geometry that convolution and pooling share, and turns their tensors channels last."""
+"""Checks the geometry that convolution and pooling share, and puts their tensors' channels last."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from clkern.calls.checks import MAX_EXTENT, integer, one_of
 from clkern.dtypes import FLOATS
 from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.kernels.conv.sliding import Sliding
 from clkern.kernels.conv.window import MOST_LANES, Axis, Window
 from clkern.layout import Shape, Tensor, ceil_div
-from clkern.ops.checks import MAX_EXTENT, integer, one_of
 from clkern.runtime.arguments import Arguments
 
 Padding = int | str | Sequence[int | Sequence[int]]
@@ -25,10 +25,10 @@ def images(args: Arguments, channels_last: bool) -> Tensor:
     if not 3 <= x.ndim <= 5:
         layout = "[N, *S, C]" if channels_last else "[N, C, *S]"
         raise InvalidProblemError(f"x has shape {x.shape}; expected {layout} with one to three spatial axes")
-    return turned(x, channels_last)
+    return with_channels_last(x, channels_last)
 
 
-def turned(tensor: Tensor, channels_last: bool) -> Tensor:
+def with_channels_last(tensor: Tensor, channels_last: bool) -> Tensor:
     """`tensor` with its channels last."""
     return tensor if channels_last else tensor.transposed([0, *range(2, tensor.ndim), 1])
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import pyopencl as cl
 
+from clkern.calls.call import Call
+from clkern.calls.dispatch import Operation, frozen, operation_of
+from clkern.calls.stored import decode_call, encode_call
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, UnsupportedError
 from clkern.kernels.base import candidates
-from clkern.ops.dispatch import Call, Operation, frozen, operation_of
-from clkern.ops.stored_call import decode_call, encode_call
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.bounded import BoundedCache
 from clkern.runtime.choose import choose

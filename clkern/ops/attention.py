@@ -1,4 +1,4 @@
-"""`rope` and `attention`."""
+"""`attention`."""
 
 from __future__ import annotations
 
@@ -8,71 +8,15 @@ from typing import Any
 import numpy as np
 from pyopencl.array import Array
 
-from clkern.dtypes import FLOAT64, FLOATS, INT64, accumulator
-from clkern.errors import InvalidProblemError, UnsupportedError
+from clkern.calls.call import Call, Config, Events, Queue
+from clkern.calls.checks import require_lengths, shaped
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import run_time_scalar
+from clkern.calls.signature import python_scalar
+from clkern.dtypes import FLOATS, accumulator
+from clkern.errors import InvalidProblemError
 from clkern.kernels.attention.attention import Attention
-from clkern.kernels.launch import Variable
-from clkern.kernels.rope import LOG_THETA_ONE, Rope
-from clkern.layout import Tensor
-from clkern.ops.checks import shaped
-from clkern.ops.dispatch import Call, Config, Events, Queue, operation
-from clkern.ops.expressions import run_time_scalar
-from clkern.ops.signature import python_scalar
 from clkern.runtime.arguments import Arguments
-
-MAX_POSITION = 2**53
-MAX_LENGTH = 2**30 - 2**16
-_THETA_RANGE = 1e-30, 1e30
-
-
-def _require_lengths(tensor: Tensor, **lengths: int) -> None:
-    for meaning, length in lengths.items():
-        if length > MAX_LENGTH:
-            raise UnsupportedError(
-                f"{tensor.name} has shape {tensor.shape}, so {length} {meaning}; the limit is {MAX_LENGTH}"
-            )
-
-
-def _describe_rope(args: Arguments, interleaved: bool) -> Rope:
-    x = args.tensor("x", FLOATS)
-    if x.ndim < 2 or x.shape[-1] % 2:
-        raise InvalidProblemError(f"x has shape {x.shape}; expected [..., T, D] with an even D")
-    _require_lengths(x, heads=math.prod(x.shape[:-2]), tokens=x.shape[-2], columns=x.shape[-1])
-    out = args.result(x.shape, args.asked_type(None, FLOATS) or x.type)
-    args.in_place.add("x")
-    theta = ("theta", FLOAT64) if accumulator(x.type, out.type) is FLOAT64 else ("log_theta", INT64)
-    scalars = tuple(Variable(name, run_time_scalar(name, scalar)) for name, scalar in [("position", INT64), theta])
-    return Rope(x, out, interleaved, scalars)
-
-
-def _angles(position: Any, theta: Any) -> tuple[int, float, int]:
-    start = position if type(position) is int else python_scalar(position)
-    if type(start) is not int or abs(start) > MAX_POSITION:
-        raise InvalidProblemError(f"position is {position!r}; expected an integer from -2**53 to 2**53")
-    base = theta if type(theta) is float else python_scalar(theta)
-    if base is None or not _THETA_RANGE[0] <= base <= _THETA_RANGE[1]:
-        raise InvalidProblemError(f"theta is {theta!r}; expected a positive number, from 1e-30 to 1e30")
-    return start, float(base), int(math.log2(base) * LOG_THETA_ONE)
-
-
-@operation(_describe_rope, "x", "position", "theta", "log_theta")
-def rope(
-    x: Array,
-    position: int = 0,
-    *,
-    theta: float = 10000.0,
-    interleaved: bool = False,
-    out: Array | None = None,
-    queue: Queue = None,
-    wait_for: Events = None,
-    config: Config = None,
-) -> Call:
-    """Rotary position embedding of `x[..., T, D]`, whose row t is at `position + t`. `out` may be `x`.
-
-    Pair i turns by `(position + t) * theta**(-2i / D)`. It is the columns `(i, i + D/2)`, or `(2i, 2i + 1)`
-    when `interleaved`. A new `position` or `theta` needs no new plan.
-    """
-    return (x, *_angles(position, theta)), (bool(interleaved),), None, out, queue, wait_for, config
 
 
 def _describe_attention(args: Arguments, causal: bool) -> Attention:
@@ -98,8 +42,8 @@ def _describe_attention(args: Arguments, causal: bool) -> Attention:
     out = args.result((*batch, heads, queries, depth), args.asked_type(None, FLOATS) or q.type)
     if out.size and not keys:
         raise InvalidProblemError(f"k has shape {k.shape}; expected at least one key")
-    _require_lengths(q, queries=math.prod(out.shape[:-1]))
-    _require_lengths(k, keys=keys)
+    require_lengths(q, queries=math.prod(out.shape[:-1]))
+    require_lengths(k, keys=keys)
 
     rank = len(batch)
     order = [*range(rank + 1), rank + 2, rank + 1, rank + 3]

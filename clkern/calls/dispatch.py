@@ -9,33 +9,27 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from typing import Any, ParamSpec
 
 import pyopencl as cl
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Queue
+from clkern.calls.packed import Packed
+from clkern.calls.signature import arguments_of, not_an_array, python_scalar
 from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem
-from clkern.ops.packed import Packed
-from clkern.ops.signature import arguments_of, not_an_array, python_scalar
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.bounded import BoundedCache
 from clkern.runtime.choose import choose
 from clkern.runtime.devices import default_queue
 from clkern.runtime.executable import Executable
 from clkern.runtime.target import QueueState, drop_targets, queue_states, state_of
-from clkern.tuner.tune import tune_problem
+from clkern.tuner.winner import tune_problem
 
 P = ParamSpec("P")
-Queue = cl.CommandQueue | None
-Events = Iterable[cl.Event] | None
-Config = Mapping[str, Any] | None
-Operands = Mapping[str, Any] | None
-# inputs (arrays, run-time scalars, None), options (all else that shapes the problem), operands, out,
-# queue, wait_for, config
-Call = tuple[tuple[Any, ...], tuple[Any, ...], Operands, Any, Queue, Events, Config]
 
 MAX_PLANS = 1024
 AUTOTUNE_BUDGET_S = 3.0

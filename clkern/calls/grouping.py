@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clkern.calls.checks import one_axis
 from clkern.dtypes import FLOATS
 from clkern.errors import InvalidProblemError
 from clkern.kernels.reduce.reduction import with_axes
 from clkern.layout import Shape, Tensor
-from clkern.ops.axes import one_axis
 from clkern.runtime.arguments import Arguments
 
 _RANKS = range(2, 9)

@@ -15,15 +15,14 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
+from clkern.calls.signature import not_an_array
 from clkern.dtypes import ALL_TYPES, E4M3, E5M2, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.files import replace_atomically
-from clkern.ops.exchange import _from_codes, _to_codes
-from clkern.ops.packing import pack_weight
-from clkern.ops.signature import not_an_array
-from clkern.ops.weight import PackedWeight, _weight_values, described_layout
 from clkern.runtime.target import state_of
-from clkern.transfer import to_device, to_host
+from clkern.runtime.transfer import to_device, to_host
+from clkern.weights.exchange import _from_codes, _from_floats, _to_codes
+from clkern.weights.weight import PackedWeight, _weight_values, described_layout
 
 FORMAT = "clkern-weights"
 VERSION = 1
@@ -121,6 +120,6 @@ def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.Comm
         values = part("values")
         if (values.shape, values.dtype.name) != ((layout.n, layout.k), layout.format.name):
             raise InvalidProblemError(f"its values are {values.dtype} {values.shape}; expected {layout}")
-        return pack_weight(to_device(queue, values))
+        return _from_floats(to_device(queue, values), layout)
     except InvalidProblemError as error:
         raise InvalidProblemError(f"the entry {name!r}: {error}") from None

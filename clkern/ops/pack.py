@@ -7,24 +7,26 @@ from typing import Any
 import numpy as np
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Config, Events, Queue
+from clkern.calls.checks import integer, matrix, shaped
+from clkern.calls.dispatch import operation
 from clkern.errors import InvalidProblemError
+from clkern.formats.panels import PackedLayout
+from clkern.formats.table import INT4
 from clkern.kernels.pack.floats import PackFloats
 from clkern.kernels.pack.recode import Recode, Side
 from clkern.kernels.view import View
 from clkern.layout import Tensor
-from clkern.ops.checks import integer, matrix, shaped
-from clkern.ops.dispatch import Call, Config, Events, Queue, operation
-from clkern.ops.exchange import LAYOUTS
-from clkern.ops.weight import PackedWeight, new_weight, require_packed, weight_layout
-from clkern.packing import INT4, PackedLayout
 from clkern.runtime.arguments import Arguments
+from clkern.weights.exchange import LAYOUTS
+from clkern.weights.weight import PackedWeight, new_weight, require_packed, weight_layout
 
 
 def _latent(w: Tensor) -> View:
     return View.of(w, "latent", n=[0], depth=[1])
 
 
-def _packing(op: str, w: Tensor, storage: Tensor, layout: PackedLayout, scales: Side | None) -> Recode | PackFloats:
+def _written(op: str, w: Tensor, storage: Tensor, layout: PackedLayout, scales: Side | None) -> Recode | PackFloats:
     if not layout.format.is_quantized:
         return PackFloats(op, _latent(w), storage, layout)
     source, sink = Side("latent", _latent(w)), Side.panels(storage, layout)
@@ -40,7 +42,7 @@ def _describe_pack(args: Arguments, format: object, group_size: object, scale_dt
             raise InvalidProblemError(f"scales is given; expected None, as {layout.format} has no scales")
         given = shaped(args, "scales", (layout.n, layout.groups), f"[N, groups] for groups of {layout.group_size}")
         scales = Side("plain_scales", scales=View.of(given, n=[0], group=[1]))
-    return _packing("pack", w, new_weight(args, layout), layout, scales)
+    return _written("pack", w, new_weight(args, layout), layout, scales)
 
 
 @operation(_describe_pack, "w", "scales")
@@ -67,7 +69,7 @@ def pack_weight(
 def _describe_requantize(args: Arguments, refresh_scales: bool) -> Recode | PackFloats:
     storage, layout = require_packed(args, "weight")
     latent = shaped(args, "latent", (layout.n, layout.k), "that of the weight")
-    return _packing("requantize", latent, storage, layout, Side("latent", _latent(latent)) if refresh_scales else None)
+    return _written("requantize", latent, storage, layout, Side("latent", _latent(latent)) if refresh_scales else None)
 
 
 @operation(_describe_requantize, "latent", "weight")

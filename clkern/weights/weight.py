@@ -1,4 +1,4 @@
-"""PackedWeight, and the ops that read its rows."""
+"""PackedWeight, and how ops take and make one."""
 
 from __future__ import annotations
 
@@ -9,19 +9,21 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
+from clkern.calls.call import Call, Events, Queue
+from clkern.calls.checks import integer, one_of
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import epilogue_formula
+from clkern.calls.packed import Packed, placeholder
 from clkern.device import Device
-from clkern.dtypes import BFLOAT16, BY_NAME, FLOAT16, FLOAT32, FLOATS, INTEGERS, accumulator, scalar_type
+from clkern.dtypes import BFLOAT16, BY_NAME, FLOAT16, FLOAT32, accumulator, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
+from clkern.formats.panels import QUAD, PackedLayout
+from clkern.formats.table import FORMATS, INT4
 from clkern.kernels.pack.recode import Recode, Side
 from clkern.kernels.pack.rows import TableRows
 from clkern.kernels.view import View
 from clkern.layout import Tensor
-from clkern.ops.checks import integer, matrix, one_of
-from clkern.ops.dispatch import Call, Config, Events, Operands, Queue, operation
-from clkern.ops.expressions import epilogue_formula
-from clkern.ops.packed import Packed, placeholder
-from clkern.packing import FORMATS, INT4, QUAD, PackedLayout
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.target import state_of
 
@@ -151,35 +153,3 @@ def _weight_values(
     weight: PackedWeight, dtype: str, *, out: Array | None = None, queue: Queue = None, wait_for: Events = None
 ) -> Call:
     return (weight,), (dtype,), None, out, queue, wait_for, None
-
-
-def _describe_embedding(args: Arguments, epilogue: object, dtype: object) -> TableRows:
-    table, layout = packed_weight(args, "table") or (matrix(args, "table"), None)
-    shape = (layout.n, layout.k) if layout else table.shape
-    ids = args.tensor("ids", INTEGERS)
-    if shape[0] == 0 and ids.size:
-        raise InvalidProblemError(f"table has shape {shape}; expected at least one row")
-    out = args.result((*ids.shape, shape[1]), args.asked_type(dtype, FLOATS) or (FLOAT32 if layout else table.type))
-    values = accumulator(layout.panels.stored if layout else table.type)
-    fusion = epilogue_formula(args, epilogue, Input("y", values), out).along(row=range(ids.ndim), col=[ids.ndim])
-    return TableRows("embedding", table, layout, View.of(ids, row=range(ids.ndim)), fusion, values)
-
-
-@operation(_describe_embedding, "table", "ids")
-def embedding(
-    table: Array | PackedWeight,
-    ids: Array,
-    *,
-    epilogue: str | None = None,
-    operands: Operands = None,
-    dtype: Any = None,
-    out: Array | None = None,
-    queue: Queue = None,
-    wait_for: Events = None,
-    config: Config = None,
-) -> Call:
-    """Rows `ids[...]` of `table[N, K]`, as `[..., K]`: float32 from a PackedWeight, else the table's type.
-
-    An id outside 0 to N - 1 reads nothing outside the table and gives NaN in its row.
-    """
-    return (table, ids), (epilogue, dtype), operands, out, queue, wait_for, config

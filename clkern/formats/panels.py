@@ -14,44 +14,15 @@ Padding holds zeros. A group whose size is not a multiple of four is padded to o
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from clkern.device import Device
-from clkern.dtypes import BY_NAME, FLOAT32, FLOATS, INT8, UINT32, ScalarType
+from clkern.dtypes import FLOAT32, UINT32, ScalarType
+from clkern.formats.table import INT4, Format
 from clkern.layout import Tensor, ceil_div, next_power_of_two, round_up
 
 QUAD = 4
 _GPU_PANEL = 64  # a quad of an int4 panel is then one 128-byte memory transaction
-
-
-@dataclass(frozen=True, eq=False)
-class Format:
-    name: str
-    tag: str
-    bits: int
-    element: ScalarType | None  # None for int4, which is no array type
-    offset: int = 0  # an integer code is its value plus this
-
-    def __repr__(self) -> str:
-        return self.name
-
-    @property
-    def is_quantized(self) -> bool:
-        return self.element not in FLOATS
-
-    @property
-    def is_integer(self) -> bool:
-        return self.offset > 0
-
-
-INT4 = Format("int4", "q4", 4, None, offset=8)
-FORMATS = {
-    **{scalar.name: Format(scalar.name, scalar.tag, 8 * scalar.size, scalar) for scalar in FLOATS},
-    "int4": INT4,
-    "int8": Format("int8", "q8", 8, INT8, offset=128),
-    **{name: Format(name, BY_NAME[name].tag, 8, BY_NAME[name]) for name in ("float8_e4m3fn", "float8_e5m2")},
-}
 
 
 class Depth(NamedTuple):

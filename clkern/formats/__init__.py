@@ -1,0 +1,1 @@
+"""The formats of weights, and the packed layout that follows from each."""

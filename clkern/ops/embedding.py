@@ -1,0 +1,51 @@
+"""`embedding`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyopencl.array import Array
+
+from clkern.calls.call import Call, Config, Events, Operands, Queue
+from clkern.calls.checks import matrix
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import epilogue_formula
+from clkern.dtypes import FLOAT32, FLOATS, INTEGERS, accumulator
+from clkern.errors import InvalidProblemError
+from clkern.expr.nodes import Input
+from clkern.kernels.pack.rows import TableRows
+from clkern.kernels.view import View
+from clkern.runtime.arguments import Arguments
+from clkern.weights.weight import PackedWeight, packed_weight
+
+
+def _describe_embedding(args: Arguments, epilogue: object, dtype: object) -> TableRows:
+    table, layout = packed_weight(args, "table") or (matrix(args, "table"), None)
+    shape = (layout.n, layout.k) if layout else table.shape
+    ids = args.tensor("ids", INTEGERS)
+    if shape[0] == 0 and ids.size:
+        raise InvalidProblemError(f"table has shape {shape}; expected at least one row")
+    out = args.result((*ids.shape, shape[1]), args.asked_type(dtype, FLOATS) or (FLOAT32 if layout else table.type))
+    values = accumulator(layout.panels.stored if layout else table.type)
+    fusion = epilogue_formula(args, epilogue, Input("y", values), out).along(row=range(ids.ndim), col=[ids.ndim])
+    return TableRows("embedding", table, layout, View.of(ids, row=range(ids.ndim)), fusion, values)
+
+
+@operation(_describe_embedding, "table", "ids")
+def embedding(
+    table: Array | PackedWeight,
+    ids: Array,
+    *,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call:
+    """Rows `ids[...]` of `table[N, K]`, as `[..., K]`: float32 from a PackedWeight, else the table's type.
+
+    An id outside 0 to N - 1 reads nothing outside the table and gives NaN in its row.
+    """
+    return (table, ids), (epilogue, dtype), operands, out, queue, wait_for, config
