@@ -7,7 +7,7 @@ import safetensors
 from huggingface_hub import hf_hub_download
 
 import clkern as ck
-from clkern.runtime.transfer import to_device, to_host
+from clkern import to_device, to_host
 
 MODEL, LAYER = "HuggingFaceTB/SmolLM2-135M-Instruct", "model.layers.15.mlp.up_proj.weight"
 FORMATS = [
@@ -29,14 +29,14 @@ def main() -> None:
     exact, queue = x @ w.astype(np.float64).T, ck.default_queue()
 
     def error(weight: ck.PackedWeight, activations: str | None) -> str:
-        y = to_host(ck.linear(to_device(queue, x), weight, activations=activations))
+        y = to_host(ck.linear(to_device(x, queue), weight, activations=activations))
         return f"{np.linalg.norm(y - exact) / np.linalg.norm(exact):.2%}"
 
     print(
         "| Format | Group | Scales | Bytes for each weight | Error | With int8 activations |\n|---|---|---|--:|--:|--:|"
     )
     for format, group_size, scale_dtype in FORMATS:
-        weight = ck.pack_weight(to_device(queue, w), format, group_size=group_size, scale_dtype=scale_dtype)
+        weight = ck.pack_weight(to_device(w, queue), format, group_size=group_size, scale_dtype=scale_dtype)
         size = f"{weight.nbytes / w.size:.3f}"
         cells = [group_size or "row", scale_dtype, error(weight, "int8")] if weight.group_size else [""] * 3
         print(f"| {format} | {cells[0]} | {cells[1]} | {size} | {error(weight, None)} | {cells[2]} |")

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from clkern import to_host
 from clkern.calls.dispatch import plans
-from clkern.runtime.transfer import to_host
 from clkern.selftest.case import mismatch
 
 _PAUSE_S = 0.25  # the other library's threads keep spinning for a while

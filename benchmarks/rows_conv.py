@@ -10,8 +10,8 @@ import pyopencl as cl
 
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row
+from clkern import to_device
 from clkern.layout import ceil_div
-from clkern.runtime.transfer import to_device
 
 
 class Shape(NamedTuple):
@@ -43,9 +43,9 @@ def conv(
     x = _normal(batch, channels, side, side, dtype=dtype)
     w, bias = _normal(outputs, channels // groups, kernel, kernel, dtype=dtype), _normal(outputs)
     order = (0, 2, 3, 1) if channels_last else (0, 1, 2, 3)
-    dx, dw = (to_device(queue, array.transpose(order)) for array in (x, w))
+    dx, dw = (to_device(array.transpose(order), queue) for array in (x, w))
     weight = ck.pack_filter(dw, groups=groups, channels_last=channels_last) if packed else dw
-    arguments = dx, weight, to_device(queue, bias), stride, kernel // 2, 1, groups
+    arguments = dx, weight, to_device(bias, queue), stride, kernel // 2, 1, groups
     out = ck.conv(*arguments, channels_last=channels_last)
 
     memory_format = torch.channels_last if channels_last else torch.contiguous_format
@@ -76,7 +76,7 @@ def max_pool(queue: cl.CommandQueue, channels_last: bool) -> Contest:
     import torch
 
     x, order = _normal(8, 64, 112, 112), (0, 2, 3, 1) if channels_last else (0, 1, 2, 3)
-    dx = to_device(queue, x.transpose(order))
+    dx = to_device(x.transpose(order), queue)
     tx = torch.from_numpy(x).contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
     out = ck.max_pool(dx, 3, 2, 1, channels_last=channels_last)
     return Contest(

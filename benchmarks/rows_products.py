@@ -14,7 +14,7 @@ import pyopencl as cl
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row
 from benchmarks.peers import matmul_nbits
-from clkern.runtime.transfer import to_device, to_host
+from clkern import to_device, to_host
 
 _GROUP = 32
 
@@ -27,7 +27,7 @@ def _matrix(
     queue: cl.CommandQueue, rows: int, cols: int, dtype: str, transposed: bool, seed: int = 0
 ) -> tuple[Any, np.ndarray]:
     """The same values in the same order in memory: on the device in `dtype`, and on the host in float32."""
-    device = ck.copy(to_device(queue, _normal(*(rows, cols)[:: -1 if transposed else 1], seed=seed)), dtype=dtype)
+    device = ck.copy(to_device(_normal(*(rows, cols)[:: -1 if transposed else 1], seed=seed), queue), dtype=dtype)
     host = to_host(device).astype(np.float32)
     return (device.T, host.T) if transposed else (device, host)
 
@@ -45,7 +45,7 @@ def int4(
     """Both sides hold the same codes and scales. The peer's activations are always float32."""
     dx, x = _matrix(queue, m, k, dtype, transposed)
     x, out = np.ascontiguousarray(x), cl.array.empty(queue, (m, n), dx.dtype)
-    weights = [ck.pack_weight(to_device(queue, _normal(n, k, seed=layer)), "int4") for layer in range(layers)]
+    weights = [ck.pack_weight(to_device(_normal(n, k, seed=layer), queue), "int4") for layer in range(layers)]
     exported = [tuple(map(to_host, ck.export_weight(weight, "nibbles"))) for weight in weights]
     peer = matmul_nbits(exported, k, _GROUP, int8=int8, threads=os.cpu_count() or 0)
     activations = "int8" if int8 else None
@@ -76,7 +76,7 @@ def matmul(queue: cl.CommandQueue, m: int, n: int, k: int, dtype: str = "float32
 def clblast(queue: cl.CommandQueue, size: int = 1024) -> Contest:
     import pyclblast
 
-    a, b, ours, theirs = (to_device(queue, _normal(size, size, seed=seed)) for seed in range(4))
+    a, b, ours, theirs = (to_device(_normal(size, size, seed=seed), queue) for seed in range(4))
 
     def peer() -> Any:
         pyclblast.gemm(queue, size, size, size, a, b, theirs, a_ld=size, b_ld=size, c_ld=size)
@@ -96,7 +96,7 @@ def w8a8(
     import torch
 
     torch.compiler.reset()
-    (dx, x), dw = _matrix(queue, m, k, dtype, transposed), to_device(queue, _normal(n, k, seed=1))
+    (dx, x), dw = _matrix(queue, m, k, dtype, transposed), to_device(_normal(n, k, seed=1), queue)
     weight, out = ck.pack_weight(dw, "int8"), cl.array.empty(queue, (m, n), dx.dtype)
     w_q, w_scale = (torch.from_numpy(to_host(array)) for array in ck.quantize(dw, "int8"))
 
@@ -150,8 +150,8 @@ def requantize(
 
 def host_cost(queue: cl.CommandQueue, through_plan: bool) -> Contest:
     """The time to enqueue, with the queue held shut so that the device's threads do not compete for the cores."""
-    x, out = to_device(queue, _normal(1, 64)), cl.array.empty(queue, (1, 64), np.float32)
-    weight = ck.pack_weight(to_device(queue, _normal(64, 64)), "int4")
+    x, out = to_device(_normal(1, 64), queue), cl.array.empty(queue, (1, 64), np.float32)
+    weight = ck.pack_weight(to_device(_normal(64, 64), queue), "int4")
     call = ck.plan(ck.linear, x, weight, out=out) if through_plan else ck.linear
     source = "kernel void bare(global float *x, global float *w, global float *out, int n) {}"
     (bare,) = cl.Program(queue.context, source).build().all_kernels()

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row, as_numpy
-from clkern.runtime.transfer import to_device
+from clkern import to_device
 from clkern.selftest.case import mismatch
 
 _TOLERANCE = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -24,7 +24,7 @@ def _operands(queue: cl.CommandQueue, dtype: str, *shapes: tuple[int, ...]) -> t
     rng = np.random.default_rng(0)
     values = [rng.standard_normal(shape, np.float32) for shape in shapes]
     tensors = [torch.from_numpy(array).to(getattr(torch, dtype)) for array in values]
-    return [to_device(queue, array.astype(dtype)) for array in values], tensors
+    return [to_device(array.astype(dtype), queue) for array in values], tensors
 
 
 def _against_torch(
@@ -65,7 +65,7 @@ def _sums(queue: cl.CommandQueue, shape: tuple[int, int] = _SQUARE, dtype: str =
 
 def _argmax(queue: cl.CommandQueue, shape: tuple[int, int] = _SQUARE, dtype: str = "float32", axis: int = 1) -> Contest:
     values = np.random.default_rng(0).standard_normal(shape, np.float32).astype(dtype)
-    ours = partial(ck.reduce, "argmax", to_device(queue, values), axis)
+    ours = partial(ck.reduce, "argmax", to_device(values, queue), axis)
     return Contest(ours, {"NumPy": partial(values.argmax, axis)}, bytes=values.nbytes, elements=values.size)
 
 

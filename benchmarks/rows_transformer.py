@@ -19,8 +19,8 @@ import pyopencl as cl
 
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row
+from clkern import to_device, to_host
 from clkern.calls.dispatch import plans
-from clkern.runtime.transfer import to_device, to_host
 
 _EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 _PROMPT_TOKENS = 128
@@ -49,7 +49,7 @@ def language_model(queue: cl.CommandQueue, decoding: bool) -> Contest:
 
     def check() -> None:
         for ids, position in (prompt, 0), ([following], len(prompt)):
-            got = to_host(model.forward(to_device(queue, np.array(ids, np.int64)), position))[0]
+            got = to_host(model.forward(to_device(np.array(ids, np.int64), queue), position))[0]
             for name, peer in peers.items():
                 expected = peer.forward(ids, position)
                 distance = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
@@ -94,7 +94,7 @@ def _pair(queue: cl.CommandQueue, *shape: int, dtype: str = "float32", seed: int
     """The same values on the device in `dtype`, and in PyTorch in float32."""
     import torch
 
-    device = ck.copy(to_device(queue, np.random.default_rng(seed).standard_normal(shape, np.float32)), dtype=dtype)
+    device = ck.copy(to_device(np.random.default_rng(seed).standard_normal(shape, np.float32), queue), dtype=dtype)
     return device, torch.from_numpy(to_host(device).astype(np.float32))
 
 

@@ -20,6 +20,7 @@ from clkern.ops.reduce import reduce
 from clkern.ops.rope import rope
 from clkern.ops.softmax import cross_entropy, softmax
 from clkern.runtime.devices import default_queue
+from clkern.runtime.transfer import to_device, to_host
 from clkern.tuner.search import TuneResult
 from clkern.weights.files import load_weights, save_weights
 from clkern.weights.filter import PackedFilter
@@ -74,5 +75,7 @@ __all__ = [
     "rope",
     "save_weights",
     "softmax",
+    "to_device",
+    "to_host",
     "tune",
 ]

@@ -32,6 +32,18 @@ def odd(size: int) -> int:
     return size - (size > 2 and size % 2 == 0)
 
 
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """By NumPy's rule. Raises ValueError where the shapes differ."""
+    common = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(common) - len(shape)):
+            if common[axis] == 1:
+                common[axis] = size
+            elif size not in (1, common[axis]):
+                raise ValueError(f"the shapes {shapes} do not broadcast")
+    return tuple(common)
+
+
 def contiguous_strides(shape: Shape) -> Shape:
     return tuple(math.prod(max(1, size) for size in shape[axis + 1 :]) for axis in range(len(shape)))
 

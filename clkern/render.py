@@ -14,6 +14,7 @@ from typing import Any
 from mako.lookup import TemplateLookup
 
 from clkern import dtypes
+from clkern.ctext import grouped, modulo, over, plus, times
 from clkern.resources import TEMPLATES
 
 _Helper = tuple[str, str, str]  # its def, its scalar's tag and its width
@@ -23,11 +24,12 @@ _HELPER_CALL = re.compile(rf"\b(\w+?)_({'|'.join(dtypes.BY_TAG)})x(\d+)\(")
 _DEF = re.compile(r'<%def name="(\w+)\(v\)"')
 _OWN_FUNCTION = re.compile(r"^(?:INLINE \w+|void) (\w+)\(", re.MULTILINE)
 _TYPES = {tag: dtypes.BY_TAG[tag] for tag in ("i8", "i16", "i32", "u32", "i64", "f32")}
+_GLOBALS = _TYPES | {function.__name__: function for function in (plus, times, over, modulo, grouped)}
 
 
 def render(template: str, **arguments: Any) -> str:
-    """The text of one template, without the helpers that it calls. Templates also see `i32`, `f32`, ..."""
-    return str(_LOOKUP.get_template(f"/{template}.mako").render(**_TYPES, **arguments))
+    """The text of one template, without the helpers that it calls. Templates also see `_GLOBALS`."""
+    return str(_LOOKUP.get_template(f"/{template}.mako").render(**_GLOBALS, **arguments))
 
 
 def link(kernels: Iterable[str]) -> str:
@@ -62,7 +64,7 @@ def _collect_helpers(text: str, found: dict[_Helper, str], own: _Helper | None =
 @cache
 def _helper(name: str, tag: str, width: str) -> str:
     template = _LOOKUP.get_template(_helper_files()[name]).get_def(name)
-    return str(template.render(v=dtypes.BY_TAG[tag].vector(int(width)), **_TYPES)).strip()
+    return str(template.render(v=dtypes.BY_TAG[tag].vector(int(width)), **_GLOBALS)).strip()
 
 
 @cache

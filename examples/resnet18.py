@@ -66,7 +66,7 @@ def fold_batch_norm(weights: Weights, conv: str, norm: str) -> tuple[np.ndarray,
 class Conv:
     def __init__(self, queue: cl.CommandQueue, weights: Weights, conv: str, norm: str, stride: int = 1) -> None:
         taps, bias = fold_batch_norm(weights, conv, norm)
-        self.arguments = ck.pack_filter(to_device(queue, taps)), to_device(queue, bias), stride, taps.shape[-1] // 2
+        self.arguments = ck.pack_filter(to_device(taps, queue)), to_device(bias, queue), stride, taps.shape[-1] // 2
 
     def __call__(self, x: Array, epilogue: str | None = None, **operands: Array) -> Array:
         return ck.conv(x, *self.arguments, channels_last=True, epilogue=epilogue, operands=operands)
@@ -92,10 +92,10 @@ class ResNet18:
         self.allocator = MemoryPool(ImmediateAllocator(queue))
         self.stem = Conv(queue, weights, "conv1", "bn1", stride=2)
         self.blocks = [Block(queue, weights, name, stride) for name, stride in BLOCKS]
-        self.classifier = ck.pack_weight(to_device(queue, weights["fc.weight"])), to_device(queue, weights["fc.bias"])
+        self.classifier = ck.pack_weight(to_device(weights["fc.weight"], queue)), to_device(weights["fc.bias"], queue)
 
     def upload(self, images: np.ndarray) -> Array:
-        return to_device(self.queue, np.ascontiguousarray(images), allocator=self.allocator)
+        return to_device(np.ascontiguousarray(images), self.queue)
 
     def __call__(self, images: Array) -> Array:
         """The logits [N, 1000] of `images[N, H, W, 3]`."""

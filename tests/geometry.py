@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference import conv as reference
-from tests.support import TOLERANCE, assert_close, scattered, to_device, to_host
+from tests.support import TOLERANCE, assert_close, scattered
 
 WINOGRAD_TOLERANCE = 1e-5  # ten times inside what the manual promises
 
@@ -25,7 +26,7 @@ class Call:
     def check(self, config=None):
         """Runs into a buffer of NaN, so that an output left unwritten shows."""
         x = self.args[0]
-        out = to_device(x.queue, np.full(self.expected.shape, np.nan, x.dtype))
+        out = to_device(np.full(self.expected.shape, np.nan, x.dtype), x.queue)
         self.op(*self.args, **self.kwargs, out=out, config=config)
         tolerance = TOLERANCE[x.dtype.name]
         if (config or self.plan.config)["schedule"].startswith("winograd"):
@@ -51,7 +52,7 @@ def conv_call(
 
     def put(array):
         array = arranged(array, channels_last and array.ndim > 1)
-        return scattered(queue, array, rng) if is_scattered else to_device(queue, array)
+        return scattered(queue, array, rng) if is_scattered else to_device(array, queue)
 
     weight = ck.pack_filter(put(w), groups=groups, channels_last=channels_last) if packed else put(w)
     kwargs = {"channels_last": channels_last, "epilogue": "maximum(y + r, -1)", "operands": {"r": put(residual)}}
@@ -67,7 +68,7 @@ def pool_call(queue, rng, fold, shape, kernel, stride, padding, *, channels_last
     name = "max_pool" if fold == "max" else "avg_pool"
     expected = arranged(getattr(reference, name)(x, *geometry, **options), channels_last)
     x = arranged(x, channels_last)
-    dx = scattered(queue, x, rng) if is_scattered else to_device(queue, x)
+    dx = scattered(queue, x, rng) if is_scattered else to_device(x, queue)
     return Call(getattr(ck, name), (dx, kernel, stride, padding), {"channels_last": channels_last, **options}, expected)
 
 

@@ -13,10 +13,9 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
+from clkern import to_device, to_host
 from clkern.runtime import probe
 from clkern.runtime.target import state_of
-from clkern.runtime.transfer import to_device as to_device
-from clkern.runtime.transfer import to_host as to_host
 from clkern.selftest.case import mismatch
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -74,7 +73,7 @@ def scattered(queue, values, rng):
     view = inner[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
     view[...] = values
     offset = view.ctypes.data - backing.ctypes.data
-    data = to_device(queue, backing).base_data
+    data = to_device(backing, queue).base_data
     return cl.array.Array(queue, view.shape, view.dtype, data=data, offset=offset, strides=view.strides)
 
 

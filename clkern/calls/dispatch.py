@@ -16,7 +16,7 @@ from typing import Any, ParamSpec
 import pyopencl as cl
 from pyopencl.array import Array
 
-from clkern.calls.call import Call, Queue
+from clkern.calls.call import Call, Queue, Result
 from clkern.calls.packed import Packed
 from clkern.calls.signature import arguments_of, not_an_array, python_scalar
 from clkern.errors import InvalidProblemError
@@ -41,15 +41,15 @@ autotune_budgets: list[float] = []  # one for each open `autotune` block
 
 
 class Operation:
-    def __init__(self, bind: Callable[..., Call], describe: Callable[..., Problem], inputs: tuple[str, ...]):
+    def __init__(self, bind: Callable[..., Call[Any]], describe: Callable[..., Problem], inputs: tuple[str, ...]):
         self.name = bind.__name__
         self.bind = bind
         self._describe = describe
         self._inputs = inputs
 
-    def key(self, call: Call) -> tuple[Hashable, list[Any], QueueState]:
+    def key(self, call: Call[Any]) -> tuple[Hashable, list[Any], QueueState]:
         """What a plan depends on, the call's values as `Executable.run` takes them, and its queue."""
-        inputs, options, operands, out, queue, _, _ = call
+        inputs, options, operands, out, queue = call.inputs, call.options, call.operands, call.out, call.queue
         values = [*inputs]
         key = [self, options, len(inputs)]
         if operands is not None:
@@ -81,8 +81,8 @@ class Operation:
         key.append(state.target)
         return tuple(key), values, state
 
-    def describe(self, call: Call, state: QueueState) -> tuple[Problem, Arguments]:
-        inputs, options, operands, out, *_ = call
+    def describe(self, call: Call[Any], state: QueueState) -> tuple[Problem, Arguments]:
+        inputs, options, operands, out = call.inputs, call.options, call.operands, call.out
         outs = None if out is None else out if isinstance(out, (tuple, list)) else (out,)
         args = arguments_of(self._inputs, inputs, operands, outs, state.target)
         problem = self._describe(args, *options)
@@ -90,9 +90,9 @@ class Operation:
             raise InvalidProblemError(f"out has {len(outs)} arrays; expected {len(args.results)}")
         return problem, args
 
-    def executable(self, call: Call, key: Hashable, values: list[Any], state: QueueState) -> Executable:
+    def executable(self, call: Call[Any], key: Hashable, values: list[Any], state: QueueState) -> Executable:
         """From the plan cache, or else newly chosen and, under autotuning, tuned."""
-        config = call[6]
+        config = call.config
         key = frozen(key if config is None else (key, config))
         if found := plans.get(key):
             return found
@@ -104,10 +104,10 @@ class Operation:
             found = choose(problem, args, state.target)
         return plans.add(key, found)
 
-    def _open(self, call: Call, queue: Queue) -> QueueState:
+    def _open(self, call: Call[Any], queue: Queue) -> QueueState:
         if queue is not None:
             return state_of(queue)
-        named = [*zip(self._inputs, call[0], strict=False), *(call[2] or {}).items(), ("out", call[3])]
+        named = [*zip(self._inputs, call.inputs, strict=False), *(call.operands or {}).items(), ("out", call.out)]
         for name, value in named:
             if isinstance(value, (Array, Packed)):
                 raise InvalidProblemError(f"{name} has no queue and queue is None; pass queue=")
@@ -116,10 +116,12 @@ class Operation:
         return state_of(default_queue())
 
 
-def operation(describe: Callable[..., Problem], *inputs: str) -> Callable[[Callable[P, Call]], Callable[P, Any]]:
+def operation(
+    describe: Callable[..., Problem], *inputs: str
+) -> Callable[[Callable[P, Call[Result]]], Callable[P, Result]]:
     """Makes a public op. `describe(args, *options)` finds the Call's inputs under the names `inputs`."""
 
-    def decorate(bind: Callable[P, Call]) -> Callable[P, Any]:
+    def decorate(bind: Callable[P, Call[Result]]) -> Callable[P, Result]:
         op = OPERATIONS[bind.__name__] = Operation(bind, describe, inputs)
 
         @functools.wraps(bind)
@@ -127,13 +129,14 @@ def operation(describe: Callable[..., Problem], *inputs: str) -> Callable[[Calla
             call = bind(*args, **kwargs)
             key, values, state = op.key(call)
             try:
-                executable = plans.get(key) if call[6] is None else None
+                executable = plans.get(key) if call.config is None else None
             except TypeError:  # an option that is a list
                 executable = None
-            return (executable or op.executable(call, key, values, state)).run(values, state, call[5])
+            return (executable or op.executable(call, key, values, state)).run(values, state, call.wait_for)
 
-        signature = inspect.signature(bind).replace(return_annotation=inspect.Signature.empty)
-        vars(run).update(__signature__=signature, _operation=op)
+        result = bind.__annotations__.get("return", "Any").removeprefix("Call[").removesuffix("]")
+        run.__annotations__ = {**bind.__annotations__, "return": result}
+        vars(run).update(__signature__=inspect.signature(bind).replace(return_annotation=result), _operation=op)
         return run
 
     return decorate

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-
 from clkern.dtypes import FLOAT64, ScalarType
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import Typer, Value, Weak, casts_to_float64, convert
 from clkern.expr.nodes import Apply, HostScalar, Input, Node, walk
 from clkern.expr.parser import Name, Tree, names_in, parse
 from clkern.kernels.fusion import Formula
-from clkern.layout import Shape, Tensor
+from clkern.layout import Shape, Tensor, broadcast_shapes
 from clkern.runtime.arguments import Arguments, Slot
 
 
@@ -52,7 +50,7 @@ class Expression:
 def broadcast_shape(slots: Iterable[Slot]) -> Shape:
     shapes = {slot.label: slot.tensor.shape for slot in slots if slot.tensor}
     try:
-        return np.broadcast_shapes(*shapes.values())
+        return broadcast_shapes(*shapes.values())
     except ValueError:
         listed = ", ".join(f"{label} {shape}" for label, shape in shapes.items())
         raise InvalidProblemError(f"these shapes do not broadcast together: {listed}") from None

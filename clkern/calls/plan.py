@@ -52,9 +52,9 @@ class Plan:
         call = self._op.bind(*args, **kwargs)
         key, values, state = self._op.key(call)
         latest, executable = self._latest
-        if key != latest or call[6] is not None:
+        if key != latest or call.config is not None:
             executable = self._match(call, key, state)
-        return executable.run(values, state, call[5])
+        return executable.run(values, state, call.wait_for)
 
     def __repr__(self) -> str:
         return f"<Plan {self.name}, {self.origin}>"
@@ -116,10 +116,10 @@ class Plan:
             executable = choose(problem, args, state.target)
         return Plan(op, executable, {key: stored[key] for key in ("op", "arguments")})
 
-    def _match(self, call: Call, key: Hashable, state: QueueState) -> Executable:
+    def _match(self, call: Call[Any], key: Hashable, state: QueueState) -> Executable:
         own = self._executable
-        if call[6] is not None and call[6] != self.config:
-            raise InvalidProblemError(f"config is {call[6]!r}, but this plan has {self.config}")
+        if call.config is not None and call.config != self.config:
+            raise InvalidProblemError(f"config is {call.config!r}, but this plan has {self.config}")
         if state.target.context != own.target.context or state.target.cl_device != own.target.cl_device:
             raise InvalidProblemError(
                 f"the call is on {state.target.context}, but this plan was made for {own.target.context}; "

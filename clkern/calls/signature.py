@@ -65,7 +65,7 @@ def python_scalar(value: object) -> bool | int | float | None:
 def not_an_array(label: str, value: object) -> TypeError:
     kind = "a NumPy array" if isinstance(value, np.ndarray) else f"of type {type(value).__name__}"
     return TypeError(
-        f"{label} is {kind}; expected a device array, such as pyopencl.array.to_device(queue, array) makes"
+        f"{label} is {kind}; expected a device array, such as clkern.to_device or pyopencl.array.to_device makes"
     )
 
 

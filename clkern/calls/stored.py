@@ -26,7 +26,7 @@ def encode_call(op: Operation, args: tuple[Any, ...], kwargs: Mapping[str, Any])
     return {"op": op.name, "arguments": {k: _encode(v) for k, v in bound.items() if k not in _NOT_STORED}}
 
 
-def decode_call(stored: Any, queue: cl.CommandQueue) -> tuple[Operation, Call]:
+def decode_call(stored: Any, queue: cl.CommandQueue) -> tuple[Operation, Call[Any]]:
     """The call on arrays without memory."""
     if not isinstance(stored, dict) or not isinstance(stored.get("arguments"), dict):
         raise InvalidProblemError("a stored call must be an object with 'op' and 'arguments'")

@@ -38,12 +38,12 @@ def autotune(*, budget_s: float = AUTOTUNE_BUDGET_S) -> Iterator[None]:
         autotune_budgets.remove(budget_s)
 
 
-def tune_call(op: Operation, call: Call, budget_s: float, label: str) -> TuneResult:
+def tune_call(op: Operation, call: Call[Any], budget_s: float, label: str) -> TuneResult:
     budget_s = _checked_budget(budget_s)
     _, values, state = op.key(call)
     problem, args = op.describe(call, state)
     try:
-        return tune_problem(choose(problem, args, state.target, call[6]), values, budget_s, label)
+        return tune_problem(choose(problem, args, state.target, call.config), values, budget_s, label)
     finally:
         plans.drop(lambda executable: executable.problem.family == problem.family)
 

@@ -14,10 +14,10 @@ import safetensors
 from numpy.typing import NDArray
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.cli.output import device_title, duration, pairs, print_table
 from clkern.reference.quantization import packed_values
 from clkern.runtime.target import state_of
-from clkern.runtime.transfer import to_device, to_host
 
 _SEEDED_SHAPE = (4096, 4096)
 _FLOAT_CODES = ("F32", "F16", "BF16", "F64")
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
     x, dense = rng.standard_normal((options.rows, w.shape[1]), np.float32), w.astype(np.float32)
 
     queue = ck.default_queue()
-    dx, weight = to_device(queue, x), ck.pack_weight(to_device(queue, w), "int4")
+    dx, weight = to_device(x, queue), ck.pack_weight(to_device(w, queue), "int4")
     tuned = ck.tune(ck.linear, dx, weight, budget_s=options.budget)
     plan, out = ck.plan(ck.linear, dx, weight), ck.linear(dx, weight)
     y, exact, unquantized = to_host(out), x @ packed_values(w, "int4").T, x.astype(np.float64) @ dense.T

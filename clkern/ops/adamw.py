@@ -81,9 +81,9 @@ def adamw_step(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[None]:
     """One step of PyTorch's AdamW, in place on `param` and its moments `m` and `v`, which start as zeros.
 
     The four arrays have one shape and any float types. `step` counts from 1. A new `step` or `lr` needs no new plan.
     """
-    return (param, grad, m, v, *_scalars(step, lr, betas, eps, weight_decay)), (), None, None, queue, wait_for, config
+    return Call((param, grad, m, v, *_scalars(step, lr, betas, eps, weight_decay)), (), queue, wait_for, config)

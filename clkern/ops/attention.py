@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Queue
@@ -16,6 +15,7 @@ from clkern.calls.signature import python_scalar
 from clkern.dtypes import FLOATS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.kernels.attention.attention import Attention
+from clkern.layout import broadcast_shapes
 from clkern.runtime.arguments import Arguments
 
 
@@ -34,7 +34,7 @@ def _describe_attention(args: Arguments, causal: bool) -> Attention:
     if causal and queries > keys:
         raise InvalidProblemError(f"q has {queries} queries and k has {keys} keys; with causal, T may not exceed S")
     try:
-        batch = q.shape[:-3] if q.shape[:-3] == k.shape[:-3] else np.broadcast_shapes(q.shape[:-3], k.shape[:-3])
+        batch = q.shape[:-3] if q.shape[:-3] == k.shape[:-3] else broadcast_shapes(q.shape[:-3], k.shape[:-3])
     except ValueError:
         raise InvalidProblemError(
             f"q has shape {q.shape} and k has shape {k.shape}; their batches do not broadcast"
@@ -72,11 +72,11 @@ def attention(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """`softmax(scale * q @ k.T) @ v` for `q[..., Hq, T, D]` and `k`, `v` `[..., Hkv, S, D]`, shaped and typed as `q`.
 
     Head h uses key head `h // (Hq / Hkv)`, and `scale` defaults to `1 / sqrt(D)`. With `causal`, query t sees
     the keys up to `S - T + t`. `k` and `v` may be 16-bit views into a larger cache; a new S builds no program.
     """
     scale = None if scale is None else _checked_scale(scale)
-    return (q, k, v, scale), (bool(causal),), None, out, queue, wait_for, config
+    return Call((q, k, v, scale), (bool(causal),), queue, wait_for, config, out)

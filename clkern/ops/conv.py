@@ -103,7 +103,7 @@ def conv(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """Cross-correlates `x[N, C, *S]` with `weight[O, C/groups, *kernel]` and adds `bias[O]`, giving `[N, O, *S']`.
 
     There are one to three spatial axes. With `channels_last` the shapes are `[N, *S, C]`,
@@ -113,7 +113,7 @@ def conv(
     the result `y` and `operands`.
     """
     options = stride, padding, dilation, groups, bool(channels_last), epilogue, dtype
-    return (x, weight, bias), options, operands, out, queue, wait_for, config
+    return Call((x, weight, bias), options, queue, wait_for, config, out, operands)
 
 
 def _describe_pack_filter(args: Arguments, format: object, groups: object, channels_last: bool) -> StreamProblem:
@@ -136,10 +136,10 @@ def pack_filter(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[PackedFilter]:
     """Packs `w[O, C/groups, *kernel]`, or `w[O, *kernel, C/groups]` with `channels_last`, for `conv`.
 
     `format` is a float type; None keeps that of `w`. The PackedFilter serves either layout of x, and any
     stride, padding and dilation. Give `conv` the same `groups`.
     """
-    return (w,), (format, groups, bool(channels_last)), None, None, queue, wait_for, config
+    return Call((w,), (format, groups, bool(channels_last)), queue, wait_for, config)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, overload
 
 from pyopencl.array import Array
+from typing_extensions import Unpack
 
-from clkern.calls.call import Call, Config, Events, Queue
+from clkern.calls.call import Call, Config, Events, Keywords, Queue
 from clkern.calls.dispatch import operation
 from clkern.calls.expressions import Expression, broadcast_shape, broadcast_to
 from clkern.dtypes import UINT16
@@ -43,9 +44,9 @@ def copy(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """A C-contiguous copy of any view `x`, cast to `dtype`. With `out`, fills that view; `x` broadcasts to it."""
-    return (x,), (dtype,), None, out, queue, wait_for, config
+    return Call((x,), (dtype,), queue, wait_for, config, out)
 
 
 def _describe_elementwise(args: Arguments, expr: object, dtype: object) -> Elementwise:
@@ -73,6 +74,12 @@ def _describe_elementwise(args: Arguments, expr: object, dtype: object) -> Eleme
     return Elementwise("elementwise", tuple(formulas))
 
 
+@overload
+def elementwise(expr: str, operands: Mapping[str, Any], *, dtype: Any = ..., **keywords: Unpack[Keywords]) -> Array: ...
+@overload
+def elementwise(
+    expr: list[str] | tuple[str, ...], operands: Mapping[str, Any], *, dtype: Any = ..., **keywords: Unpack[Keywords]
+) -> tuple[Array, ...]: ...
 @operation(_describe_elementwise)
 def elementwise(
     expr: str | Sequence[str],
@@ -83,22 +90,14 @@ def elementwise(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array | tuple[Array, ...]]:
     """Computes `expr` over `operands`, which are arrays or Python scalars, in one pass.
 
     The result has the broadcast shape of the operands that `expr` names, and NumPy's type unless `dtype` or
     `out` gives another. A sequence of expressions gives a tuple, from one launch for each shape among
     the results. `out` may be exactly an operand.
     """
-    return (
-        (),
-        (tuple(expr) if isinstance(expr, list) else expr, dtype),
-        operands,
-        out,
-        queue,
-        wait_for,
-        config,
-    )
+    return Call((), (expr, dtype), queue, wait_for, config, out, operands)
 
 
 def _output_shape(args: Arguments, natural: Shape) -> Shape:

@@ -43,9 +43,9 @@ def embedding(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """Rows `ids[...]` of `table[N, K]`, as `[..., K]`: float32 from a PackedWeight, else the table's type.
 
     An id outside 0 to N - 1 reads nothing outside the table and gives NaN in its row.
     """
-    return (table, ids), (epilogue, dtype), operands, out, queue, wait_for, config
+    return Call((table, ids), (epilogue, dtype), queue, wait_for, config, out, operands)

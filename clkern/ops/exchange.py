@@ -38,14 +38,14 @@ def import_weight(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[PackedWeight]:
     """An int4 PackedWeight of `shape` (N, K), from another program's bytes. Nothing is rounded.
 
     - "w4x8": flat int32 `data` of K/4 * 4*ceil(N/8) words, and `scales[K / group_size, N]`.
     - "nibbles": uint8 `data[N, ceil(K/2)]`, and `scales[N, groups]`.
     - "gguf_q4_0": uint8 `data[N, 18*K/32]`, `scales=None` and `group_size=32`.
     """
-    return (data, scales), (layout, shape, group_size), None, None, queue, wait_for, config
+    return Call((data, scales), (layout, shape, group_size), queue, wait_for, config)
 
 
 def _describe_export(args: Arguments, name: object) -> Recode:
@@ -64,10 +64,10 @@ def export_weight(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[tuple[Array, Array | None]]:
     """`(data, scales)` of an int4 weight, as `import_weight` takes them. The scales are float32.
 
     "gguf_q4_0" rounds the scales to float16, puts them inside the data, and gives None for `scales`.
     """
     outs = out[:1] if isinstance(out, tuple) and layout == "gguf_q4_0" and out[-1] is None else out
-    return (weight,), (layout,), None, outs, queue, wait_for, config
+    return Call((weight,), (layout,), queue, wait_for, config, outs)

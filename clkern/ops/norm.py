@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
-from typing import Any
+from typing import Any, Literal, overload
 
 from pyopencl.array import Array
+from typing_extensions import Unpack
 
-from clkern.calls.call import Call, Config, Events, Operands, Queue
+from clkern.calls.call import Call, Config, EpilogueKeywords, Events, Operands, Queue
 from clkern.calls.dispatch import operation
 from clkern.calls.expressions import epilogue_formula, run_time_scalar
 from clkern.calls.grouping import Grouping, by_groups, by_instances, by_trailing_axes
@@ -21,6 +22,14 @@ from clkern.kernels.reduce.reduction import formula_over
 from clkern.runtime.arguments import Arguments
 
 Outs = Array | Sequence[Array | None] | None
+
+
+class ByChannels(EpilogueKeywords, total=False):
+    channels_last: bool
+
+
+class ByAxis(EpilogueKeywords, total=False):
+    axis: int
 
 
 def _describe(
@@ -53,6 +62,21 @@ def _describe_group_norm(args: Arguments, num_groups: object, channels_last: obj
     return _describe("group_norm", args, by_groups(args.tensor("x", FLOATS), num_groups, channels_last), *rest)
 
 
+@overload
+def group_norm(
+    x: Array, num_groups: int, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
+    *, return_stats: Literal[False] = ..., **keywords: Unpack[ByChannels],
+) -> Array: ...  # fmt: skip
+@overload
+def group_norm(
+    x: Array, num_groups: int, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
+    *, return_stats: Literal[True], **keywords: Unpack[ByChannels],
+) -> tuple[Array, Array, Array]: ...  # fmt: skip
+@overload
+def group_norm(
+    x: Array, num_groups: int, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
+    *, return_stats: bool, **keywords: Unpack[ByChannels],
+) -> Array | tuple[Array, Array, Array]: ...  # fmt: skip
 @operation(_describe_group_norm, "x", "weight", "bias", "eps")
 def group_norm(
     x: Array,
@@ -70,19 +94,34 @@ def group_norm(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array | tuple[Array, Array, Array]]:
     """Normalises each of `num_groups` groups of channels of `x[N, C, *spatial]`, or of `x[N, *spatial, C]`.
 
     `weight` and `bias` are `[C]`. `return_stats` gives `(y, mean, rstd)`, the last two shaped `[N, num_groups]`.
     """
     options = num_groups, channels_last, return_stats, epilogue, dtype
-    return (x, weight, bias, _checked(eps)), options, operands, out, queue, wait_for, config
+    return Call((x, weight, bias, _checked(eps)), options, queue, wait_for, config, out, operands)
 
 
 def _describe_instance_norm(args: Arguments, channels_last: object, *rest: object) -> Norm:
     return _describe("instance_norm", args, by_instances(args.tensor("x", FLOATS), channels_last), *rest)
 
 
+@overload
+def instance_norm(
+    x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
+    *, return_stats: Literal[False] = ..., **keywords: Unpack[ByChannels],
+) -> Array: ...  # fmt: skip
+@overload
+def instance_norm(
+    x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
+    *, return_stats: Literal[True], **keywords: Unpack[ByChannels],
+) -> tuple[Array, Array, Array]: ...  # fmt: skip
+@overload
+def instance_norm(
+    x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
+    *, return_stats: bool, **keywords: Unpack[ByChannels],
+) -> Array | tuple[Array, Array, Array]: ...  # fmt: skip
 @operation(_describe_instance_norm, "x", "weight", "bias", "eps")
 def instance_norm(
     x: Array,
@@ -99,19 +138,34 @@ def instance_norm(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array | tuple[Array, Array, Array]]:
     """Normalises each channel of each sample of `x[N, C, *spatial]`, or of `x[N, *spatial, C]`.
 
     `weight` and `bias` are `[C]`. `return_stats` gives `(y, mean, rstd)`, the last two shaped `[N, C]`.
     """
     options = channels_last, return_stats, epilogue, dtype
-    return (x, weight, bias, _checked(eps)), options, operands, out, queue, wait_for, config
+    return Call((x, weight, bias, _checked(eps)), options, queue, wait_for, config, out, operands)
 
 
 def _describe_layer_norm(args: Arguments, axis: object, *rest: object) -> Norm:
     return _describe("layer_norm", args, by_trailing_axes(args.tensor("x", FLOATS), axis), *rest)
 
 
+@overload
+def layer_norm(
+    x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
+    *, return_stats: Literal[False] = ..., **keywords: Unpack[ByAxis],
+) -> Array: ...  # fmt: skip
+@overload
+def layer_norm(
+    x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
+    *, return_stats: Literal[True], **keywords: Unpack[ByAxis],
+) -> tuple[Array, Array, Array]: ...  # fmt: skip
+@overload
+def layer_norm(
+    x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
+    *, return_stats: bool, **keywords: Unpack[ByAxis],
+) -> Array | tuple[Array, Array, Array]: ...  # fmt: skip
 @operation(_describe_layer_norm, "x", "weight", "bias", "eps")
 def layer_norm(
     x: Array,
@@ -128,19 +182,34 @@ def layer_norm(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array | tuple[Array, Array, Array]]:
     """Normalises `x` over `axis` and all the axes after it.
 
     `weight` and `bias` are `x.shape[axis:]`. `return_stats` gives `(y, mean, rstd)`, the last two `x.shape[:axis]`.
     """
     options = axis, return_stats, epilogue, dtype
-    return (x, weight, bias, _checked(eps)), options, operands, out, queue, wait_for, config
+    return Call((x, weight, bias, _checked(eps)), options, queue, wait_for, config, out, operands)
 
 
 def _describe_rms_norm(args: Arguments, axis: object, *rest: object) -> Norm:
     return _describe("rms_norm", args, by_trailing_axes(args.tensor("x", FLOATS), axis), *rest)
 
 
+@overload
+def rms_norm(
+    x: Array, weight: Array | None = ..., eps: float = ...,
+    *, return_stats: Literal[False] = ..., **keywords: Unpack[ByAxis],
+) -> Array: ...  # fmt: skip
+@overload
+def rms_norm(
+    x: Array, weight: Array | None = ..., eps: float = ...,
+    *, return_stats: Literal[True], **keywords: Unpack[ByAxis],
+) -> tuple[Array, Array]: ...  # fmt: skip
+@overload
+def rms_norm(
+    x: Array, weight: Array | None = ..., eps: float = ...,
+    *, return_stats: bool, **keywords: Unpack[ByAxis],
+) -> Array | tuple[Array, Array]: ...  # fmt: skip
 @operation(_describe_rms_norm, "x", "weight", "eps")
 def rms_norm(
     x: Array,
@@ -156,9 +225,11 @@ def rms_norm(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array | tuple[Array, Array]]:
     """Divides `x` by its root mean square over `axis` and all the axes after it.
 
     `weight` is `x.shape[axis:]`. `return_stats` gives `(y, rstd)`, with `rstd` shaped `x.shape[:axis]`.
     """
-    return (x, weight, _checked(eps)), (axis, return_stats, epilogue, dtype), operands, out, queue, wait_for, config
+    return Call(
+        (x, weight, _checked(eps)), (axis, return_stats, epilogue, dtype), queue, wait_for, config, out, operands
+    )

@@ -57,12 +57,12 @@ def group_norm_backward(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[tuple[Array, Array, Array]]:
     """`(dx, dweight, dbias)` of `group_norm`, from the `mean` and `rstd` `[N, num_groups]` that it returned.
 
     `dy` and `dx` have the shape of `x`; `weight`, `dweight` and `dbias` are `[C]`. A missing weight counts as ones.
     """
-    return (dy, x, mean, rstd, weight), (num_groups, channels_last), None, out, queue, wait_for, config
+    return Call((dy, x, mean, rstd, weight), (num_groups, channels_last), queue, wait_for, config, out)
 
 
 def _describe_layer_norm_backward(args: Arguments, axis: object) -> Norm:
@@ -82,12 +82,12 @@ def layer_norm_backward(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[tuple[Array, Array, Array]]:
     """`(dx, dweight, dbias)` of `layer_norm`, from the `mean` and `rstd` `x.shape[:axis]` that it returned.
 
     `dy` and `dx` have the shape of `x`, and the others `x.shape[axis:]`. A missing weight counts as ones.
     """
-    return (dy, x, mean, rstd, weight), (axis,), None, out, queue, wait_for, config
+    return Call((dy, x, mean, rstd, weight), (axis,), queue, wait_for, config, out)
 
 
 def _describe_rms_norm_backward(args: Arguments, axis: object) -> Norm:
@@ -106,9 +106,9 @@ def rms_norm_backward(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[tuple[Array, Array]]:
     """`(dx, dweight)` of `rms_norm`, from the `rstd` `x.shape[:axis]` that it returned.
 
     `dy` and `dx` have the shape of `x`, and the others `x.shape[axis:]`. A missing weight counts as ones.
     """
-    return (dy, x, rstd, weight), (axis,), None, out, queue, wait_for, config
+    return Call((dy, x, rstd, weight), (axis,), queue, wait_for, config, out)

@@ -56,14 +56,14 @@ def pack_weight(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[PackedWeight]:
     """Packs `w[N, K]` for `linear`, and returns a PackedWeight.
 
     `format` is "float32", "float16", "bfloat16", "int4", "int8", "float8_e4m3fn" or "float8_e5m2"; None keeps
     the type of `w`. `group_size` defaults to 32 for int4 and to the whole row for 8-bit formats, and the last
     group may be short. `scales[N, groups]` replaces the computed scales. Either are rounded to `scale_dtype`.
     """
-    return (w, scales), (format, group_size, scale_dtype), None, None, queue, wait_for, config
+    return Call((w, scales), (format, group_size, scale_dtype), queue, wait_for, config)
 
 
 def _describe_requantize(args: Arguments, refresh_scales: bool) -> Recode | PackFloats:
@@ -81,9 +81,9 @@ def requantize(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[None]:
     """Rewrites `weight` in place from the floats `latent[N, K]`. Its scales stay unless `refresh_scales`."""
-    return (latent, weight), (bool(refresh_scales),), None, None, queue, wait_for, config
+    return Call((latent, weight), (bool(refresh_scales),), queue, wait_for, config)
 
 
 def _describe_q4gsw(args: Arguments, group_size: object) -> Recode:
@@ -105,9 +105,9 @@ def q4gsw_requant(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """The 4-bit codes of `latent[N, K]` under `scales[K / group_size, N]`, as ExecuTorch's flat int32 W_4X8.
 
     N, K and `group_size` must be positive multiples of 4, and `group_size` must divide K.
     """
-    return (latent, scales), (group_size,), None, out, queue, wait_for, config
+    return Call((latent, scales), (group_size,), queue, wait_for, config, out)

@@ -56,12 +56,12 @@ def max_pool(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """The largest cell of each window of `x[N, C, *S]`, or of `x[N, *S, C]` with `channels_last`.
 
     `stride` defaults to `kernel`. `padding` is as in `conv`, up to `kernel - 1`, and never wins. A NaN always does.
     """
-    return (x,), ("max_pool", kernel, stride, padding, bool(channels_last)), None, out, queue, wait_for, config
+    return Call((x,), ("max_pool", kernel, stride, padding, bool(channels_last)), queue, wait_for, config, out)
 
 
 @operation(_describe_pool, "x")
@@ -77,11 +77,11 @@ def avg_pool(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """The mean of each window of `x[N, C, *S]`, or of `x[N, *S, C]` with `channels_last`.
 
     `stride` defaults to `kernel`. `padding` is as in `conv`, up to `kernel - 1`. It counts as zeros, or without
     `count_include_pad` is left out of the divisor too.
     """
     fold = "avg_pool" if count_include_pad else "avg_pool_inside"
-    return (x,), (fold, kernel, stride, padding, bool(channels_last)), None, out, queue, wait_for, config
+    return Call((x,), (fold, kernel, stride, padding, bool(channels_last)), queue, wait_for, config, out)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
@@ -21,6 +20,7 @@ from clkern.kernels.gemm.lhs import Lhs, StridedLhs
 from clkern.kernels.gemm.quantized_lhs import QuantizedLhs
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, StridedRhs, TransposedRhs
 from clkern.kernels.view import View
+from clkern.layout import broadcast_shapes
 from clkern.runtime.arguments import Arguments
 from clkern.weights.weight import PackedWeight, packed_weight
 
@@ -39,7 +39,7 @@ def _describe_matmul(args: Arguments, epilogue: object, dtype: object) -> Gemm:
             f"a has shape {a.shape} and b has shape {b.shape}; expected b to have {k} rows, not {depth}"
         )
     try:
-        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     except ValueError:
         raise InvalidProblemError(
             f"a has shape {a.shape} and b has shape {b.shape}; their batches do not broadcast"
@@ -81,12 +81,12 @@ def matmul(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """`a[..., M, K] @ b[..., K, N]` in float types, by numpy.matmul's rules: batches broadcast, vectors work.
 
     `epilogue` is an expression over the product `y` and `operands`, computed before the result is rounded.
     """
-    return (a, b), (epilogue, dtype), operands, out, queue, wait_for, config
+    return Call((a, b), (epilogue, dtype), queue, wait_for, config, out, operands)
 
 
 def _rows(args: Arguments, name: str, k: int, weight_shape: tuple[int, int]) -> View:
@@ -149,13 +149,13 @@ def linear(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """`x[..., K] @ weight[N, K].T + bias[N]`, with the type of `x`. `weight` is an array or a PackedWeight.
 
     With a quantized weight, `activations="int8"` or `"float8_e4m3fn"` quantizes `x` on the device first, with
     one scale for each row and weight group. `epilogue` is an expression over the result `y` and `operands`.
     """
-    return (x, weight, bias), (activations, epilogue, dtype), operands, out, queue, wait_for, config
+    return Call((x, weight, bias), (activations, epilogue, dtype), queue, wait_for, config, out, operands)
 
 
 def _describe_quantized(
@@ -188,12 +188,12 @@ def quantized_matmul(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """`x[..., K] @ (w_q[N, K] * w_scale).T` for a plain int8 or fp8 `w_q`, with the type of `x`.
 
     `w_scale` is `[N]` or `[N, 1]`, or `[N, groups]` with `group_size` given. `activations` is as in `linear`.
     """
-    return (x, w_q, w_scale), (group_size, activations, epilogue, dtype), operands, out, queue, wait_for, config
+    return Call((x, w_q, w_scale), (group_size, activations, epilogue, dtype), queue, wait_for, config, out, operands)
 
 
 def _describe_backward(args: Arguments, epilogue: object, dtype: object) -> Gemm:
@@ -219,9 +219,9 @@ def linear_backward_input(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """`dy[..., N] @ weight[N, K]`: the gradient of `linear` for its input, read straight from the packed form."""
-    return (dy, weight), (epilogue, dtype), operands, out, queue, wait_for, config
+    return Call((dy, weight), (epilogue, dtype), queue, wait_for, config, out, operands)
 
 
 def _checked(*extents: int) -> tuple[int, int, int, int]:

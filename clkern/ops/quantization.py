@@ -46,13 +46,13 @@ def quantize(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[tuple[Array, Array]]:
     """`(q, scale)`: `x` as int8, float8_e4m3fn or float8_e5m2, with a scale for each group along `axis`.
 
     `q` has the shape of `x`. `scale` is float32 and keeps the axis, with one entry for each group; the default
     group is the whole axis. `rounding` is "nearest" (ties to even) or, for int8, "truncate".
     """
-    return (x,), (dtype, axis, group_size, rounding), None, out, queue, wait_for, config
+    return Call((x,), (dtype, axis, group_size, rounding), queue, wait_for, config, out)
 
 
 def _describe_dequantize(args: Arguments, axis: object, group_size: object, dtype: object) -> Dequantize:
@@ -76,6 +76,6 @@ def dequantize(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """`q` times the scale of its group, as `quantize` laid them out. The result is float32 by default."""
-    return (q, scale), (axis, group_size, dtype), None, out, queue, wait_for, config
+    return Call((q, scale), (axis, group_size, dtype), queue, wait_for, config, out)

@@ -96,7 +96,7 @@ def reduce(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """Reduces `x`, an array or an expression over `operands`, along `axis`: None for all, an int or a tuple.
 
     `op` is sum, mean, prod, max, min, maxabs, argmax, argmin, any or all. The result has the shape of `x` without
@@ -105,11 +105,11 @@ def reduce(
     """
     array, text = (None, x) if isinstance(x, str) else (x, None)
     if store is None:
-        return (array,), (op, text, axis, keepdims, (), epilogue, dtype), operands, out, queue, wait_for, config
+        return Call((array,), (op, text, axis, keepdims, (), epilogue, dtype), queue, wait_for, config, out, operands)
     if not isinstance(store, Mapping):
         raise InvalidProblemError(f"store is of type {type(store).__name__}; expected a dict of expressions to arrays")
     options = op, text, axis, keepdims, tuple(store), epilogue, dtype
-    return (array, *store.values()), options, operands, out, queue, wait_for, config
+    return Call((array, *store.values()), options, queue, wait_for, config, out, operands)
 
 
 def _reducer(op: str, value: Node, asked: ScalarType | None, is_final: bool) -> tuple[Reducer, Node, Node]:

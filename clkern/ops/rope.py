@@ -55,10 +55,10 @@ def rope(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """Rotary position embedding of `x[..., T, D]`, whose row t is at `position + t`. `out` may be `x`.
 
     Pair i turns by `(position + t) * theta**(-2i / D)`. It is the columns `(i, i + D/2)`, or `(2i, 2i + 1)`
     when `interleaved`. A new `position` or `theta` needs no new plan.
     """
-    return (x, *_angles(position, theta)), (bool(interleaved),), None, out, queue, wait_for, config
+    return Call((x, *_angles(position, theta)), (bool(interleaved),), queue, wait_for, config, out)

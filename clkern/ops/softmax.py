@@ -39,9 +39,9 @@ def softmax(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[Array]:
     """exp(x) over its sum along `axis`, without overflow. The result has the shape of `x`, and `out` may be `x`."""
-    return (x,), (axis, epilogue, dtype), operands, out, queue, wait_for, config
+    return Call((x,), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
 
 
 def _describe_cross_entropy(args: Arguments) -> problems.Softmax:
@@ -67,10 +67,10 @@ def cross_entropy(
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call:
+) -> Call[tuple[Array, Array]]:
     """`(loss, dlogits)` for `logits[..., C]` and integer `labels[...]`.
 
     The loss is 0-d: the mean of -log(softmax(logits)[label]) over the labels that are not negative. The other rows
     have a gradient of zero. A label of C or more gives NaN in its row, and so in the loss.
     """
-    return (logits, labels), (), None, out, queue, wait_for, config
+    return Call((logits, labels), (), queue, wait_for, config, out)

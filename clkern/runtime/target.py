@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from clkern.errors import BuildError, UnsupportedError
 from clkern.kernels.launch import Launch
-from clkern.render import link
 from clkern.runtime.bounded import BoundedCache
 from clkern.runtime.fork import use_opencl
-from clkern.runtime.probe import build, probe
+from clkern.runtime.probe import probe
+from clkern.runtime.programs import build_program
 
 MAX_PROGRAMS = 256
 _MAX_TARGETS = 32
 _MAX_QUEUES = 64
 _MAX_KEPT_SCRATCH = 64 << 20
-_WIDE_VECTOR = re.compile(r"\b((float|u?int)16|(double|u?long)(8|16))\b")
 
 
 class SharedKernel:
@@ -48,19 +45,7 @@ class Target:
         return self.kernels.get(text) or self.kernels.add(text, SharedKernel(self._build(launch, text)))
 
     def _build(self, launch: Launch, text: str) -> cl.Kernel:
-        source = link([text])
-        if "cl_khr_fp64" in source and not self.device.has_float64:
-            raise UnsupportedError(f"{launch.name} needs float64, which {self.device.name} lacks; use float32")
-        if not self.device.has_wide_vectors and (wide := _WIDE_VECTOR.search(re.sub("//.*", "", source))):
-            raise UnsupportedError(f"{launch.name} needs {wide[0]}, which the driver of {self.device.name} gets wrong")
-        options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.device.has_exact_divide
-        try:
-            program = build(self.context, self.cl_device, source, options)
-        except BuildError:
-            if "cl_khr_subgroups" not in source:
-                raise
-            # Some compilers declare sub-groups only in OpenCL C 2.0, and others refuse that option.
-            program = build(self.context, self.cl_device, source, [*options, "-cl-std=CL2.0"])
+        program = build_program(self.context, self.cl_device, self.device, launch.name, text)
         kernel = cl.Kernel(program, launch.name)
         numbers = [v.type.dtype for v in launch.variables] + [c.type.dtype for c in launch.constants]
         types = [np.dtype(np.uint8) if dtype == np.bool_ else dtype for dtype in numbers]

@@ -1,4 +1,4 @@
-"""Blocking copies between NumPy and the device, for the views and types that pyopencl's own refuse."""
+"""Blocking copies between the host and the device, for the views and types that pyopencl's own refuse."""
 
 from __future__ import annotations
 
@@ -6,26 +6,49 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from pyopencl.array import Array
 
+from clkern.dtypes import ALL_TYPES, scalar_type
+from clkern.errors import InvalidProblemError, UnsupportedError
+from clkern.runtime.devices import default_queue
+from clkern.runtime.dlpack import from_dlpack
+from clkern.runtime.fork import use_opencl
+from clkern.runtime.target import state_of
 
-def to_device(queue: cl.CommandQueue, values: ArrayLike) -> Array:
-    """A C-contiguous device copy of `values`."""
-    host = np.asarray(values, order="C")
+
+def to_device(array: Any, queue: cl.CommandQueue | None = None) -> Array:
+    """A C-contiguous device copy of a NumPy array, or of a CPU tensor that speaks DLPack, in the same type.
+
+    `queue` defaults to `default_queue()`. The copy is complete on return, and waits for nothing on the queue.
+    """
+    if isinstance(array, (Array, cl.CommandQueue)):
+        raise TypeError(f"array is a pyopencl {type(array).__name__}; expected to_device(host_array, queue)")
+    state = state_of(default_queue() if queue is None else queue)
+    is_foreign = hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray)
+    host = np.asarray(from_dlpack(array) if is_foreign else array)
+    scalar = scalar_type(host.dtype.newbyteorder("="), "the dtype of array", ALL_TYPES)
+    if host.nbytes > (device := state.target.device).max_allocation:
+        raise UnsupportedError(f"array has {host.nbytes} bytes; {device.name} allows {device.max_allocation}")
+    host = host.astype(scalar.dtype, order="C", copy=False)
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    data = cl.Buffer(queue.context, flags, hostbuf=host.reshape(-1).view(np.uint8)) if host.size else None
-    return Array(queue, host.shape, host.dtype, data=data)
+    data = cl.Buffer(state.target.context, flags, hostbuf=host.reshape(-1).view(np.uint8)) if host.size else None
+    return Array(state.queue, host.shape, host.dtype, data=data)
 
 
-def to_host(array: Array, queue: cl.CommandQueue | None = None) -> NDArray[Any]:
-    """A C-contiguous NumPy copy of any view."""
-    if array.size == 0:
-        return np.empty(array.shape, array.dtype)
-    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+def to_host(x: Array) -> NDArray[Any]:
+    """A C-contiguous NumPy copy of any view `x`. It waits until `x` is ready."""
+    if not isinstance(x, Array):
+        raise TypeError(f"x is of type {type(x).__name__}; expected a pyopencl.array.Array")
+    use_opencl()
+    if x.size == 0:
+        return np.empty(x.shape, x.dtype)
+    reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
     before = -sum(reach for reach in reaches if reach < 0)
-    raw = np.empty(before + sum(reach for reach in reaches if reach > 0) + array.dtype.itemsize, np.uint8)
-    window = Array(queue or array.queue, raw.shape, np.uint8, data=array.base_data, offset=array.offset - before)
-    window.events.extend(array.events)
-    window.get(ary=raw)
-    return np.ndarray(array.shape, array.dtype, raw.data, before, array.strides).copy()
+    raw = np.empty(before + sum(reach for reach in reaches if reach > 0) + x.dtype.itemsize, np.uint8)
+    start, room = x.offset - before, getattr(x.base_data, "size", None)
+    if room and not 0 <= start <= room - raw.size:
+        raise InvalidProblemError(f"x spans the bytes {start} to {start + raw.size}, but its buffer has {room}")
+    queue = x.queue or cl.CommandQueue(x.context)  # type: ignore[arg-type]
+    Array(queue, raw.shape, np.uint8, data=x.base_data, offset=start, events=[*x.events]).get(ary=raw)
+    return np.ascontiguousarray(np.ndarray(x.shape, x.dtype, raw.data, before, x.strides)).reshape(x.shape)

@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from clkern.runtime.transfer import to_host
+from clkern import to_host
 
 _PREFIX = "cases_"
 

@@ -10,8 +10,8 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 import clkern as ck
+from clkern import to_device
 from clkern.reference import conv as reference
-from clkern.runtime.transfer import to_device
 from clkern.selftest.case import Case
 
 # label, x and w with their channels first, stride, padding, dilation, channels_last, whether w is packed
@@ -33,19 +33,19 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
         rank, groups = x.ndim - 2, x.shape[1] // w.shape[1]
         sums = reference.conv(x, w, [stride] * rank, [pair] * rank, [dilation] * rank, groups)
         expected = np.maximum(sums + bias.reshape(-1, *[1] * rank), 0)
-        dx, dw = (to_device(queue, _arranged(array, channels_last)) for array in (x, w))
+        dx, dw = (to_device(_arranged(array, channels_last), queue) for array in (x, w))
         weight = ck.pack_filter(dw, groups=groups, channels_last=channels_last) if is_packed else dw
-        arguments = [dx, weight, to_device(queue, bias), stride, [pair] * rank, dilation, groups]
+        arguments = [dx, weight, to_device(bias, queue), stride, [pair] * rank, dilation, groups]
         options = {"channels_last": channels_last, "epilogue": "relu(y)"}
         yield Case(f"conv, {label}", ck.conv, arguments, options, [_arranged(expected, channels_last)])
 
     x = rng.standard_normal((1, 11, 7, 13), np.float32)
     geometry = [3, 3], [2, 2], [(1, 1), (0, 2)]
     largest = _arranged(reference.max_pool(x, *geometry), True)
-    arguments = [to_device(queue, _arranged(x, True)), *geometry]
+    arguments = [to_device(_arranged(x, True), queue), *geometry]
     yield Case("max_pool", ck.max_pool, arguments, {"channels_last": True}, [largest], tolerance=0)
     mean = reference.avg_pool(x, *geometry, count_include_pad=False)
-    yield Case("avg_pool", ck.avg_pool, [to_device(queue, x), *geometry], {"count_include_pad": False}, [mean])
+    yield Case("avg_pool", ck.avg_pool, [to_device(x, queue), *geometry], {"count_include_pad": False}, [mean])
 
 
 def _arranged(array: NDArray[Any], channels_last: bool) -> NDArray[Any]:

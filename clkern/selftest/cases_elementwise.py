@@ -9,15 +9,15 @@ import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from clkern.runtime.transfer import to_device
+from clkern import to_device
 from clkern.selftest.case import Case
 
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     a, b = rng.standard_normal((5, 37), np.float32), rng.standard_normal(37).astype(np.float16)
-    operands = {"a": to_device(queue, a), "b": to_device(queue, b), "s": 0.5}
+    operands = {"a": to_device(a, queue), "b": to_device(b, queue), "s": 0.5}
     matrix = rng.standard_normal((61, 69), np.float32)
-    rounded, turned = matrix.T.astype(ml_dtypes.bfloat16), to_device(queue, matrix).T
+    rounded, turned = matrix.T.astype(ml_dtypes.bfloat16), to_device(matrix, queue).T
     yield Case("transposed copy to bfloat16", ck.copy, [turned], {"dtype": "bfloat16"}, [rounded], 0)
 
     wide = a.astype(np.float64)
@@ -27,5 +27,5 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     i, j = rng.integers(-128, 128, 75, np.int8), rng.integers(-9, 10, 75, np.int8)
     with np.errstate(all="ignore"):
         expected = [i // j + (i << j) * (i % j)]
-    operands = {"i": to_device(queue, i), "j": to_device(queue, j)}
+    operands = {"i": to_device(i, queue), "j": to_device(j, queue)}
     yield Case("integer edge cases", ck.elementwise, ["i // j + (i << j) * (i % j)", operands], {}, expected, 0)

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from pyopencl.array import Array
 
 import clkern as ck
+from clkern import to_device
 from clkern.reference import norm as reference
-from clkern.runtime.transfer import to_device
 from clkern.selftest.case import Case
 
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     def sent(*arrays: NDArray[Any]) -> list[Array]:
-        return [to_device(queue, array.astype(np.float32)) for array in arrays]
+        return [to_device(array.astype(np.float32), queue) for array in arrays]
 
     x, dy = rng.standard_normal((2, 2, 6, 37), np.float32)
     weight, bias = rng.standard_normal((2, 6), np.float32)
@@ -31,7 +31,7 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     gradients = reference.group_norm_backward(dy, x, 2, weight)
     yield Case("group norm backward", ck.group_norm_backward, arguments, {}, gradients)
 
-    last, arguments = y.swapaxes(1, 2), [to_device(queue, x.swapaxes(1, 2)), 2, *sent(weight, bias)]
+    last, arguments = y.swapaxes(1, 2), [to_device(x.swapaxes(1, 2), queue), 2, *sent(weight, bias)]
     yield Case("group norm, channels last", ck.group_norm, arguments, {"channels_last": True}, [last])
 
     tiny, weight = rng.standard_normal((1, 57, 6), np.float32), rng.standard_normal(57, np.float32)
@@ -39,5 +39,5 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     yield Case("many tiny groups", ck.group_norm, arguments, {}, reference.group_norm(tiny, 19, weight)[:1])
 
     rows, weight = 300 * rng.standard_normal((3, 139)).astype(np.float16), rng.standard_normal(139, np.float32)
-    arguments = [to_device(queue, rows), *sent(weight)]
+    arguments = [to_device(rows, queue), *sent(weight)]
     yield Case("float16 RMS norm", ck.rms_norm, arguments, {}, reference.rms_norm(rows, weight)[:1], 1e-3)

@@ -8,8 +8,8 @@ import numpy as np
 import pyopencl as cl
 
 import clkern as ck
+from clkern import to_device
 from clkern.reference import quantization
-from clkern.runtime.transfer import to_device
 from clkern.selftest.case import Case
 
 M, N, K = 7, 21, 74
@@ -17,11 +17,11 @@ M, N, K = 7, 21, 74
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     x, w, bias = (rng.standard_normal(shape, np.float32) for shape in ((M, K), (N, K), N))
-    dx, dw, dbias = (to_device(queue, array) for array in (x, w, bias))
+    dx, dw, dbias = (to_device(array, queue) for array in (x, w, bias))
     wide = x.astype(np.float64)
 
     a, b = rng.standard_normal((2, K, M)).astype(np.float16), rng.standard_normal((2, K, N), np.float32)
-    arguments = [to_device(queue, a).transpose((0, 2, 1)), to_device(queue, b)]
+    arguments = [to_device(a, queue).transpose((0, 2, 1)), to_device(b, queue)]
     yield Case("batched matmul, left transposed", ck.matmul, arguments, {}, [a.swapaxes(1, 2).astype(np.float64) @ b])
     fused = {"epilogue": "relu(y) * s", "operands": {"s": 2.0}}
     yield Case("plain linear", ck.linear, [dx, dw, dbias], fused, [np.maximum(wide @ w.T + bias, 0) * 2])
@@ -43,7 +43,7 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
 
     q, scale = quantization.quantize(w, "int8", 1, 10)
     expected = quantization.packed_values(x, "int8", 10) @ quantization.dequantize(q, scale, 1, 10).T
-    arguments = [dx, to_device(queue, q), to_device(queue, scale)]
+    arguments = [dx, to_device(q, queue), to_device(scale, queue)]
     yield Case(
         "plain int8, groups of 10",
         ck.quantized_matmul,
@@ -53,7 +53,7 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     )
 
     dy = rng.standard_normal((M, N), np.float32)
-    arguments = [to_device(queue, dy), ck.pack_weight(dw, "int4")]
+    arguments = [to_device(dy, queue), ck.pack_weight(dw, "int4")]
     yield Case(
         "int4 input gradient", ck.linear_backward_input, arguments, {}, [dy @ quantization.packed_values(w, "int4")]
     )

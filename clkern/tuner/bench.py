@@ -106,7 +106,7 @@ class DeviceBench:
         return (time.perf_counter() - start) / calls
 
     def _upload(self, tensor: Tensor, content: NDArray[Any]) -> Array:
-        data = to_device(self._state.queue, content).base_data
+        data = to_device(content, self._state.queue).base_data
         strides = tuple(stride * tensor.type.size for stride in tensor.strides)
         offset = -tensor.span[0] * tensor.type.size
         return Array(self._state.queue, tensor.shape, tensor.type.dtype, data=data, offset=offset, strides=strides)

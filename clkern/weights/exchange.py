@@ -108,9 +108,9 @@ def _describe_from_codes(args: Arguments, layout: PackedLayout) -> Recode:
 
 
 @operation(_describe_from_codes, "data", "scales")
-def _from_codes(data: Array, scales: Array, layout: PackedLayout) -> Call:
+def _from_codes(data: Array, scales: Array, layout: PackedLayout) -> Call[PackedWeight]:
     """A quantized weight from its rows of codes, as bytes, and its scales [N, groups]."""
-    return (data, scales), (layout,), None, None, None, None, None
+    return Call((data, scales), (layout,))
 
 
 def _describe_to_codes(args: Arguments) -> Recode:
@@ -118,8 +118,8 @@ def _describe_to_codes(args: Arguments) -> Recode:
 
 
 @operation(_describe_to_codes, "weight")
-def _to_codes(weight: PackedWeight) -> Call:
-    return (weight,), (), None, None, None, None, None
+def _to_codes(weight: PackedWeight) -> Call[tuple[Array, Array]]:
+    return Call((weight,), ())
 
 
 def _describe_from_floats(args: Arguments, layout: PackedLayout) -> PackFloats:
@@ -127,5 +127,5 @@ def _describe_from_floats(args: Arguments, layout: PackedLayout) -> PackFloats:
 
 
 @operation(_describe_from_floats, "w")
-def _from_floats(w: Array, layout: PackedLayout) -> Call:
-    return (w,), (layout,), None, None, None, None, None
+def _from_floats(w: Array, layout: PackedLayout) -> Call[PackedWeight]:
+    return Call((w,), (layout,))

@@ -49,7 +49,7 @@ def save_weights(path: str | os.PathLike[str], weights: Mapping[str, PackedWeigh
             raise OSError(f"cannot write {os.fspath(path)}: {error}") from None
 
 
-def load_weights(path: str | os.PathLike[str], queue: cl.CommandQueue) -> dict[str, Any]:
+def load_weights(path: str | os.PathLike[str], queue: cl.CommandQueue) -> dict[str, PackedWeight | Array]:
     """What `save_weights` wrote, by name, on `queue`'s device."""
     state_of(queue)
     Path(path).open("rb").close()  # for the usual OSError
@@ -72,7 +72,7 @@ def _taken_apart(label: str, weight: object) -> tuple[dict[str, Any], dict[str, 
     if not isinstance(weight, Array):
         raise not_an_array(label, weight)
     scalar = scalar_type(weight.dtype, f"the dtype of {label}", ALL_TYPES)
-    values = to_host(weight, weight.queue or cl.CommandQueue(weight.context))  # type: ignore[arg-type]
+    values = to_host(weight)
     return {"kind": "array", "dtype": scalar.name}, {
         "values": values.view(np.uint8) if scalar in (E4M3, E5M2) else values
     }
@@ -111,15 +111,15 @@ def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.Comm
             scalar, values = scalar_type(entry.get("dtype"), "dtype", ALL_TYPES), part("values")
             if values.dtype != (np.uint8 if scalar in (E4M3, E5M2) else scalar.dtype):
                 raise InvalidProblemError(f"its values are {values.dtype}; expected {scalar}")
-            return to_device(queue, values.view(scalar.dtype))
+            return to_device(values.view(scalar.dtype), queue)
         if entry.get("kind") != "packed":
             raise InvalidProblemError(f"kind is {entry.get('kind')!r}; expected 'array' or 'packed'")
         layout = described_layout(state_of(queue).target.device, entry)
         if layout.format.is_quantized:
-            return _from_codes(to_device(queue, part("codes")), to_device(queue, part("scales")), layout)
+            return _from_codes(to_device(part("codes"), queue), to_device(part("scales"), queue), layout)
         values = part("values")
         if (values.shape, values.dtype.name) != ((layout.n, layout.k), layout.format.name):
             raise InvalidProblemError(f"its values are {values.dtype} {values.shape}; expected {layout}")
-        return _from_floats(to_device(queue, values), layout)
+        return _from_floats(to_device(values, queue), layout)
     except InvalidProblemError as error:
         raise InvalidProblemError(f"the entry {name!r}: {error}") from None

@@ -59,8 +59,7 @@ class PackedWeight(Packed):
 
     def dequantize(self, *, out: Array | None = None, queue: Queue = None, wait_for: Events = None) -> Array:
         """The weight as float32 [N, K]."""
-        result: Array = _weight_values(self, "float32", out=out, queue=queue, wait_for=wait_for)
-        return result
+        return _weight_values(self, "float32", out=out, queue=queue, wait_for=wait_for)
 
     def _description(self) -> dict[str, Any]:
         scale_dtype = self._layout.scale_type.name
@@ -137,8 +136,8 @@ def _describe_scales(args: Arguments) -> Recode:
 
 
 @operation(_describe_scales, "weight")
-def _weight_scales(weight: PackedWeight, *, queue: Queue = None) -> Call:
-    return (weight,), (), None, None, queue, None, None
+def _weight_scales(weight: PackedWeight, *, queue: Queue = None) -> Call[Array]:
+    return Call((weight,), (), queue)
 
 
 def _describe_values(args: Arguments, dtype: str) -> TableRows:
@@ -151,5 +150,5 @@ def _describe_values(args: Arguments, dtype: str) -> TableRows:
 @operation(_describe_values, "weight")
 def _weight_values(
     weight: PackedWeight, dtype: str, *, out: Array | None = None, queue: Queue = None, wait_for: Events = None
-) -> Call:
-    return (weight,), (dtype,), None, out, queue, wait_for, None
+) -> Call[Array]:
+    return Call((weight,), (dtype,), queue=queue, wait_for=wait_for, out=out)

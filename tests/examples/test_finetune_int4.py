@@ -3,9 +3,10 @@ import re
 import numpy as np
 import pytest
 
+from clkern import to_device, to_host
 from clkern.reference.adamw import adamw_step
 from examples import finetune_int4
-from tests.support import assert_close, to_device, to_host
+from tests.support import assert_close
 
 
 def rounded(latent, scales):
@@ -23,10 +24,10 @@ def test_one_step_against_numpy(queue, rng):
     latents = [rng.normal(0, 0.2, shape).astype(np.float32) for shape in [(40, 64), (10, 40)]]
     biases = [rng.normal(0, 0.2, len(latent)).astype(np.float32) for latent in latents]
     x, labels = rng.random((23, 64), np.float32), rng.integers(0, 10, 23)
-    pairs = [(to_device(queue, latent), to_device(queue, bias)) for latent, bias in zip(latents, biases, strict=True)]
+    pairs = [(to_device(latent, queue), to_device(bias, queue)) for latent, bias in zip(latents, biases, strict=True)]
     network = finetune_int4.Network(pairs, four_bit=True)
 
-    loss = network.step(to_device(queue, x), to_device(queue, labels), lr=0.02)
+    loss = network.step(to_device(x, queue), to_device(labels, queue), lr=0.02)
 
     first, second = (rounded(latent, scales_of(latent)) for latent in latents)
     hidden = np.maximum(x @ first.T + biases[0], 0)

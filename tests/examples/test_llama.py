@@ -8,8 +8,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference.transformer import attention, rope
-from tests.support import ROOT, assert_close, bfloat16, run_python, to_device, to_host
+from tests.support import ROOT, assert_close, bfloat16, run_python
 
 sys.path.append(str(ROOT / "examples"))
 llama = importlib.import_module("llama")
@@ -66,7 +67,7 @@ def held(queue, tensor, weights):
     options = {} if weights == "float16" else {"group_size": 32, "scale_dtype": np.float16}
     if tensor.ndim == 1:
         return tensor.astype(np.float32)
-    return to_host(ck.pack_weight(to_device(queue, tensor), weights, **options).dequantize())
+    return to_host(ck.pack_weight(to_device(tensor, queue), weights, **options).dequantize())
 
 
 def numpy_logits(tensors, ids):
@@ -94,7 +95,7 @@ def assert_logits(model, ids, prompt_length, expected, tolerance):
     """After a prompt, and after each further token."""
     steps = [(0, prompt_length), *((position, position + 1) for position in range(prompt_length, len(ids)))]
     for start, end in steps:
-        logits = model.forward(to_device(model.queue, np.array(ids[start:end], np.int64)), start)
+        logits = model.forward(to_device(np.array(ids[start:end], np.int64), model.queue), start)
         assert_close(logits, expected[end - 1 : end], tolerance)
 
 

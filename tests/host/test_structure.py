@@ -11,7 +11,7 @@ import clkern as ck
 from tests.support import ROOT
 
 LAYERS = [
-    {"errors", "resources", "files"},
+    {"errors", "ctext", "resources", "files"},
     {"dtypes"},
     {"device", "layout"},
     {"formats", "render"},

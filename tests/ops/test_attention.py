@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference import transformer as reference
 from clkern.runtime.target import state_of
-from tests.support import FLOAT_TYPES, assert_close, one_of_each_schedule, scattered, to_device, to_host
+from tests.support import FLOAT_TYPES, assert_close, one_of_each_schedule, scattered
 
 
 def inputs(rng, heads=4, kv_heads=2, t=19, s=77, depth=20, batch=()):
@@ -13,7 +14,7 @@ def inputs(rng, heads=4, kv_heads=2, t=19, s=77, depth=20, batch=()):
 
 
 def under_each_schedule(queue, arrays, **options):
-    arrays = [to_device(queue, array) for array in arrays]
+    arrays = [to_device(array, queue) for array in arrays]
     for config in one_of_each_schedule(ck.plan(ck.attention, *arrays, **options)):
         yield to_host(ck.attention(*arrays, **options, config=config))
 
@@ -21,7 +22,7 @@ def under_each_schedule(queue, arrays, **options):
 def test_equal_scores_average_the_values_seen(queue):
     q, k = np.zeros((4, 2, 1), np.float32), np.zeros((2, 3, 1), np.float32)
     v = np.array([[0, 2, 7], [10, 20, 60]], np.float32)[..., None]
-    result = ck.attention(*(to_device(queue, array) for array in (q, k, v)), causal=True)
+    result = ck.attention(*(to_device(array, queue) for array in (q, k, v)), causal=True)
     assert_close(result, np.array([[1.0, 3], [1, 3], [15, 30], [15, 30]])[..., None])
 
 
@@ -32,13 +33,13 @@ def test_equal_scores_average_the_values_seen(queue):
 )
 def test_shapes(queue, rng, heads, kv_heads, t, s, batch, causal):
     arrays = inputs(rng, heads, kv_heads, t, s, 64, batch)
-    result = ck.attention(*(to_device(queue, array) for array in arrays), causal=causal)
+    result = ck.attention(*(to_device(array, queue) for array in arrays), causal=causal)
     assert_close(result, reference.attention(*arrays, causal))
 
 
 def test_more_queries_than_keys_and_broadcast_batches(queue, rng):
     q, (_, k, v) = rng.standard_normal((3, 4, 19, 20), np.float32), inputs(rng, s=5, batch=(2, 1))
-    result = ck.attention(*(to_device(queue, array) for array in (q, k, v)), scale=-2)
+    result = ck.attention(*(to_device(array, queue) for array in (q, k, v)), scale=-2)
     assert_close(result, reference.attention(q, k, v, scale=-2))
 
 
@@ -46,7 +47,7 @@ def test_more_queries_than_keys_and_broadcast_batches(queue, rng):
 @pytest.mark.parametrize("dtype", FLOAT_TYPES[1:])
 def test_types(queue, rng, dtype, t):
     arrays = [array.astype(dtype) for array in inputs(rng, t=t)]
-    result = ck.attention(*(to_device(queue, array) for array in arrays), causal=True)
+    result = ck.attention(*(to_device(array, queue) for array in arrays), causal=True)
     assert result.dtype == dtype
     assert_close(result, reference.attention(*arrays, causal=True))
 
@@ -65,8 +66,8 @@ def test_a_growing_cache_builds_one_program_and_its_rest_is_unread(request, rng,
     q, k, v = inputs(rng, 6, 2, 1, 600, 64)
     filled, counts = np.stack([k, v]).astype(np.float16), set()
     for s in [1, 2, 3, 31, 32, 33, 64, 65, 200, 600]:
-        cache = to_device(queue, np.where(np.arange(600)[:, None] < s, filled, np.float16("nan")))
-        result = ck.attention(to_device(queue, q), cache[0, :, :s], cache[1, :, :s], causal=True)
+        cache = to_device(np.where(np.arange(600)[:, None] < s, filled, np.float16("nan")), queue)
+        result = ck.attention(to_device(q, queue), cache[0, :, :s], cache[1, :, :s], causal=True)
         assert_close(result, reference.attention(q, *filled[:, :, :s]))
         counts.add(len(state_of(queue).target.kernels))
     assert len(counts) == 1
@@ -102,7 +103,7 @@ def test_a_long_cache_keeps_its_accuracy(queue, rng):
 
 
 def test_the_workspace_does_not_grow_with_the_keys(gpu_queue, rng):
-    plans = (ck.plan(ck.attention, *(to_device(gpu_queue, a) for a in inputs(rng, s=s))) for s in (50, 5000))
+    plans = (ck.plan(ck.attention, *(to_device(a, gpu_queue) for a in inputs(rng, s=s))) for s in (50, 5000))
     assert len({plan.workspace_bytes for plan in plans}) == 1
 
 
@@ -110,7 +111,7 @@ def test_the_workspace_does_not_grow_with_the_keys(gpu_queue, rng):
 def test_empty(queue, gpu_queue, rng, sizes):
     arrays = inputs(rng, **sizes)
     for each in queue, gpu_queue:
-        assert ck.attention(*(to_device(each, array) for array in arrays), causal=True).shape == arrays[0].shape
+        assert ck.attention(*(to_device(array, each) for array in arrays), causal=True).shape == arrays[0].shape
 
 
 @pytest.mark.parametrize(
@@ -130,11 +131,11 @@ def test_empty(queue, gpu_queue, rng, sizes):
 )
 def test_bad_input(queue, q, k, v, options, message):
     with pytest.raises(ck.InvalidProblemError, match=message):
-        ck.attention(*(to_device(queue, np.zeros(shape, np.float32)) for shape in (q, k, v)), **options)
+        ck.attention(*(to_device(np.zeros(shape, np.float32), queue) for shape in (q, k, v)), **options)
 
 
 def test_refuses_integers_host_arrays_and_an_out_that_is_an_input(queue):
-    x = to_device(queue, np.zeros((2, 4, 8), np.float32))
+    x = to_device(np.zeros((2, 4, 8), np.float32), queue)
     with pytest.raises(ck.InvalidProblemError, match="dtype of v is"):
         ck.attention(x, x, x.view(np.int32))
     with pytest.raises(TypeError, match="to_device"):

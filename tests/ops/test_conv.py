@@ -2,15 +2,16 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference import conv as reference
 from tests.geometry import arranged, conv_call, random_conv
-from tests.support import FLOAT_TYPES, assert_close, bfloat16, queue_as, to_device, to_host
+from tests.support import FLOAT_TYPES, assert_close, bfloat16, queue_as
 
 ONE = [(1, 1), (1, 1)]
 
 
 def ones(queue, *shape, dtype=np.float32):
-    return to_device(queue, np.ones(shape, dtype))
+    return to_device(np.ones(shape, dtype), queue)
 
 
 def test_reference_on_a_case_worked_out_by_hand():
@@ -21,7 +22,7 @@ def test_reference_on_a_case_worked_out_by_hand():
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("padding", [((0, 1), (0, 1)), "same"])
 def test_padding_on_one_side(queue, channels_last, padding):
-    x, w = (to_device(queue, arranged(np.ones((1, 1, n, n), np.float32), channels_last)) for n in (4, 3))
+    x, w = (to_device(arranged(np.ones((1, 1, n, n), np.float32), channels_last), queue) for n in (4, 3))
     y = ck.conv(x, w, stride=2, padding=padding, channels_last=channels_last)
     assert to_host(y).reshape(2, 2).tolist() == [[9, 6], [6, 4]]
 
@@ -29,7 +30,7 @@ def test_padding_on_one_side(queue, channels_last, padding):
 @pytest.mark.parametrize("size", [7, 8, 9])
 def test_same_and_valid_padding(queue, rng, size):
     x, w = rng.standard_normal((1, 2, size), np.float32), rng.standard_normal((3, 2, 3), np.float32)
-    dx, dw = to_device(queue, x), to_device(queue, w)
+    dx, dw = to_device(x, queue), to_device(w, queue)
     same = {7: (2, 2), 8: (1, 2), 9: (1, 1)}[size]
     assert_close(ck.conv(dx, dw, None, 3, "same", 2), reference.conv(x, w, [3], [same], [2]))
     assert_close(ck.conv(dx, dw, None, 3, "valid", 2), reference.conv(x, w, [3], [(0, 0)], [2]))
@@ -49,8 +50,8 @@ def test_types(queue, rng, dtype):
 
 
 def test_types_are_separate_and_the_bias_joins_the_unrounded_sum(queue):
-    x, w = ones(queue, 1, 300, 4, dtype=np.float16), to_device(queue, np.full((2, 300, 1), 256, bfloat16))
-    bias = to_device(queue, np.array([-76799.5, -76800], np.float32))  # the sum alone is past float16's range
+    x, w = ones(queue, 1, 300, 4, dtype=np.float16), to_device(np.full((2, 300, 1), 256, bfloat16), queue)
+    bias = to_device(np.array([-76799.5, -76800], np.float32), queue)  # the sum alone is past float16's range
     y = ck.conv(x, w, bias)
     assert y.dtype == np.float16
     assert to_host(y)[0].tolist() == [[0.5] * 4, [0] * 4]
@@ -86,7 +87,7 @@ def test_image_sizes_are_not_baked_in(queue):
 def test_the_residual_may_be_the_output(queue, rng, groups):
     x, r = rng.standard_normal((2, 1, 6, 7, 9), np.float32)
     w = rng.standard_normal((6, 6 // groups, 3, 3), np.float32)
-    dx, dw, dr = (to_device(queue, array) for array in (x, w, r))
+    dx, dw, dr = (to_device(array, queue) for array in (x, w, r))
     assert ck.conv(dx, dw, padding=1, groups=groups, epilogue="y + r", operands={"r": dr}, out=dr) is dr
     assert_close(dr, reference.conv(x, w, [1, 1], ONE, [1, 1], groups) + r)
     with pytest.raises(ck.InvalidProblemError, match="out overlaps x"):
@@ -97,7 +98,7 @@ def test_empty_arrays(queue):
     assert ck.conv(ones(queue, 0, 3, 5, 5), ones(queue, 4, 3, 3, 3)).shape == (0, 4, 3, 3)
     assert ck.conv(ones(queue, 2, 3, 5), ones(queue, 0, 3, 3)).shape == (2, 0, 3)
     assert ck.conv(ones(queue, 0, 3, 5), ones(queue, 3, 1, 3), groups=3).shape == (0, 3, 3)
-    bias = to_device(queue, np.array([2, 3], np.float32))
+    bias = to_device(np.array([2, 3], np.float32), queue)
     for x, w in ((ones(queue, 1, 0, 4), ones(queue, 2, 0, 3)), (ones(queue, 1, 2, 0), ones(queue, 2, 2, 3))):
         padding = 0 if x.shape[-1] else 2
         assert to_host(ck.conv(x, w, bias, padding=padding)).tolist() == [[[2, 2], [3, 3]]]
@@ -114,11 +115,11 @@ def test_padding_far_larger_than_the_image(queue, groups):
 @pytest.mark.parametrize("groups", [2, 6])
 def test_a_packed_filter_serves_both_layouts_and_survives_json(queue, rng, groups):
     x, w = rng.standard_normal((1, 6, 9), np.float32), rng.standard_normal((6, 6 // groups, 2), np.float32)
-    packed = ck.pack_filter(to_device(queue, arranged(w, True)), "float16", groups=groups, channels_last=True)
+    packed = ck.pack_filter(to_device(arranged(w, True), queue), "float16", groups=groups, channels_last=True)
     assert (packed.shape, packed.format, packed.groups) == ((6, 2, 6 // groups), "float16", groups)
     expected = reference.conv(x, w.astype(np.float16), [1], [(0, 0)], [1], groups)
     for channels_last in (False, True):
-        dx, options = to_device(queue, arranged(x, channels_last)), {"groups": groups, "channels_last": channels_last}
+        dx, options = to_device(arranged(x, channels_last), queue), {"groups": groups, "channels_last": channels_last}
         plan = ck.Plan.from_json(ck.plan(ck.conv, dx, packed, **options).to_json(), queue)
         assert_close(plan(dx, packed, **options), arranged(expected, channels_last))
 

@@ -6,17 +6,18 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.calls.dispatch import plans
 from clkern.dtypes import INT64
 from clkern.runtime.target import state_of
 from tests.numpy_expressions import TYPES, in_numpy, random_expression
-from tests.support import assert_close, bfloat16, queue_as, scattered, to_device, to_host
+from tests.support import assert_close, bfloat16, queue_as, scattered
 
 slow = pytest.mark.slow
 
 
 def computed(queue, texts, arrays, **options):
-    operands = {name: to_device(queue, v) if isinstance(v, np.ndarray) else v for name, v in arrays.items()}
+    operands = {name: to_device(v, queue) if isinstance(v, np.ndarray) else v for name, v in arrays.items()}
     return [to_host(result) for result in ck.elementwise(texts, operands, **options)]
 
 
@@ -168,7 +169,7 @@ def test_constants_ignore_the_locale(queue, tmp_path, monkeypatch):
 
 
 def test_scalars_are_passed_at_run_time(queue):
-    x = to_device(queue, np.int8([1, 2, 3]))
+    x = to_device(np.int8([1, 2, 3]), queue)
     assert to_host(ck.elementwise("x * (s + 1)", {"x": x, "s": 2})).tolist() == [3, 6, 9]
     cached = len(plans)
     assert to_host(ck.elementwise("x * (s + 1)", {"x": x, "s": -5})).tolist() == [-4, -8, -12]
@@ -183,14 +184,14 @@ def test_an_operand_broadcasts_only_where_it_is_named(queue):
 
 
 def test_memory_order_is_respected_and_overlap_is_refused(queue):
-    a = to_device(queue, np.float32([[1, 2], [3, 4]]))
+    a = to_device(np.float32([[1, 2], [3, 4]]), queue)
     assert to_host(ck.elementwise("a + t", {"a": a, "t": a.T})).tolist() == [[2, 5], [5, 8]]
     with pytest.raises(ck.InvalidProblemError, match="out overlaps operand 't'"):
         ck.elementwise("a + t", {"a": a, "t": a.T}, out=a)
 
 
 def test_two_operands_swap_in_place(queue):
-    a, b = to_device(queue, np.arange(37.0)), to_device(queue, -np.arange(37.0))
+    a, b = to_device(np.arange(37.0), queue), to_device(-np.arange(37.0), queue)
     ck.elementwise(["b", "a"], {"a": a, "b": b}, out=(a, b))
     assert_close(a, -np.arange(37.0), 0)
     assert_close(b, np.arange(37.0), 0)
@@ -199,16 +200,16 @@ def test_two_operands_swap_in_place(queue):
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])
 def test_copy_keeps_every_bit_pattern_and_casts_as_numpy_does(queue, rng, dtype):
     every = np.arange(2**16, dtype=np.uint16)
-    assert np.array_equal(to_host(ck.copy(to_device(queue, every.view(dtype)))).view(np.uint16), every)
+    assert np.array_equal(to_host(ck.copy(to_device(every.view(dtype), queue))).view(np.uint16), every)
     floats = rng.integers(0, 2**32, 50_000, np.uint32).view(np.float32)
     floats[::2] = (floats[::2].view(np.uint32) & 0xFFFF9000).view(np.float32)  # many of these are ties
     with np.errstate(over="ignore", invalid="ignore"):
-        assert_close(ck.copy(to_device(queue, floats), dtype=dtype), floats.astype(dtype), 0)
+        assert_close(ck.copy(to_device(floats, queue), dtype=dtype), floats.astype(dtype), 0)
 
 
 def test_copy_fills_a_slice_and_nothing_else(queue):
-    whole, expected = to_device(queue, np.zeros((4, 30), np.int32)), np.zeros((4, 30), np.int32)
-    ck.copy(to_device(queue, np.arange(11, dtype=np.float32)), out=whole[1:3, 25:3:-2])
+    whole, expected = to_device(np.zeros((4, 30), np.int32), queue), np.zeros((4, 30), np.int32)
+    ck.copy(to_device(np.arange(11, dtype=np.float32), queue), out=whole[1:3, 25:3:-2])
     expected[1:3, 25:3:-2] = np.arange(11)
     assert_close(whole, expected)
     assert ck.copy(whole[:0]).shape == (0, 30)
@@ -226,14 +227,14 @@ def test_copy_fills_a_slice_and_nothing_else(queue):
     ],
 )
 def test_bad_input_is_named(queue, expr, options, message):
-    operands = {"a": to_device(queue, np.zeros(3, np.float32)), "b": to_device(queue, np.zeros(4, np.float32))}
+    operands = {"a": to_device(np.zeros(3, np.float32), queue), "b": to_device(np.zeros(4, np.float32), queue)}
     with pytest.raises(ck.InvalidProblemError, match=message):
         ck.elementwise(expr, operands, **options)
 
 
 def test_float64_needs_the_device_only_when_it_is_asked_for(queue):
     narrow = queue_as(queue, has_float64=False)
-    operands = {"a": to_device(narrow, np.int64([1, 3]))}
+    operands = {"a": to_device(np.int64([1, 3]), narrow)}
     assert to_host(ck.elementwise("a / 2", operands)).tolist() == [0.5, 1.5]
     with pytest.raises(ck.UnsupportedError, match="float64"):
         ck.elementwise("float32(float64(a))", operands)

@@ -4,8 +4,9 @@ import pytest
 
 import clkern as ck
 from benchmarks.peers import matmul_nbits
+from clkern import to_device, to_host
 from clkern.reference import quantization
-from tests.support import assert_close, scattered, to_device, to_host
+from tests.support import assert_close, scattered
 
 
 @pytest.mark.parametrize(
@@ -23,7 +24,7 @@ def test_import_and_export_keep_every_bit(queue, gpu_queue, rng, layout, n, k, g
 
 
 def test_a_spare_nibble_is_ignored_and_exported_as_8(queue):
-    data, scale = to_device(queue, np.uint8([[0x21, 0xF3]])), to_device(queue, np.float32([[1]]))
+    data, scale = to_device(np.uint8([[0x21, 0xF3]]), queue), to_device(np.float32([[1]]), queue)
     assert to_host(ck.export_weight(ck.import_weight("nibbles", data, scale, (1, 3), 4), "nibbles")[0]).tolist() == [
         [0x21, 0x83]
     ]
@@ -42,23 +43,23 @@ def test_gguf_agrees_with_the_gguf_package(queue, rng):
 def test_gguf_export_rounds_the_scales_to_float16(queue, rng):
     w = rng.standard_normal((3, 64), np.float32) * np.float32([[1], [1e-9], [1e7]])
     scales = quantization.int4_scales(w, 32)
-    data, _ = ck.export_weight(ck.pack_weight(to_device(queue, w), "int4"), "gguf_q4_0")
+    data, _ = ck.export_weight(ck.pack_weight(to_device(w, queue), "int4"), "gguf_q4_0")
     np.testing.assert_array_equal(to_host(data), quantization.gguf_q4_0(quantization.int4_codes(w, scales, 32), scales))
 
 
 @pytest.mark.parametrize("group_size", [16, 32, 128])
 def test_nibbles_give_the_same_product_in_onnx_runtime(queue, rng, group_size):
     x, w = rng.standard_normal((13, 576), np.float32), rng.standard_normal((19, 576), np.float32)
-    weight = ck.pack_weight(to_device(queue, w), "int4", group_size=group_size)
+    weight = ck.pack_weight(to_device(w, queue), "int4", group_size=group_size)
     peer = matmul_nbits([tuple(map(to_host, ck.export_weight(weight, "nibbles")))], 576, group_size)
-    assert_close(ck.linear(to_device(queue, x), weight), peer(x))
+    assert_close(ck.linear(to_device(x, queue), weight), peer(x))
 
 
 def test_bad_input_is_named(queue):
-    w = to_device(queue, np.ones((6, 64), np.float32))
+    w = to_device(np.ones((6, 64), np.float32), queue)
     weight = ck.pack_weight(w, "int4")
     data, scales = ck.export_weight(weight, "nibbles")
-    words = to_device(queue, np.zeros(7, np.int32))
+    words = to_device(np.zeros(7, np.int32), queue)
     for call, message in [
         (lambda: ck.export_weight(weight, "awq"), "layout is 'awq'"),
         (lambda: ck.export_weight(weight, "w4x8"), r"shape \(6, 64\).*multiples of 4"),

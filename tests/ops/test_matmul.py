@@ -3,7 +3,8 @@ import pyopencl as cl
 import pytest
 
 import clkern as ck
-from tests.support import FLOAT_TYPES, assert_close, bfloat16, scattered, to_device, to_host
+from clkern import to_device, to_host
+from tests.support import FLOAT_TYPES, assert_close, bfloat16, scattered
 
 
 def product(a, b):
@@ -14,7 +15,7 @@ def product(a, b):
 @pytest.mark.parametrize("m", [1, 37])
 def test_each_float_type(queue, rng, dtype, m):
     a, b = rng.standard_normal((m, 70)).astype(dtype), rng.standard_normal((70, 45)).astype(dtype)
-    result = ck.matmul(to_device(queue, a), to_device(queue, b))
+    result = ck.matmul(to_device(a, queue), to_device(b, queue))
     assert result.dtype == dtype
     assert result.flags.c_contiguous
     assert_close(result, product(a, b))
@@ -40,7 +41,7 @@ def test_each_float_type(queue, rng, dtype, m):
 )
 def test_numpys_rules(queue, rng, left, right):
     a, b = rng.standard_normal(left, np.float32), rng.standard_normal(right, np.float32)
-    assert_close(ck.matmul(to_device(queue, a), to_device(queue, b)), product(a, b))
+    assert_close(ck.matmul(to_device(a, queue), to_device(b, queue)), product(a, b))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -58,27 +59,27 @@ def test_any_view_as_input_operand_and_out(queue, seed):
 
 
 def test_mixed_types_follow_numpy(queue):
-    ones = {dtype: to_device(queue, np.ones((2, 2), dtype)) for dtype in FLOAT_TYPES}
+    ones = {dtype: to_device(np.ones((2, 2), dtype), queue) for dtype in FLOAT_TYPES}
     assert ck.matmul(ones[np.float16], ones[bfloat16]).dtype == np.float32
     assert ck.matmul(ones[np.float32], ones[np.float64]).dtype == np.float64
 
 
 def test_16_bit_products_accumulate_in_float32(queue):
-    ones = to_device(queue, np.ones((1, 70_000), np.float16))
+    ones = to_device(np.ones((1, 70_000), np.float16), queue)
     assert to_host(ck.matmul(ones, ones.T, dtype="float32")).item() == 70_000
     assert to_host(ck.matmul(ones, ones.T, epilogue="y / 1000")).item() == 70
 
 
 def test_a_long_sum_keeps_its_digits(queue):
-    tenths = to_device(queue, np.full((1, 1 << 20), 0.1, np.float32))
+    tenths = to_device(np.full((1, 1 << 20), 0.1, np.float32), queue)
     assert_close(ck.matmul(tenths, tenths.T), [[(1 << 20) * float(np.float32(0.1)) ** 2]], 2e-5)
 
 
 @pytest.mark.parametrize("m", [1, 30])
 def test_out_may_be_exactly_an_epilogue_operand(queue, rng, m):
     a, b, c = (rng.standard_normal(shape, np.float32) for shape in ((m, 600), (600, 50), (m, 50)))
-    out = to_device(queue, c)
-    ck.matmul(to_device(queue, a), to_device(queue, b), epilogue="y + c", operands={"c": out}, out=out)
+    out = to_device(c, queue)
+    ck.matmul(to_device(a, queue), to_device(b, queue), epilogue="y + c", operands={"c": out}, out=out)
     assert_close(out, product(a, b) + c)
 
 
@@ -86,7 +87,7 @@ def test_a_nan_stays_in_its_row_and_column(queue):
     a, b = np.ones((20, 9), np.float32), np.ones((9, 5), np.float32)
     a[19, 8], b[8, 4] = np.nan, np.inf
     with np.errstate(invalid="ignore"):
-        assert_close(ck.matmul(to_device(queue, a), to_device(queue, b)), product(a, b))
+        assert_close(ck.matmul(to_device(a, queue), to_device(b, queue)), product(a, b))
 
 
 @pytest.mark.parametrize(
@@ -108,15 +109,15 @@ def test_a_nan_stays_in_its_row_and_column(queue):
     ],
 )
 def test_bad_input_is_named(queue, left, right, keywords, message):
-    a, b = (to_device(queue, np.zeros(shape, np.float32)) for shape in (left, right))
+    a, b = (to_device(np.zeros(shape, np.float32), queue) for shape in (left, right))
     with pytest.raises(ck.InvalidProblemError, match=message):
         ck.matmul(a, b, **keywords)
 
 
 def test_bad_types_and_outs_are_named(queue):
-    a = to_device(queue, np.zeros((4, 4), np.float32))
+    a = to_device(np.zeros((4, 4), np.float32), queue)
     with pytest.raises(ck.InvalidProblemError, match="dtype of b is 'int32'"):
-        ck.matmul(a, to_device(queue, np.zeros((4, 4), np.int32)))
+        ck.matmul(a, to_device(np.zeros((4, 4), np.int32), queue))
     with pytest.raises(ck.InvalidProblemError, match=r"out has shape \(3, 4\); expected \(4, 4\)"):
         ck.matmul(a, a, out=cl.array.empty(queue, (3, 4), np.float32))
     with pytest.raises(ck.InvalidProblemError, match="dtype is float16 but out is float32"):

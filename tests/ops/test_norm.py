@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference import norm as reference
-from tests.support import FLOAT_TYPES, assert_close, queue_as, scattered, to_device, to_host
+from tests.support import FLOAT_TYPES, assert_close, queue_as, scattered
 
 
 def sent(queue, *arrays):
-    return [to_device(queue, array) for array in arrays]
+    return [to_device(array, queue) for array in arrays]
 
 
 def assert_all_close(got, expected, tolerance=None):
@@ -33,7 +34,7 @@ def test_group_norm_on_random_views_and_configs(queue, gpu_queue, seed):
     dtype = FLOAT_TYPES[seed // 2 % 4]
     x, dy = (rng.standard_normal((2, *shape)) + 1).astype(dtype)
     weight, bias = rng.standard_normal((2, channels)).astype(dtype)
-    place = (lambda array: scattered(on, array, rng)) if rng.integers(2) else (lambda array: to_device(on, array))
+    place = (lambda array: scattered(on, array, rng)) if rng.integers(2) else (lambda array: to_device(array, on))
 
     def under_some_config(op, *args, **options):
         configs = ck.plan(op, *args, **options, channels_last=last).candidates
@@ -78,7 +79,7 @@ def test_group_norm_backward_with_channels_last(queue, rng):
 
 def test_rms_norm_and_its_backward_without_a_weight(queue, rng):
     x, dy = rng.standard_normal((2, 11, 75), np.float32)
-    y, rstd = ck.rms_norm(to_device(queue, x), return_stats=True)
+    y, rstd = ck.rms_norm(to_device(x, queue), return_stats=True)
     assert_all_close((y, rstd), reference.rms_norm(x))
     expected = reference.layer_norm_backward(dy, x, eps=1e-6, centred=False)[:2]
     assert_all_close(ck.rms_norm_backward(*sent(queue, dy, x), rstd), expected)
@@ -97,35 +98,35 @@ def test_the_reference_gradients_match_finite_differences(rng):
 
 @pytest.mark.parametrize("epilogue", [None, "y + 0"])
 def test_variance_does_not_cancel(queue, epilogue):
-    x = to_device(queue, np.array([[[10000, 10001, 10002, 10003]]], np.float32))
+    x = to_device(np.array([[[10000, 10001, 10002, 10003]]], np.float32), queue)
     for op, arguments in ((ck.group_norm, [1]), (ck.instance_norm, []), (ck.layer_norm, [])):
         assert_close(op(x, *arguments, epilogue=epilogue), [[[-1.34164, -0.44721, 0.44721, 1.34164]]], 1e-5)
 
 
 def test_squares_do_not_overflow_in_16_bits(queue):
     signs = np.resize([1, -1], (1, 576))
-    x = to_device(queue, (300 * signs).astype(np.float16))
+    x = to_device((300 * signs).astype(np.float16), queue)
     assert_close(ck.group_norm(x, 1), signs, 0)
     assert_close(ck.rms_norm(x), signs, 0)
 
 
 def test_three_channels_in_a_group(queue):
     x = np.repeat(np.float32([1, 100]), 12).reshape(1, 6, 2, 2)
-    y, mean, _ = ck.group_norm(to_device(queue, x), 2, return_stats=True)
+    y, mean, _ = ck.group_norm(to_device(x, queue), 2, return_stats=True)
     assert to_host(mean).tolist() == [[1, 100]] and not to_host(y).any()
 
 
 def test_one_huge_group_is_split_and_one_short_row_is_not(queue):
-    huge = to_device(queue, np.zeros((1, 64, 128, 128), np.float32))
+    huge = to_device(np.zeros((1, 64, 128, 128), np.float32), queue)
     planned = ck.plan(ck.group_norm, huge, 1)
     assert planned.config["splits"] > 1 and planned.workspace_bytes < huge.nbytes / 100
     assert planned.precision == {"accumulator": "float32", "deterministic": True}
     assert ck.Plan.from_json(planned.to_json(), queue).config == planned.config
-    assert "+" not in ck.plan(ck.rms_norm, to_device(queue, np.zeros((1, 576), np.float16))).name
+    assert "+" not in ck.plan(ck.rms_norm, to_device(np.zeros((1, 576), np.float16), queue)).name
 
 
 def test_an_empty_batch(queue):
-    x = to_device(queue, np.zeros((0, 6, 5), np.float32))
+    x = to_device(np.zeros((0, 6, 5), np.float32), queue)
     y, mean, rstd = ck.group_norm(x, 2, return_stats=True)
     assert (y.shape, mean.shape) == ((0, 6, 5), (0, 2))
     dx, dweight, dbias = ck.group_norm_backward(x, x, 2, mean, rstd)
@@ -135,7 +136,7 @@ def test_an_empty_batch(queue):
 
 @pytest.mark.parametrize("eps", [-1e-5, float("nan"), float("inf"), "1e-5", None])
 def test_a_bad_eps_is_refused_even_when_the_plan_is_cached(queue, eps):
-    x = to_device(queue, np.ones((1, 576), np.float16))
+    x = to_device(np.ones((1, 576), np.float16), queue)
     ck.rms_norm(x, eps=1e-5)
     with pytest.raises(ck.InvalidProblemError, match="eps is"):
         ck.rms_norm(x, eps=eps)
@@ -156,4 +157,4 @@ def test_bad_input_is_named(queue):
         with pytest.raises(ck.InvalidProblemError, match=message):
             call()
     with pytest.raises(ck.UnsupportedError, match="x is float64"):
-        ck.layer_norm(to_device(queue_as(queue, has_float64=False), np.zeros(3)))
+        ck.layer_norm(to_device(np.zeros(3), queue_as(queue, has_float64=False)))

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference import quantization
-from tests.support import bfloat16, queue_as, scattered, to_device, to_host
+from tests.support import bfloat16, queue_as, scattered
 
 
 def assert_equal(got, expected):
@@ -31,7 +32,7 @@ def test_packing_follows_the_rules_bit_for_bit(
     with np.errstate(all="ignore"):
         expected = quantization.packed_values(w, format, group_size, scale_dtype).astype(np.float32)
     for each in (queue, gpu_queue):
-        latent = to_device(each, w.T.copy()).T if transposed else scattered(each, w, rng)
+        latent = to_device(w.T.copy(), each).T if transposed else scattered(each, w, rng)
         weight = ck.pack_weight(latent, format, group_size=group_size, scale_dtype=scale_dtype)
         assert (weight.shape, weight.format) == ((37, 75), format)
         assert weight.group_size == (group_size or (32 if format == "int4" else 75))
@@ -40,15 +41,15 @@ def test_packing_follows_the_rules_bit_for_bit(
 
 def test_a_float_format_keeps_or_rounds_the_values(queue, rng):
     w = rng.standard_normal((19, 13), np.float32)
-    kept = ck.pack_weight(to_device(queue, w))
+    kept = ck.pack_weight(to_device(w, queue))
     assert (kept.format, kept.group_size, kept.scales) == ("float32", None, None)
     assert_equal(kept.dequantize(), w)
-    assert_equal(ck.pack_weight(to_device(queue, w), bfloat16).dequantize(), w.astype(bfloat16).astype(np.float32))
+    assert_equal(ck.pack_weight(to_device(w, queue), bfloat16).dequantize(), w.astype(bfloat16).astype(np.float32))
 
 
 def test_the_scale_is_the_first_extreme_over_minus_eight(queue):
     w = np.float32([[1, -4, 4, 0], [1, 4, -4, 0], [0, 0, 0, 0], [1, 2, 3, 1e6]])
-    for latent in (to_device(queue, w), to_device(queue, w.T.copy()).T):
+    for latent in (to_device(w, queue), to_device(w.T.copy(), queue).T):
         scales = ck.pack_weight(latent, "int4", group_size=4, scale_dtype="float16").scales
         assert scales.dtype == np.float32
         assert_equal(scales, [[0.5], [-0.5], [0], [-65504]])
@@ -56,17 +57,17 @@ def test_the_scale_is_the_first_extreme_over_minus_eight(queue):
 
 def test_requantizing_a_transposed_latent(queue, rng):
     w = rng.standard_normal((44, 96), np.float32)
-    scales, latent = quantization.int4_scales(w, 32, np.float32), to_device(queue, w.T.copy()).T
+    scales, latent = quantization.int4_scales(w, 32, np.float32), to_device(w.T.copy(), queue).T
     expected = quantization.w4x8(quantization.int4_codes(w, scales, 32))
-    assert_equal(ck.q4gsw_requant(latent, to_device(queue, scales.T), 32), expected)
-    weight = ck.pack_weight(to_device(queue, -w), "int4")
+    assert_equal(ck.q4gsw_requant(latent, to_device(scales.T, queue), 32), expected)
+    weight = ck.pack_weight(to_device(-w, queue), "int4")
     ck.requantize(latent, weight, refresh_scales=True)
     assert_equal(ck.export_weight(weight, "w4x8")[0], expected)
 
 
 def test_ties_round_to_even(queue):
     w, one = np.float32([[0.5, 1.5, 2.5, -0.5, -2.5, 7.5, -8.5, 100]]), np.ones((1, 1), np.float32)
-    weight = ck.pack_weight(to_device(queue, w), "int4", scales=to_device(queue, one))
+    weight = ck.pack_weight(to_device(w, queue), "int4", scales=to_device(one, queue))
     assert_equal(weight.dequantize(), [[0, 2, 2, 0, -2, 7, -8, 7]])
 
 
@@ -81,7 +82,7 @@ def test_the_quotient_is_correctly_rounded(queue, rng, has_exact_divide):
     w[0, 0], scales[0, 0] = 45.5, 7
     codes = quantization.int4_codes(w, scales, 32)
     assert codes[0, 0] == 6 + 8
-    assert_equal(ck.q4gsw_requant(to_device(queue, w), to_device(queue, scales.T), 32), quantization.w4x8(codes))
+    assert_equal(ck.q4gsw_requant(to_device(w, queue), to_device(scales.T, queue), 32), quantization.w4x8(codes))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_the_quotient_is_correctly_rounded(queue, rng, has_exact_divide):
     ],
 )
 def test_w4x8_words(queue, latent, scales, words):
-    result = ck.q4gsw_requant(to_device(queue, np.float32(latent)), to_device(queue, np.float32([scales])), 4)
+    result = ck.q4gsw_requant(to_device(np.float32(latent), queue), to_device(np.float32([scales]), queue), 4)
     assert result.dtype == np.int32
     assert " ".join(f"{word:08X}" for word in to_host(result).view(np.uint32)) == words
 
@@ -118,25 +119,25 @@ def test_w4x8_under_every_config(queue, rng):
 
 def test_requantize_keeps_or_refreshes_the_scales(queue, rng):
     first, second = rng.standard_normal((2, 37, 75), np.float32)
-    weight, scales = ck.pack_weight(to_device(queue, first), "int4"), quantization.int4_scales(first, 32)
-    assert ck.requantize(to_device(queue, second), weight) is None
+    weight, scales = ck.pack_weight(to_device(first, queue), "int4"), quantization.int4_scales(first, 32)
+    assert ck.requantize(to_device(second, queue), weight) is None
     assert_equal(weight.scales, scales)
     frozen = (quantization.int4_codes(second, scales, 32) - np.float32(8)) * quantization.spread(scales, 32, 75)
     assert_equal(weight.dequantize(), frozen)
-    ck.requantize(to_device(queue, second), weight, refresh_scales=True)
+    ck.requantize(to_device(second, queue), weight, refresh_scales=True)
     assert_equal(weight.dequantize(), quantization.packed_values(second, "int4").astype(np.float32))
 
 
 def test_frozen_8_bit_scales_saturate(queue):
     for format, largest in (("int8", [127, -128]), ("float8_e4m3fn", [448, -448])):
-        one = to_device(queue, np.ones((1, 1), np.float32))
-        weight = ck.pack_weight(to_device(queue, np.zeros((1, 2), np.float32)), format, scales=one)
-        ck.requantize(to_device(queue, np.float32([[1e9, -np.inf]])), weight)
+        one = to_device(np.ones((1, 1), np.float32), queue)
+        weight = ck.pack_weight(to_device(np.zeros((1, 2), np.float32), queue), format, scales=one)
+        ck.requantize(to_device(np.float32([[1e9, -np.inf]]), queue), weight)
         assert_equal(weight.dequantize(), [largest])
 
 
 def test_bad_input_is_named(queue):
-    w = to_device(queue, np.ones((4, 8), np.float32))
+    w = to_device(np.ones((4, 8), np.float32), queue)
     for call, message in [
         (lambda: ck.pack_weight(w[0]), r"w has shape \(8,\)"),
         (lambda: ck.pack_weight(w, "int3"), "format is 'int3'"),

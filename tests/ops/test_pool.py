@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from tests.geometry import arranged, pool_call, random_pool
-from tests.support import to_device, to_host
 
 
 def line(queue, *values):
-    return to_device(queue, np.array([[values]], np.float32))
+    return to_device(np.array([[values]], np.float32), queue)
 
 
 def test_the_stride_defaults_to_the_kernel(queue):
@@ -26,12 +26,12 @@ def test_padding_is_ignored_or_counted(queue):
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_max_pool_keeps_nan_and_infinity(queue, channels_last):
     x = np.tile(np.array([np.nan, 1, 2, np.nan, -np.inf, -np.inf, np.inf, 0], np.float32), (1, 8, 1))
-    y = to_host(ck.max_pool(to_device(queue, arranged(x, channels_last)), 2, channels_last=channels_last))
+    y = to_host(ck.max_pool(to_device(arranged(x, channels_last), queue), 2, channels_last=channels_last))
     np.testing.assert_array_equal(y, arranged(np.tile([np.nan, np.nan, -np.inf, np.inf], (1, 8, 1)), channels_last))
 
 
 def test_a_16_bit_mean_is_summed_in_float32(queue):
-    x = to_device(queue, np.full((1, 2, 12, 12), 60000, np.float16))
+    x = to_device(np.full((1, 2, 12, 12), 60000, np.float16), queue)
     assert to_host(ck.avg_pool(x, 12)).tolist() == [[[[60000]], [[60000]]]]
 
 
@@ -45,7 +45,7 @@ def test_a_long_window(queue, rng):
 
 
 def test_no_images(queue):
-    assert ck.max_pool(to_device(queue, np.ones((0, 3, 4, 4), np.float32)), 2).shape == (0, 3, 2, 2)
+    assert ck.max_pool(to_device(np.ones((0, 3, 4, 4), np.float32), queue), 2).shape == (0, 3, 2, 2)
 
 
 @pytest.mark.parametrize("op", [ck.max_pool, ck.avg_pool])
@@ -63,4 +63,4 @@ def test_no_images(queue):
 )
 def test_bad_geometry(queue, op, shape, options, message):
     with pytest.raises(ck.InvalidProblemError, match=message):
-        op(to_device(queue, np.ones(shape, np.float32)), **options)
+        op(to_device(np.ones(shape, np.float32), queue), **options)

@@ -5,8 +5,9 @@ import pyopencl as cl
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference import reduce as reference
-from tests.support import assert_close, bfloat16, one_of_each_schedule, queue_as, scattered, to_device, to_host
+from tests.support import assert_close, bfloat16, one_of_each_schedule, queue_as, scattered
 
 OPS = ["sum", "mean", "prod", "max", "min", "maxabs", "argmax", "argmin", "any", "all"]
 TYPES = [np.float32, np.float16, bfloat16, np.float64, np.bool_, np.int8, np.uint16, np.int32, np.int64, np.uint64]
@@ -30,7 +31,7 @@ def result_type(op, dtype):
 def test_every_op_on_rows(queue, rng, op):
     x = values_for(op, np.float32, (4, 203), rng)
     x[1, 77], x[2, 5], x[3] = np.nan, -np.inf, 0
-    got = ck.reduce(op, to_device(queue, x), -1)
+    got = ck.reduce(op, to_device(x, queue), -1)
     assert got.dtype == result_type(op, np.float32)
     assert_close(got, reference.reduce(op, x, -1))
 
@@ -43,7 +44,7 @@ def test_random_views_axes_types_and_configs(queue, gpu_queue, seed):
     axis = tuple(map(int, rng.permutation(len(shape))[: rng.integers(0, len(shape) + 1)]))
     x, keepdims, on = values_for(op, dtype, shape, rng), bool(rng.integers(2)), (queue, gpu_queue)[rng.integers(2)]
     expected = reference.reduce(op, x, axis, keepdims)
-    view = scattered(on, x, rng) if rng.integers(2) else to_device(on, x)
+    view = scattered(on, x, rng) if rng.integers(2) else to_device(x, on)
     out = scattered(on, np.zeros(expected.shape, result_type(op, dtype)), rng)
     configs = ck.plan(ck.reduce, op, view, axis, keepdims=keepdims, out=out).candidates
     ck.reduce(op, view, axis, keepdims=keepdims, out=out, config=configs[rng.integers(len(configs))])
@@ -55,25 +56,25 @@ def test_random_views_axes_types_and_configs(queue, gpu_queue, seed):
 )
 def test_result_types_follow_numpy(queue, rng, op, dtype):
     x = values_for(op, dtype, (3, 70), rng)
-    got = ck.reduce(op, to_device(queue, x), 1)
+    got = ck.reduce(op, to_device(x, queue), 1)
     assert got.dtype == result_type(op, dtype)
     assert_close(got, reference.reduce(op, x, 1))
 
 
 def test_a_wider_output_widens_the_accumulator(queue):
-    x = to_device(queue, np.array([2**24, 1, 1, 1], np.float32))
+    x = to_device(np.array([2**24, 1, 1, 1], np.float32), queue)
     assert to_host(ck.reduce("sum", x, dtype="float64")) == 2**24 + 3
     assert ck.plan(ck.reduce, "sum", x, dtype="float64").precision == {"accumulator": "float64", "deterministic": True}
 
 
 def test_the_epilogue_sees_a_sum_that_float16_cannot_hold(queue):
-    x = to_device(queue, np.full(1000, 300, np.float16))
+    x = to_device(np.full(1000, 300, np.float16), queue)
     assert to_host(ck.reduce("sum", x, epilogue="y / 1000")) == np.float16(300)
 
 
 def test_expression_store_and_epilogue_under_every_schedule(queue, rng):
     a, b, c = (rng.standard_normal(shape, np.float32) for shape in ((5, 75), (75,), (5,)))
-    operands = {"a": to_device(queue, a), "b": to_device(queue, b), "c": to_device(queue, c), "eps": 1e-6}
+    operands = {"a": to_device(a, queue), "b": to_device(b, queue), "c": to_device(c, queue), "eps": 1e-6}
     stored = scattered(queue, np.zeros_like(a), rng)
     call = {"axis": -1, "operands": operands, "epilogue": "sqrt(y + eps) * c", "store": {"a - b": stored}}
     for config in one_of_each_schedule(ck.plan(ck.reduce, "mean", "(a - b)**2", **call)):
@@ -85,8 +86,8 @@ def test_expression_store_and_epilogue_under_every_schedule(queue, rng):
 
 def test_a_store_may_be_its_own_operand_or_have_a_smaller_shape(queue, rng):
     a, b = rng.standard_normal((3, 70), np.float32), rng.standard_normal(70, np.float32)
-    operands = {"a": to_device(queue, a), "b": to_device(queue, b)}
-    doubled = to_device(queue, np.zeros_like(b))
+    operands = {"a": to_device(a, queue), "b": to_device(b, queue)}
+    doubled = to_device(np.zeros_like(b), queue)
     assert_close(ck.reduce("max", "a + b", 1, operands=operands, store={"b * 2": doubled}), (a + b).max(1), 0)
     assert_close(doubled, b * 2, 0)
     assert_close(ck.reduce("max", "a + b", 1, operands=operands, store={"a + b": operands["a"]}), (a + b).max(1), 0)
@@ -94,44 +95,44 @@ def test_a_store_may_be_its_own_operand_or_have_a_smaller_shape(queue, rng):
 
 
 def test_out_may_be_an_epilogue_operand_unless_every_row_reads_it(queue):
-    a, c = to_device(queue, np.ones((70, 70), np.float32)), to_device(queue, np.ones(70, np.float32))
+    a, c = to_device(np.ones((70, 70), np.float32), queue), to_device(np.ones(70, np.float32), queue)
     assert_close(ck.reduce("sum", a, 1, epilogue="y + c", operands={"c": c}, out=c), np.full(70, 71))
     with pytest.raises(ck.InvalidProblemError, match="out overlaps operand 'c'"):
         ck.reduce("sum", "a * c", 1, epilogue="y + c", operands={"a": a, "c": c}, out=c)
 
 
 def test_a_fused_sum_needs_no_workspace_of_its_inputs_size(queue):
-    a = to_device(queue, np.zeros((1024, 1024), np.float32))
+    a = to_device(np.zeros((1024, 1024), np.float32), queue)
     for axis in (None, 0, 1):
         assert ck.plan(ck.reduce, "sum", "a * a", axis, operands={"a": a}).workspace_bytes < a.nbytes / 32
 
 
 def test_one_long_row_takes_one_launch(queue):
-    assert "+" not in ck.plan(ck.reduce, "argmax", to_device(queue, np.zeros((1, 49152), np.float32)), -1).name
+    assert "+" not in ck.plan(ck.reduce, "argmax", to_device(np.zeros((1, 49152), np.float32), queue), -1).name
 
 
 def test_a_stored_plan_runs_again(queue, rng):
     x = rng.standard_normal((4, 203), np.float32)
-    planned = ck.plan(ck.reduce, "sum", to_device(queue, x), (1,))
+    planned = ck.plan(ck.reduce, "sum", to_device(x, queue), (1,))
     restored = ck.Plan.from_json(planned.to_json(), queue)
     assert restored.config == planned.config
-    assert_close(restored("sum", to_device(queue, x), (1,)), reference.reduce("sum", x, 1))
+    assert_close(restored("sum", to_device(x, queue), (1,)), reference.reduce("sum", x, 1))
 
 
 def test_empty_axes_and_batches(queue):
-    x = to_device(queue, np.zeros((3, 0), np.float32))
+    x = to_device(np.zeros((3, 0), np.float32), queue)
     for op, expected in {"sum": 0, "prod": 1, "mean": np.nan, "any": False, "all": True}.items():
         assert_close(ck.reduce(op, x, 1), np.full(3, expected))
     assert ck.reduce("max", x, 0).shape == (0,)
-    assert to_host(ck.reduce("sum", to_device(queue, np.float32(3)))) == 3
+    assert to_host(ck.reduce("sum", to_device(np.float32(3), queue))) == 3
 
 
 def test_offset_views_are_read_from_their_start(queue):
-    assert to_host(ck.reduce("sum", to_device(queue, np.arange(10))[3:])) == 42
+    assert to_host(ck.reduce("sum", to_device(np.arange(10), queue)[3:])) == 42
 
 
 def test_a_pending_fill_on_another_queue_is_awaited(queue):
-    x, other = to_device(queue, np.zeros(1024, np.float32)), cl.CommandQueue(queue.context)
+    x, other = to_device(np.zeros(1024, np.float32), queue), cl.CommandQueue(queue.context)
     ck.reduce("sum", x, queue=other).finish()
     gate = cl.UserEvent(queue.context)
     ck.elementwise("1", {}, out=x, wait_for=[gate])
@@ -145,7 +146,7 @@ def test_threads_with_cold_caches(queue):
     fresh, totals = queue_as(queue), {}
 
     def work(number):
-        totals[number] = to_host(ck.reduce("sum", to_device(fresh, np.full(1000, number, np.float32)))).item()
+        totals[number] = to_host(ck.reduce("sum", to_device(np.full(1000, number, np.float32), fresh))).item()
 
     threads = [threading.Thread(target=work, args=(number,)) for number in range(8)]
     for thread in threads:
@@ -171,7 +172,7 @@ def test_indices_past_two_to_the_31(queue):
 def test_a_broadcast_view_with_more_than_two_to_the_31_elements(queue):
     column = np.zeros((2**16 + 1, 1), np.int8)
     column[-1] = 1
-    operands = {"a": to_device(queue, column), "b": to_device(queue, np.zeros(2**15, np.int8))}
+    operands = {"a": to_device(column, queue), "b": to_device(np.zeros(2**15, np.int8), queue)}
     assert to_host(ck.reduce("argmax", "a | b", operands=operands)) == 2**31
 
 
@@ -191,11 +192,11 @@ def test_a_broadcast_view_with_more_than_two_to_the_31_elements(queue):
 )
 def test_bad_input_is_named(queue, op, options, message):
     with pytest.raises(ck.InvalidProblemError, match=message):
-        ck.reduce(op, to_device(queue, np.zeros((3, 0), np.float32)), **options)
+        ck.reduce(op, to_device(np.zeros((3, 0), np.float32), queue), **options)
 
 
 def test_a_bad_store_is_named(queue):
-    a, short = to_device(queue, np.zeros((3, 4), np.float32)), to_device(queue, np.zeros(4, np.float32))
+    a, short = to_device(np.zeros((3, 4), np.float32), queue), to_device(np.zeros(4, np.float32), queue)
     with pytest.raises(ck.InvalidProblemError, match=r"store\['a'\] has shape \(4,\); expected .*\(3, 4\)"):
         ck.reduce("sum", "a", operands={"a": a}, store={"a": short})
     with pytest.raises(TypeError, match="to_device"):

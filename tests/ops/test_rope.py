@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference import transformer as reference
-from tests.support import FLOAT_TYPES, assert_close, queue_as, scattered, to_device, to_host
+from tests.support import FLOAT_TYPES, assert_close, queue_as, scattered
 
 both_pairings = pytest.mark.parametrize("interleaved", [False, True])
 
@@ -14,7 +15,7 @@ both_pairings = pytest.mark.parametrize("interleaved", [False, True])
 def test_a_quarter_turn_by_hand(queue, interleaved):
     # At position 1, the second pair of four columns turns by theta ** -0.5.
     x, order = np.array([[0, 3, 0, 4]], np.float32), [0, 2, 1, 3] if interleaved else [0, 1, 2, 3]
-    turned = ck.rope(to_device(queue, x[:, order]), 1, theta=4 / np.pi**2, interleaved=interleaved)
+    turned = ck.rope(to_device(x[:, order], queue), 1, theta=4 / np.pi**2, interleaved=interleaved)
     assert_close(turned, np.array([[0.0, -4, 0, 3]])[:, order])
 
 
@@ -22,21 +23,21 @@ def test_a_quarter_turn_by_hand(queue, interleaved):
 @pytest.mark.parametrize("shape", [(2, 5, 19, 64), (9, 130, 14), (3, 2, 150), (2, 3, 256), (7, 2)])
 def test_shapes(queue, rng, shape, interleaved):
     x = rng.standard_normal(shape, np.float32)
-    turned = ck.rope(to_device(queue, x), 11, interleaved=interleaved)
+    turned = ck.rope(to_device(x, queue), 11, interleaved=interleaved)
     assert_close(turned, reference.rope(x, 11, interleaved=interleaved))
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES[1:])
 def test_types(queue, rng, dtype):
     x = rng.standard_normal((3, 5, 22)).astype(dtype)
-    turned = ck.rope(to_device(queue, x), 40, theta=500)
+    turned = ck.rope(to_device(x, queue), 40, theta=500)
     assert turned.dtype == dtype
     assert_close(turned, reference.rope(x, 40, 500))
 
 
 def test_float64_with_huge_and_tiny_angles_in_one_vector(queue, rng):
     x = rng.standard_normal((3, 8))  # the rates are powers of two, so the angles are exact
-    assert_close(ck.rope(to_device(queue, x), 2**40, theta=2.0**72), reference.rope(x, 2**40, 2.0**72))
+    assert_close(ck.rope(to_device(x, queue), 2**40, theta=2.0**72), reference.rope(x, 2**40, 2.0**72))
 
 
 def test_large_positions_without_float64(queue, rng):
@@ -48,20 +49,20 @@ def test_large_positions_without_float64(queue, rng):
             rates = [Decimal(theta) ** (Decimal(-i) / 64) for i in range(64)]
             angles = np.array([[float((position + t) * rate % turn) for rate in rates] for t in range(3)])
         expected = (x[:, :64] + 1j * x[:, 64:]) * np.exp(1j * angles)
-        assert_close(ck.rope(to_device(queue, x), position, theta=theta), np.hstack([expected.real, expected.imag]))
+        assert_close(ck.rope(to_device(x, queue), position, theta=theta), np.hstack([expected.real, expected.imag]))
 
 
 @pytest.mark.parametrize("theta", [1e-3, 0.5, 2, 1e12, 1e30])
 def test_unusual_theta(queue, rng, theta):
     x = rng.standard_normal((3, 5, 22), np.float32)
-    assert_close(ck.rope(to_device(queue, x), 1000, theta=theta), reference.rope(x, 1000, theta))
+    assert_close(ck.rope(to_device(x, queue), 1000, theta=theta), reference.rope(x, 1000, theta))
 
 
 def test_one_plan_serves_every_position_and_theta(queue, rng):
     x = rng.standard_normal((3, 5, 22), np.float32)
-    plan = ck.plan(ck.rope, to_device(queue, x))
+    plan = ck.plan(ck.rope, to_device(x, queue))
     plan = ck.Plan.from_json(plan.to_json(), queue)
-    assert_close(plan(to_device(queue, x), np.int32(77), theta=123), reference.rope(x, 77, 123))
+    assert_close(plan(to_device(x, queue), np.int32(77), theta=123), reference.rope(x, 77, 123))
 
 
 @both_pairings
@@ -75,15 +76,15 @@ def test_views_in_place(queue, rng, interleaved):
 
 def test_writes_only_its_slice_of_a_16_bit_cache(queue, rng):
     x, expected = rng.standard_normal((3, 2, 22), np.float32), np.ones((3, 9, 30))
-    cache = to_device(queue, expected.astype(np.float16))
-    ck.rope(to_device(queue, x), 4, out=cache[:, 4:6, :22])
+    cache = to_device(expected.astype(np.float16), queue)
+    ck.rope(to_device(x, queue), 4, out=cache[:, 4:6, :22])
     expected[:, 4:6, :22] = reference.rope(x, 4)
     assert_close(cache, expected)
 
 
 def test_tuning_turns_once(queue, rng, tuning_dir):
     x = rng.standard_normal((3, 5, 22), np.float32)
-    on_device = to_device(queue, x)
+    on_device = to_device(x, queue)
     with ck.autotune(budget_s=0.05):
         ck.rope(on_device, 5, out=on_device)
     assert_close(on_device, reference.rope(x, 5))
@@ -91,7 +92,7 @@ def test_tuning_turns_once(queue, rng, tuning_dir):
 
 @pytest.mark.parametrize("shape", [(0, 8), (0, 3, 8), (3, 0)])
 def test_empty(queue, shape):
-    assert to_host(ck.rope(to_device(queue, np.zeros(shape, np.float32)))).shape == shape
+    assert to_host(ck.rope(to_device(np.zeros(shape, np.float32), queue))).shape == shape
 
 
 @pytest.mark.parametrize(
@@ -109,11 +110,11 @@ def test_empty(queue, shape):
 )
 def test_bad_input(queue, shape, options, message):
     with pytest.raises(ck.InvalidProblemError, match=message):
-        ck.rope(to_device(queue, np.zeros(shape, np.float32)), **options)
+        ck.rope(to_device(np.zeros(shape, np.float32), queue), **options)
 
 
 def test_refuses_integers_host_arrays_and_a_shifted_out(queue):
-    x = to_device(queue, np.zeros((4, 8), np.float32))
+    x = to_device(np.zeros((4, 8), np.float32), queue)
     with pytest.raises(ck.InvalidProblemError, match="dtype of x is"):
         ck.rope(x.view(np.int32))
     with pytest.raises(TypeError, match="to_device"):

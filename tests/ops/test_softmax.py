@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference import reduce as reference
-from tests.support import FLOAT_TYPES, assert_close, scattered, to_device, to_host
+from tests.support import FLOAT_TYPES, assert_close, scattered
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES)
 def test_softmax_of_every_float_type(queue, rng, dtype):
     x = (4 * rng.standard_normal((3, 203))).astype(dtype)
-    got = ck.softmax(to_device(queue, x))
+    got = ck.softmax(to_device(x, queue))
     assert got.dtype == dtype
     assert_close(got, reference.softmax(x))
 
@@ -27,34 +28,34 @@ def test_softmax_is_stable_and_keeps_masked_entries_at_zero(queue, rng):
     x[0] += 1e4
     x[1, :200] = x[2] = -np.inf
     x[3, 9], x[4, 9], x[5], x[6, 100] = np.nan, np.inf, np.finfo(np.float32).min, 1e30
-    got = to_host(ck.softmax(to_device(queue, x)))
+    got = to_host(ck.softmax(to_device(x, queue)))
     assert_close(got, reference.softmax(x))
     assert not got[1, :200].any() and got[6, 100] == 1
 
 
 def test_softmax_of_a_long_slow_ramp(queue):
     x = np.linspace(0, 3, 200_000, dtype=np.float32)
-    assert_close(ck.softmax(to_device(queue, x)), reference.softmax(x), 1e-6)
+    assert_close(ck.softmax(to_device(x, queue)), reference.softmax(x), 1e-6)
 
 
 def test_softmax_epilogue(queue, rng):
     x, scale = rng.standard_normal((3, 70), np.float32), rng.standard_normal((3, 1), np.float32)
-    got = ck.softmax(to_device(queue, x), epilogue="y * s", operands={"s": to_device(queue, scale)}, dtype="float16")
+    got = ck.softmax(to_device(x, queue), epilogue="y * s", operands={"s": to_device(scale, queue)}, dtype="float16")
     assert got.dtype == np.float16
     assert_close(got, reference.softmax(x) * scale)
 
 
 def test_softmax_of_nothing_and_of_bad_input(queue):
     for shape in ((0, 70), (3, 0)):
-        assert ck.softmax(to_device(queue, np.zeros(shape, np.float32))).shape == shape
+        assert ck.softmax(to_device(np.zeros(shape, np.float32), queue)).shape == shape
     with pytest.raises(ck.InvalidProblemError, match="axis is 2"):
-        ck.softmax(to_device(queue, np.zeros((2, 2), np.float32)), 2)
+        ck.softmax(to_device(np.zeros((2, 2), np.float32), queue), 2)
     with pytest.raises(ck.InvalidProblemError, match="dtype of x is 'int32'"):
-        ck.softmax(to_device(queue, np.zeros(2, np.int32)))
+        ck.softmax(to_device(np.zeros(2, np.int32), queue))
 
 
 def check_cross_entropy(queue, logits, labels):
-    got = ck.cross_entropy(to_device(queue, logits), to_device(queue, labels))
+    got = ck.cross_entropy(to_device(logits, queue), to_device(labels, queue))
     for result, expected in zip(got, reference.cross_entropy(logits, labels), strict=True):
         assert result.dtype == logits.dtype
         assert_close(result, expected)
@@ -97,4 +98,4 @@ def test_cross_entropy_of_one_row_and_of_none(queue, rng):
 )
 def test_bad_cross_entropy_input_is_named(queue, shape, labels, message):
     with pytest.raises(ck.InvalidProblemError, match=message):
-        ck.cross_entropy(to_device(queue, np.zeros(shape, np.float32)), to_device(queue, labels))
+        ck.cross_entropy(to_device(np.zeros(shape, np.float32), queue), to_device(labels, queue))

@@ -10,7 +10,8 @@ import safetensors
 import safetensors.numpy
 
 import clkern as ck
-from tests.support import ANY_JSON, bfloat16, scattered, to_device, to_host
+from clkern import to_device, to_host
+from tests.support import ANY_JSON, bfloat16, scattered
 
 VERSION_1 = Path(__file__).parent.parent / "fixtures" / "weights-v1.safetensors"
 
@@ -23,7 +24,7 @@ def rewritten(path, **metadata):
 
 
 def test_every_kind_of_entry_moves_to_another_class_of_device(queue, gpu_queue, rng, tmp_path):
-    w = to_device(queue, rng.standard_normal((37, 75), np.float32))
+    w = to_device(rng.standard_normal((37, 75), np.float32), queue)
     packed = {
         "int4": ck.pack_weight(w, "int4", scale_dtype="float16"),
         "int8": ck.pack_weight(w, "int8", group_size=5),
@@ -92,7 +93,7 @@ def test_a_damaged_entry_is_refused_by_name_or_changes_nothing(queue, tmp_path_f
 
 
 def test_a_failed_save_leaves_the_old_file_whole(queue, tmp_path, monkeypatch):
-    path, ones = tmp_path / "w", to_device(queue, np.ones(3, np.float32))
+    path, ones = tmp_path / "w", to_device(np.ones(3, np.float32), queue)
     ck.save_weights(path, {"old": ones})
     before = path.read_bytes()
     with pytest.raises(TypeError, match=r"weights\['new'\] is a NumPy array"):

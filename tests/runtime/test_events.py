@@ -7,7 +7,7 @@ import pyopencl as cl
 import pytest
 
 import clkern as ck
-from tests.support import to_device, to_host
+from clkern import to_device, to_host
 
 COMPLETE = cl.command_execution_status.COMPLETE
 
@@ -29,7 +29,7 @@ def out_of_order(queue):
 
 
 def filled(queue, value, *shape):
-    return to_device(queue, np.full(shape, value, np.float32))
+    return to_device(np.full(shape, value, np.float32), queue)
 
 
 def test_an_op_follows_a_write_that_is_pending_on_another_queue(queue):

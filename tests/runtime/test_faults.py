@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.kernels.launch import Launch
 from clkern.runtime import probe
 from clkern.runtime.target import state_of
-from tests.support import queue_as, run_python, to_device, to_host
+from tests.support import queue_as, run_python
 
 FORK = """
     import os, signal, numpy as np, pyopencl as cl, pyopencl.array, clkern as ck
@@ -38,7 +39,7 @@ def test_threads_with_cold_caches(queue):
     own = queue_as(queue)
 
     def work(i):
-        x, ones = to_device(own, np.full((9, 1000), i, np.float32)), to_device(own, np.ones((1, 1000), np.float32))
+        x, ones = to_device(np.full((9, 1000), i, np.float32), own), to_device(np.ones((1, 1000), np.float32), own)
         weight = ck.pack_weight(ones, "int4")
         results = [(ck.reduce("sum", x[n % 9]), ck.linear(x, weight, activations="int8")) for n in range(50)]
         return {round(float(value)) for pair in results for result in pair for value in to_host(result).ravel()}
@@ -69,7 +70,7 @@ def test_a_fork_after_use_gives_an_error_in_the_child(before):
 
 
 def test_a_failed_build_shows_the_log_and_the_source_and_the_next_call_works(queue, monkeypatch):
-    x = to_device(queue_as(queue), np.ones(3, np.float32))
+    x = to_device(np.ones(3, np.float32), queue_as(queue))
     text = Launch.text
     with monkeypatch.context() as patch:
         patch.setattr(Launch, "text", lambda *arguments: text(*arguments) + "\nnot_opencl c;")
@@ -81,7 +82,7 @@ def test_a_failed_build_shows_the_log_and_the_source_and_the_next_call_works(que
 
 
 def test_a_schedule_that_fails_to_build_gives_way_to_the_next(queue, monkeypatch):
-    x = to_device(queue_as(queue), np.ones((20, 8), np.float32))
+    x = to_device(np.ones((20, 8), np.float32), queue_as(queue))
     favourite, text = ck.plan(ck.matmul, x, x.T).config["schedule"], Launch.text
     ck.clear_caches(x.context)
     monkeypatch.setattr(Launch, "text", lambda own, device: text(own, device) + "?" * (favourite in own.name))
@@ -124,9 +125,9 @@ def test_the_default_queue_passes_over_a_device_that_fails_the_probe():
 
 def test_wide_vectors_are_refused_where_the_driver_gets_them_wrong(queue):
     narrow = queue_as(queue, has_wide_vectors=False, vector_width=4, isa="", integer_dots=("portable",))
-    x = to_device(narrow, np.arange(100, dtype=np.float32))
+    x = to_device(np.arange(100, dtype=np.float32), narrow)
     assert to_host(ck.reduce("argmax", x)) == 99
-    line, taps = (to_device(narrow, np.ones((1, 2, length), np.float32)) for length in (62, 3))
+    line, taps = (to_device(np.ones((1, 2, length), np.float32), narrow) for length in (62, 3))
     assert (to_host(ck.conv(line, taps, config={"schedule": "registers"})) == 6).all()
     with pytest.raises(ck.UnsupportedError, match="needs long8"):
         ck.reduce("argmax", x, config={"schedule": "item", "width": 8})

@@ -9,7 +9,8 @@ import pyopencl.tools
 import pytest
 
 import clkern as ck
-from tests.support import queue_as, run_python, to_device, to_host
+from clkern import to_device, to_host
+from tests.support import queue_as, run_python
 
 
 def allocator_of(kind, queue):
@@ -38,7 +39,7 @@ def test_pooled_and_shared_memory(queue, kind):
 
 
 def test_overlap_is_refused_unless_it_is_harmless(queue):
-    a = to_device(queue, np.arange(16, dtype=np.float32).reshape(4, 4))
+    a = to_device(np.arange(16, dtype=np.float32).reshape(4, 4), queue)
     for call in (
         lambda: ck.matmul(a, a, out=a),
         lambda: ck.copy(a.T, out=a),
@@ -63,7 +64,7 @@ def test_overlap_is_seen_through_sub_buffers(queue):
 
 
 def test_an_out_that_repeats_elements_or_a_misaligned_view_is_refused(queue):
-    x = to_device(queue, np.ones(8, np.float32))
+    x = to_device(np.ones(8, np.float32), queue)
     with pytest.raises(ck.InvalidProblemError, match="elements may overlap"):
         ck.copy(x, out=cl.array.Array(queue, 8, np.float32, data=ck.copy(x).data, strides=(0,)))
     with pytest.raises(ck.InvalidProblemError, match="byte offset 2"):
@@ -71,14 +72,14 @@ def test_an_out_that_repeats_elements_or_a_misaligned_view_is_refused(queue):
 
 
 def test_a_view_that_passes_the_end_of_its_buffer_is_refused(queue):
-    strided = to_device(queue, np.ones(90, np.float32))[::10]
+    strided = to_device(np.ones(90, np.float32), queue)[::10]
     with pytest.raises(ck.InvalidProblemError, match="out spans the bytes 0 to 324, but its buffer has 36"):
         ck.copy(strided, out=cl.array.Array(queue, 9, np.float32, strides=strided.strides))
 
 
 def test_arrays_of_two_contexts_are_refused(queue):
     other = cl.CommandQueue(context := cl.Context([queue.device]))
-    ours, theirs = (to_device(each, np.ones((4, 4), np.float32)) for each in (queue, other))
+    ours, theirs = (to_device(np.ones((4, 4), np.float32), each) for each in (queue, other))
     assert to_host(ck.matmul(ours, ours))[0, 0] == to_host(ck.matmul(theirs, theirs))[0, 0] == 4
     for call, name in (
         (lambda: ck.matmul(ours, theirs), "b"),
@@ -92,7 +93,7 @@ def test_arrays_of_two_contexts_are_refused(queue):
 
 
 def test_an_array_without_a_queue_needs_one(queue):
-    x = to_device(queue, np.ones(4, np.float32)).with_queue(None)
+    x = to_device(np.ones(4, np.float32), queue).with_queue(None)
     with pytest.raises(ck.InvalidProblemError, match="x has no queue"):
         ck.copy(x)
     assert ck.copy(x, queue=queue).get().tolist() == [1] * 4
@@ -101,7 +102,7 @@ def test_an_array_without_a_queue_needs_one(queue):
 def test_clear_caches_lets_go_of_a_context(queue):
     context = cl.Context([queue.device])
     before = context.reference_count
-    x = to_device(cl.CommandQueue(context), np.ones((20, 64), np.float32))
+    x = to_device(np.ones((20, 64), np.float32), cl.CommandQueue(context))
     ck.linear(x, ck.pack_weight(x, "int4"), activations="int8").get()
     x.queue.finish()
     del x
@@ -113,7 +114,7 @@ def test_clear_caches_lets_go_of_a_context(queue):
 
 
 def test_a_result_past_the_devices_limit_is_refused_and_the_next_call_works(queue):
-    column = to_device(queue, np.ones((1 << 20, 1), np.float32))
+    column = to_device(np.ones((1 << 20, 1), np.float32), queue)
     with pytest.raises(ck.UnsupportedError, match=f"{4 << 40} bytes"):
         ck.matmul(column, column.T)
     assert to_host(ck.matmul(column.T, column)).item() == 1 << 20
@@ -121,7 +122,7 @@ def test_a_result_past_the_devices_limit_is_refused_and_the_next_call_works(queu
 
 def test_float64_is_refused_on_a_device_without_it(queue):
     other = queue_as(queue, has_float64=False)
-    singles, doubles = (to_device(other, np.ones((4, 4), dtype)) for dtype in (np.float32, np.float64))
+    singles, doubles = (to_device(np.ones((4, 4), dtype), other) for dtype in (np.float32, np.float64))
     for call in (
         lambda: ck.matmul(doubles, doubles),
         lambda: ck.copy(singles, dtype="float64"),

@@ -8,15 +8,16 @@ import pyopencl as cl
 import pytest
 
 import clkern as ck
-from tests.support import ANY_JSON, assert_close, to_device, to_host
+from clkern import to_device, to_host
+from tests.support import ANY_JSON, assert_close
 
 VERSION_1 = (Path(__file__).parent.parent / "fixtures" / "plan-v1.json").read_text()
 
 
 @pytest.fixture(scope="module")
 def layer(queue):
-    x = to_device(queue, np.arange(3 * 64, dtype=np.float32).reshape(3, 64))
-    return x, ck.pack_weight(to_device(queue, np.ones((5, 64), np.float32)), "int4"), x[0, :5]
+    x = to_device(np.arange(3 * 64, dtype=np.float32).reshape(3, 64), queue)
+    return x, ck.pack_weight(to_device(np.ones((5, 64), np.float32), queue), "int4"), x[0, :5]
 
 
 def expected(x, s=1):
@@ -25,7 +26,7 @@ def expected(x, s=1):
 
 def test_a_plan_describes_itself_and_launches_nothing(layer):
     x, weight, bias = layer
-    out = to_device(x.queue, np.zeros((2, 5), np.float32))
+    out = to_device(np.zeros((2, 5), np.float32), x.queue)
     plan = ck.plan(ck.linear, x[:2], weight, bias=bias, out=out)
     assert not out.events
     assert not to_host(out).any()

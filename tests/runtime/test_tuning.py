@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.calls.packed import placeholder
 from clkern.kernels.launch import Launch
 from clkern.runtime import records
 from clkern.runtime.target import state_of
 from clkern.tuner.bench import DeviceBench
-from tests.support import ROOT, queue_as, run_python, to_device, to_host
+from tests.support import ROOT, queue_as, run_python
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +27,7 @@ def device(queue):
 
 
 def ones(queue, *shape):
-    return to_device(queue, np.ones(shape, np.float32))
+    return to_device(np.ones(shape, np.float32), queue)
 
 
 def origin(queue, size):
@@ -52,7 +53,7 @@ def test_the_winner_serves_nearby_sizes_and_the_next_process(queue):
 
 
 def test_autotuning_applies_an_update_in_place_once(queue):
-    x = to_device(queue, np.zeros(1000, np.float32))
+    x = to_device(np.zeros(1000, np.float32), queue)
     with ck.autotune(budget_s=0.3):
         ck.elementwise("x + 1", {"x": x}, out=x)
     assert (to_host(x) == 1).all()

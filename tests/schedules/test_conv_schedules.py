@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.kernels.conv.window import divisors
 from clkern.kernels.conv.winograd.matrices import transforms
 from clkern.reference import conv as reference
 from clkern.runtime.target import state_of
 from tests.geometry import conv_call, pool_call, random_conv, random_pool
-from tests.support import assert_close, one_of_each_schedule, queue_as, to_device, to_host
+from tests.support import assert_close, one_of_each_schedule, queue_as
 
 SMALL_BLOCKS = {"block_rows": 16, "block_cols": 16, "block_depth": 16}
 SMALL_TILES = {"schedule": "winograd", "rows": 3, "block_tiles": 8, "block_cols": 32, "block_depth": 16}
@@ -34,7 +35,7 @@ def test_the_padding_of_k_never_meets_an_infinity(queue, inputs):
     x, w = np.ones((1, 3, 9, 40), np.float32), np.ones((5, 3, 3, 3), np.float32)
     x[0, :, 4, 20] = np.inf
     config = {"schedule": "registers", "inputs": inputs, "weights": "copied"}
-    y = ck.conv(to_device(queue, x), to_device(queue, w), config=config)
+    y = ck.conv(to_device(x, queue), to_device(w, queue), config=config)
     np.testing.assert_array_equal(to_host(y), reference.conv(x, w, [1, 1], [(0, 0)] * 2, [1, 1]))
 
 
@@ -65,7 +66,7 @@ def test_narrow_groups_share_a_vector(queue, rng, group, stride, packed, dtype):
 def test_narrow_groups_keep_their_nans_apart_and_can_be_tuned(queue, tuning_dir):
     x = np.ones((1, 5, 10), np.float32)
     x[..., 2] = np.nan
-    arguments = to_device(queue, x), ck.pack_filter(to_device(queue, np.ones((10, 2, 3), np.float32)), groups=5)
+    arguments = to_device(x, queue), ck.pack_filter(to_device(np.ones((10, 2, 3), np.float32), queue), groups=5)
     y = ck.conv(*arguments, groups=5, channels_last=True)
     assert_close(y, np.broadcast_to([6, 6, np.nan, np.nan, *[6] * 6], (1, 3, 10)), 0)
     result = ck.tune(ck.conv, *arguments, groups=5, channels_last=True, budget_s=1)
@@ -103,7 +104,7 @@ def test_winograd_along_lines(queue, rng, size, kernel, stride, channels, channe
 def test_winograd_says_that_it_rounds_differently_and_stays_close(queue, rng, side, channels, taps):
     x = rng.random((1, side, side, channels), np.float32)
     w = rng.standard_normal((32, taps, taps, channels), np.float32)
-    arguments = to_device(queue, x), ck.pack_filter(to_device(queue, w), channels_last=True)
+    arguments = to_device(x, queue), ck.pack_filter(to_device(w, queue), channels_last=True)
     plan = ck.plan(ck.conv, *arguments, padding=1, channels_last=True)
     assert "Winograd" in plan.precision["rounding"]
     expected = reference.conv(np.moveaxis(x, -1, 1), np.moveaxis(w, -1, 1), [1, 1], [(1, 1)] * 2, [1, 1])
@@ -112,7 +113,7 @@ def test_winograd_says_that_it_rounds_differently_and_stays_close(queue, rng, si
 
 @pytest.mark.parametrize("dtype, channels", [(np.float64, 64), (np.float32, 3)])
 def test_winograd_is_not_chosen_for_float64_or_few_channels(queue, dtype, channels):
-    x, w = (to_device(queue, np.ones(shape, dtype)) for shape in ((1, 16, 16, channels), (32, 3, 3, channels)))
+    x, w = (to_device(np.ones(shape, dtype), queue) for shape in ((1, 16, 16, channels), (32, 3, 3, channels)))
     plan = ck.plan(ck.conv, x, w, channels_last=True)
     assert "rounding" not in plan.precision
     assert (to_host(plan(x, w, channels_last=True)) == 9 * channels).all()
@@ -124,14 +125,14 @@ def test_winograd_does_not_spread_nan_or_infinity(queue, rng, schedule, side, st
     x[0, 3, 2, 2], x[0, 5, 7, 9] = np.nan, np.inf
     x[0, 0, 12, 0], w[:, 0] = 3e38, w[:, 0] * 1e-37  # finite products, though the input's transform overflows
     config = {"schedule": schedule, "side": side}
-    y = ck.conv(to_device(queue, x), to_device(queue, w), None, stride, 1, config=config)
+    y = ck.conv(to_device(x, queue), to_device(w, queue), None, stride, 1, config=config)
     assert_close(y, reference.conv(x, w, [stride] * 2, [(1, 1)] * 2, [1, 1]), 1e-5)
 
 
 def test_a_cell_that_no_window_holds_stays_out_of_a_tile(queue, rng):
     x, w = rng.standard_normal((1, 4, 20), np.float32), rng.standard_normal((9, 4, 7), np.float32)
     x[..., -1] = 1e30
-    y = ck.conv(to_device(queue, x), to_device(queue, w), stride=2, config={"schedule": "winograd_lines"})
+    y = ck.conv(to_device(x, queue), to_device(w, queue), stride=2, config={"schedule": "winograd_lines"})
     assert_close(y, reference.conv(x[..., :-1], w, [2], [(0, 0)], [1]), 1e-5)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import clkern as ck
-from tests.support import assert_close, to_device
+from clkern import to_device
+from tests.support import assert_close
 
 
 @pytest.mark.parametrize(("vectors", "local_size"), [(8, 1), (2, 16)])
@@ -12,7 +13,7 @@ def test_streams_around_each_vector_and_item(queue, rng, vectors, local_size):
     config = {"schedule": "stream", "width": 4, "vectors": vectors, "local_size": local_size}
     for cols in (3, 4, 5, 31, 32, 33, 127, 128, 129):
         a, b = rng.standard_normal((7, cols), np.float32), rng.standard_normal(cols, np.float32)
-        got = ck.elementwise("a * b", {"a": to_device(queue, a), "b": to_device(queue, b)}, config=config)
+        got = ck.elementwise("a * b", {"a": to_device(a, queue), "b": to_device(b, queue)}, config=config)
         assert_close(got, a * b, 0)
 
 
@@ -20,14 +21,14 @@ def test_streams_around_each_vector_and_item(queue, rng, vectors, local_size):
 def test_tiles_around_each_block_and_tile(queue, rng, config):
     for rows, cols in ((63, 65), (64, 64), (65, 63), (3, 700), (9, 257), (257, 17)):
         a, b = rng.standard_normal((2, cols, rows), np.float32), rng.integers(-9, 9, (2, rows, cols), np.int8)
-        operands = {"a": to_device(queue, a).transpose((0, 2, 1)), "b": to_device(queue, b)}
+        operands = {"a": to_device(a, queue).transpose((0, 2, 1)), "b": to_device(b, queue)}
         assert ck.plan(ck.elementwise, "a - b", operands, config=config).config["schedule"] == "tiles"
         assert_close(ck.elementwise("a - b", operands, config=config), a.swapaxes(1, 2) - b, 0)
 
 
 def test_rows_shorter_than_a_vector(queue, rng):
     a, b = rng.standard_normal((2001, 3), np.float32), rng.standard_normal(3, np.float32)
-    operands = {"a": to_device(queue, a), "b": to_device(queue, b)}
+    operands = {"a": to_device(a, queue), "b": to_device(b, queue)}
     assert_close(ck.elementwise("a * b", operands, out=operands["a"]), a * b, 0)
 
 
@@ -35,6 +36,6 @@ def test_rows_shorter_than_a_vector(queue, rng):
 def test_every_candidate_of_a_transposed_copy(queue, gpu_queue, rng):
     x = rng.standard_normal((67, 131)).astype(np.float16)
     for on in (queue, gpu_queue):
-        turned = to_device(on, x).T
+        turned = to_device(x, on).T
         for config in ck.plan(ck.copy, turned).candidates:
-            assert_close(ck.copy(turned, out=to_device(on, np.zeros_like(x.T)), config=config), x.T, 0)
+            assert_close(ck.copy(turned, out=to_device(np.zeros_like(x.T), on), config=config), x.T, 0)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference.quantization import packed_values
-from tests.support import GPU_FACTS, assert_close, one_of_each_schedule, queue_as, to_device, to_host
+from tests.support import GPU_FACTS, assert_close, one_of_each_schedule, queue_as
 
 # format (None is a plain array), group size, activations
 LOADERS = [
@@ -23,14 +24,14 @@ MORE_LOADERS = [("int4", 12, None), ("int4", 128, "int8"), ("int8", 6, "int8"), 
 def problem(queue, rng, loader, m, n, k):
     format, group_size, activations = loader
     x, w = rng.standard_normal((m, k), np.float32), rng.standard_normal((n, k), np.float32)
-    weight = ck.pack_weight(to_device(queue, w), format, group_size=group_size) if format else to_device(queue, w)
+    weight = ck.pack_weight(to_device(w, queue), format, group_size=group_size) if format else to_device(w, queue)
     seen = packed_values(x, activations, group_size) if activations else x
-    return (to_device(queue, x), weight), seen @ packed_values(w, format or "float32", group_size).T
+    return (to_device(x, queue), weight), seen @ packed_values(w, format or "float32", group_size).T
 
 
 def check(queue, rng, loader, config, m, n, k):
     arguments, expected = problem(queue, rng, loader, m, n, k)
-    framed = to_device(queue, np.full((m + 2, n + 2), np.nan, np.float32))
+    framed = to_device(np.full((m + 2, n + 2), np.nan, np.float32), queue)
     ck.linear(*arguments, activations=loader[2], config=config, out=framed[1:-1, 1:-1])
     assert_close(framed, np.pad(expected, 1, constant_values=np.nan))
 
@@ -70,8 +71,8 @@ def test_rows_are_read_in_place_or_copied(queue, rng, inputs):
 def test_transposed_rows_and_a_transposed_output(queue, rng, loader):
     (x, weight), expected = problem(queue, rng, loader, 41, 75, 100)
     extra = rng.standard_normal((75, 41), np.float32)
-    framed = to_device(queue, np.full((77, 43), np.nan, np.float32))
-    fused = {"epilogue": "y + extra", "operands": {"extra": to_device(queue, extra).T}}
+    framed = to_device(np.full((77, 43), np.nan, np.float32), queue)
+    fused = {"epilogue": "y + extra", "operands": {"extra": to_device(extra, queue).T}}
     config = {"schedule": "registers", "block_depth": 64}
     ck.linear(ck.copy(x.T).T, weight, activations=loader[2], **fused, config=config, out=framed[1:-1, 1:-1].T)
     assert_close(framed, np.pad(expected.T + extra, 1, constant_values=np.nan))
@@ -102,10 +103,10 @@ def test_every_integer_dot_gives_the_same_bits(queue, rng, loader):
 
 
 def test_extreme_codes_do_not_saturate(queue):
-    x, one = to_device(queue, np.float32([[127] * 256, [-127] * 256])), np.ones((2, 1), np.float32)
+    x, one = to_device(np.float32([[127] * 256, [-127] * 256]), queue), np.ones((2, 1), np.float32)
     for format, low, high in (("int4", -8, 7), ("int8", -128, 127)):
-        w = to_device(queue, np.float32([[low] * 256, [high] * 256]))
-        weight = ck.pack_weight(w, format, group_size=256, scales=to_device(queue, one))
+        w = to_device(np.float32([[low] * 256, [high] * 256]), queue)
+        weight = ck.pack_weight(w, format, group_size=256, scales=to_device(one, queue))
         expected = np.outer([127, -127], [low, high]) * 256
         np.testing.assert_array_equal(to_host(ck.linear(x, weight, activations="int8")), expected)
 
@@ -121,9 +122,9 @@ def ones_in_nans(queue, configs):
     a, b = (np.full(shape, np.nan, np.float32) for shape in ((65, 129), (129, 209)))
     for k in range(97, 129):
         a[:64, :k], b[:k, :208] = 1, 1
-        arguments = to_device(queue, a)[:64, :k], to_device(queue, b)[:k, :208]
+        arguments = to_device(a, queue)[:64, :k], to_device(b, queue)[:k, :208]
         for config in configs(ck.plan(ck.matmul, *arguments)):
-            out = to_device(queue, np.full((64, 208), np.nan, np.float32))
+            out = to_device(np.full((64, 208), np.nan, np.float32), queue)
             assert (to_host(ck.matmul(*arguments, out=out, config=config)) == k).all(), (k, config)
 
 

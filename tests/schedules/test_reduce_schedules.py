@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device, to_host
 from clkern.reference import norm, reduce
 from clkern.runtime.target import state_of
-from tests.support import assert_close, queue_as, to_device, to_host
+from tests.support import assert_close, queue_as
 
 SHARED = {"width": 4, "unroll": 4}
 TEAMS = [
@@ -37,7 +38,7 @@ def config(request, queue):
 
 def laid_out(queue, rows, config):
     """`rows` on the device, with the axis that the config puts its vectors along adjacent in memory."""
-    return to_device(queue, rows.T).T if config.get("vectors") == "across" else to_device(queue, rows)
+    return to_device(rows.T, queue).T if config.get("vectors") == "across" else to_device(rows, queue)
 
 
 def test_sums_around_each_tile(queue, rng, config):
@@ -83,7 +84,7 @@ def test_softmax_and_cross_entropy(queue, rng, config):
         view = laid_out(queue, x, config)
         assert_close(ck.softmax(view, config=config), reduce.softmax(x))
         if config["schedule"] != "unfused":
-            got = ck.cross_entropy(view, to_device(queue, labels), config=config)
+            got = ck.cross_entropy(view, to_device(labels, queue), config=config)
             for result, expected in zip(got, reduce.cross_entropy(x, labels), strict=True):
                 assert_close(result, expected)
 
@@ -94,7 +95,7 @@ def test_group_norm_and_its_backward(queue, rng, config, channels_last):
     for size in (33, 64, 67):
         x, dy = rng.standard_normal((2, 3, size, 15) if channels_last else (2, 3, 15, size), np.float32) + 1
         weight, options = rng.standard_normal(15, np.float32), {"channels_last": channels_last}
-        x_, dy_, weight_ = (to_device(queue, array) for array in (x, dy, weight))
+        x_, dy_, weight_ = (to_device(array, queue) for array in (x, dy, weight))
         got = ck.group_norm(x_, 3, weight_, return_stats=True, **options, config=config)
         got += ck.group_norm_backward(dy_, x_, 3, *got[1:], weight_, **options, config=config)
         expected = norm.group_norm(x, 3, weight, **options) + norm.group_norm_backward(dy, x, 3, weight, **options)
@@ -106,7 +107,7 @@ def test_group_norm_and_its_backward(queue, rng, config, channels_last):
 def test_tiny_and_flat_work_groups(queue, gpu_queue, rng, limits):
     facts = vars(state_of(gpu_queue).target.device) | {"max_group_size": limits[0], "max_item_sizes": limits}
     x = rng.standard_normal((37, 300), np.float32)
-    on_device = to_device(queue_as(queue, **facts), x)
+    on_device = to_device(x, queue_as(queue, **facts))
     assert_close(ck.reduce("max", on_device, 0), x.max(0), 0)
     assert_close(ck.rms_norm(on_device), norm.rms_norm(x)[0])
 
@@ -114,7 +115,7 @@ def test_tiny_and_flat_work_groups(queue, gpu_queue, rng, limits):
 def test_the_unfused_route_takes_over_when_a_fused_kernel_has_too_many_arguments(queue, rng):
     arrays = {name: rng.standard_normal((3, 70), np.float32) for name in "abcdef"}
     small = queue_as(queue, max_parameter_bytes=135)
-    options = {"operands": {name: to_device(small, array) for name, array in arrays.items()}}
+    options = {"operands": {name: to_device(array, small) for name, array in arrays.items()}}
     options |= {"axis": (), "epilogue": "y + d + e + f + a"}
     assert ck.plan(ck.reduce, "sum", "a + b + c", **options).config == {"schedule": "unfused"}
     assert_close(ck.reduce("sum", "a + b + c", **options), sum(arrays.values()) + arrays["a"])
@@ -122,6 +123,6 @@ def test_the_unfused_route_takes_over_when_a_fused_kernel_has_too_many_arguments
 
 @pytest.mark.slow
 def test_the_tuner_finds_every_candidate_right(queue, tuning_dir):
-    x = to_device(queue, np.zeros((2, 40, 24), np.float32))
+    x = to_device(np.zeros((2, 40, 24), np.float32), queue)
     result = ck.tune(ck.group_norm, x, 4, channels_last=True, budget_s=10)
     assert len(result.trials) > 1 and all(seconds is not None for _, seconds in result.trials)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from clkern import to_device
 from clkern.reference import transformer as reference
-from tests.support import GPU_FACTS, assert_close, queue_as, to_device
+from tests.support import GPU_FACTS, assert_close, queue_as
 
 # Around the tiles of rows and of keys.
 LENGTHS = [(2, 2), (2, 31), (7, 32), (8, 33), (9, 63), (11, 64), (16, 65), (17, 17), (33, 130), (70, 70)]
@@ -18,14 +19,14 @@ DEVICES = {
 
 def attention_inputs(queue, rng, t, s, depth):
     q, (k, v) = rng.standard_normal((6, t, depth), np.float32), rng.standard_normal((2, 2, s, depth)).astype("float16")
-    return [to_device(queue, array) for array in (q, k, v)], (q, k, v)
+    return [to_device(array, queue) for array in (q, k, v)], (q, k, v)
 
 
 def check_attention(queue, rng, config, lengths, depth=22):
     for t, s in lengths:
         arrays, host = attention_inputs(queue, rng, t, s, depth)
         for causal in False, True:
-            out = to_device(queue, np.full_like(host[0], np.nan))
+            out = to_device(np.full_like(host[0], np.nan), queue)
             ck.attention(*arrays, causal=causal, out=out, config=config)
             assert_close(out, reference.attention(*host, causal))
 
@@ -33,7 +34,7 @@ def check_attention(queue, rng, config, lengths, depth=22):
 def check_rope(queue, rng, config):
     x = rng.standard_normal((11, 37, 166), np.float32)
     for interleaved in False, True:
-        on_device = to_device(queue, x)
+        on_device = to_device(x, queue)
         ck.rope(on_device, 10**6, interleaved=interleaved, out=on_device, config=config)
         assert_close(on_device, reference.rope(x, 10**6, interleaved=interleaved))
 
@@ -88,6 +89,6 @@ def test_every_attention_candidate(request, rng, device, t):
 @pytest.mark.parametrize("device", ["queue", "gpu_queue"])
 def test_rope_at_every_width_and_length_of_item(request, rng, device):
     queue = request.getfixturevalue(device)
-    candidates = ck.plan(ck.rope, to_device(queue, np.zeros((11, 37, 166), np.float32))).candidates
+    candidates = ck.plan(ck.rope, to_device(np.zeros((11, 37, 166), np.float32), queue)).candidates
     for config in {(config["width"], config["vectors"]): config for config in candidates}.values():
         check_rope(queue, rng, config)
