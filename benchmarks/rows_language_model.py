@@ -1,0 +1,94 @@
+"""A whole language model beside llama.cpp."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from benchmarks.harness import Contest, Row
+from clkern import to_device, to_host
+from clkern.calls.dispatch import plans
+
+_EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+_PROMPT_TOKENS = 128
+_DECODED_TOKENS = 32
+_TEXT = "A lighthouse keeper wrote down the weather, the ships that passed and the oil that the lamp had burned. "
+# Both sides round the activations to int8 in each of 30 layers, so their logits drift apart by this share.
+_LOGITS_DISTANCE = 0.1
+
+
+def language_model(queue: cl.CommandQueue, decoding: bool) -> Contest:
+    """Each side runs its own greedy loop. The time is that to the first token, or else that of the tokens after it."""
+    from benchmarks.llama_cpp_peer import LlamaCpp
+
+    if str(_EXAMPLES) not in sys.path:
+        sys.path.append(str(_EXAMPLES))
+    llama = importlib.import_module("llama")
+    checkpoint, context = llama.Checkpoint(llama.DEFAULT_MODEL), _PROMPT_TOKENS + _DECODED_TOKENS
+    *prompt, following = checkpoint.encode(checkpoint.tokenizer(), _TEXT * 10)[: _PROMPT_TOKENS + 1]
+    model = llama.Llama(queue, checkpoint, "int4", context, "int8")
+    threads = queue.device.max_compute_units if queue.device.type & cl.device_type.CPU else os.cpu_count() or 1
+    peers = {
+        "llama.cpp": LlamaCpp(checkpoint, context, threads, flash_attention=False),
+        "llama.cpp, flash attention": LlamaCpp(checkpoint, context, threads, flash_attention=True),
+    }
+    notes: dict[str, Any] = {"tokens": _DECODED_TOKENS if decoding else _PROMPT_TOKENS, "threads": threads}
+
+    def check() -> None:
+        for ids, position in (prompt, 0), ([following], len(prompt)):
+            got = to_host(model.forward(to_device(np.array(ids, np.int64), queue), position))[0]
+            for name, peer in peers.items():
+                expected = peer.forward(ids, position)
+                distance = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
+                notes["logits_distance"] = max(round(distance, 3), notes.get("logits_distance", 0))
+                assert distance < _LOGITS_DISTANCE, f"the logits differ from those of {name} by {distance:.3f}"
+
+    def timer(generate: Callable[[], Iterator[int]]) -> float:
+        plans.drop(lambda plan: plan.problem.family == "attention")  # a user meets each length only once
+        tokens, start = generate(), time.perf_counter()
+        next(tokens)
+        if decoding:
+            start = time.perf_counter()
+            assert len(list(tokens)) == _DECODED_TOKENS
+        return time.perf_counter() - start
+
+    if decoding:
+        notes |= first_token_seconds()
+    return Contest(
+        partial(model.generate, prompt),
+        {name: partial(peer.generate, prompt) for name, peer in peers.items()},
+        check=check,
+        timer=timer,
+        notes=notes,
+    )
+
+
+def first_token_seconds() -> dict[str, float]:
+    """The life of a process that prints one token: first with empty kernel caches, then with those it left."""
+    command = [sys.executable, str(_EXAMPLES / "llama.py"), "--weights", "int4", "--max-new-tokens", "1"]
+    hub = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "huggingface"
+    seconds = {}
+    with tempfile.TemporaryDirectory() as caches:
+        folders = dict.fromkeys(["XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], caches)
+        for state in ("cold", "warm"):
+            start = time.perf_counter()
+            subprocess.run(command, env={**os.environ, **folders, "HF_HOME": str(hub)}, check=True, capture_output=True)
+            seconds[f"first_token_{state}_s"] = round(time.perf_counter() - start, 2)
+    return seconds
+
+
+ROWS = [
+    Row("llm-decode", "SmolLM2-135M Q4_0, decoding 32 tokens after 128", 0.5, partial(language_model, decoding=True)),
+    Row("llm-prompt", "SmolLM2-135M Q4_0, a prompt of 128 tokens", 1.0, partial(language_model, decoding=False)),
+]
