@@ -17,6 +17,7 @@ class Device:
     is_cpu: bool = False
     compute_units: int = 1
     max_group_size: int = 256
+    kernel_group_limit: int | None = None  # for a described device: no kernel reports that it takes more items
     max_item_sizes: tuple[int, ...] = (256, 256, 256)
     local_bytes: int = 32 << 10
     # No query reports this, and PoCL overruns its threads' stacks without a word.
