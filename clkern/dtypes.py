@@ -11,6 +11,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from clkern.ctext import grouped
 from clkern.errors import InvalidProblemError
 
 
@@ -155,7 +156,8 @@ class Vector:
         return f"({self})({', '.join(parts)})"
 
     def constant(self, value: float) -> str:
-        return f"({self})({self.scalar.literal(value)})"
+        literal = self.scalar.literal(value)
+        return grouped(literal) if str(self) in ("float", "int") else f"({self})({literal})"
 
     def convert(self, value: str, source: ScalarType) -> str:
         """C text for `value`, a vector of `source`, as this type. It does not round to 16 bits."""
@@ -170,12 +172,12 @@ class Vector:
     def vload(self, pointer: str) -> str:
         """A plain load of the stored bits, from any address space."""
         if self.width == 1:
-            return f"*({pointer})"
+            return f"*{grouped(pointer)}"
         return f"vload_{self.tag}({pointer})" if self._moves_badly else f"vload{self.width}(0, {pointer})"
 
     def vstore(self, value: str, pointer: str) -> str:
         if self.width == 1:
-            return f"*({pointer}) = {value}"
+            return f"*{grouped(pointer)} = {value}"
         if self._moves_badly:
             return f"vstore_{self.tag}({value}, {pointer})"
         return f"vstore{self.width}({value}, 0, {pointer})"

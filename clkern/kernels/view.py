@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from clkern.ctext import grouped, plus, times
 from clkern.dtypes import ScalarType, index_type
 from clkern.kernels.launch import Param, Pointer, sizes
 from clkern.layout import Tensor, merge_axes
 
 _UNIT = 0  # in an Accessor: one run, of stride one
+_SUM = re.compile(r"\w+( [+*] \w+)*")  # it needs no brackets as a term of another
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,18 @@ class Accessor:
 
     def at(self, **coordinates: Any) -> str:
         """A pointer to one element."""
-        terms = (self.offset(axis, coordinates.get(axis, axis)) for axis, _ in self.runs)
-        return " + ".join([self.name, *(term for term in terms if term != "0")])
+        return plus(self.name, *(self.offset(axis, coordinates.get(axis, axis)) for axis, _ in self.runs))
 
     def offset(self, axis: str, coordinate: object) -> str:
-        """How many elements `coordinate` along `axis` moves the address."""
+        """How many elements `coordinate` along `axis` moves the address: a term of a sum."""
         runs = dict(self.runs).get(axis)
-        index = _grouped(str(coordinate))
+        index = grouped(coordinate)
         if runs is None or index == "0":
             return "0"
-        if runs <= 1:
-            return index if runs == _UNIT else f"{index} * {self.name}_{axis}_stride"
+        if runs == _UNIT:
+            return str(coordinate) if _SUM.fullmatch(str(coordinate)) else index
+        if runs == 1:
+            return times(coordinate, self.stride(axis))
         terms = []
         for run in range(runs - 1, 0, -1):
             terms.append(f"{index} % {self.name}_{axis}_size{run} * {self.name}_{axis}_stride{run}")
@@ -56,8 +60,8 @@ class Accessor:
         vector = self.type.vector(width)
         if dict(self.runs).get(axis, 0) > 1 and width > 1:
             first = coordinates.get(axis, axis)
-            lanes = (f"min({lane}, (int)({count}) - 1)" if count else lane for lane in range(width))
-            return vector.join(self.read(1, axis, **{**coordinates, axis: f"{first} + {n}"}) for n in lanes)
+            lanes = (f"min({lane}, (int){grouped(count)} - 1)" if count else lane for lane in range(width))
+            return vector.join(self.read(1, axis, **{**coordinates, axis: plus(first, n)}) for n in lanes)
         if self.is_broadcast(axis) and width > 1:
             return f"({vector})({self.read(1, axis, **coordinates)})"
         return self.read_at(self.at(**coordinates), width, axis, count if width > 1 else None)
@@ -65,9 +69,9 @@ class Accessor:
     def read_from(self, base: str, width: int, axis: str, first: str, count: str | None = None) -> str:
         """A vector along any `axis`, whose start is at the pointer `base`. Lanes past `count` are zero."""
         if dict(self.runs).get(axis, 0) <= 1:
-            return self.read_at(f"{base} + {self.offset(axis, first)}", width, axis, count)
-        pointers = (f"{base} + {self.offset(axis, f'{first} + {lane}')}" for lane in range(width))
-        lanes = (self.read_at(p, 1, axis, count and f"{count} - {lane}") for lane, p in enumerate(pointers))
+            return self.read_at(plus(base, self.offset(axis, first)), width, axis, count)
+        pointers = (plus(base, self.offset(axis, plus(first, lane))) for lane in range(width))
+        lanes = (self.read_at(p, 1, axis, count and plus(count, -lane)) for lane, p in enumerate(pointers))
         return self.type.vector(width).join(lanes)
 
     def read_at(self, pointer: str, width: int, axis: str, count: str | None = None) -> str:
@@ -86,12 +90,12 @@ class Accessor:
             return f"write_{vector.tag}({value}, {pointer}, {count});"
         if dict(self.runs).get(axis, 0) <= 1:
             return f"scatter_{vector.tag}({value}, {pointer}, {self.stride(axis)}, {count or width});"
-        first = coordinates.get(axis, axis)
-        return "\n".join(
-            f"if ({count or width} > {lane}) "
-            + self.write(vector.lane(f"({value})", lane), 1, axis, **{**coordinates, axis: f"{first} + {lane}"})
+        first, whole = coordinates.get(axis, axis), value if value.isidentifier() else f"({value})"
+        stores = (
+            self.write(vector.lane(whole, lane), 1, axis, **{**coordinates, axis: plus(first, lane)})
             for lane in range(width)
         )
+        return "\n".join(f"if ({count} > {lane}) {store}" if count else store for lane, store in enumerate(stores))
 
     def stride(self, axis: str) -> str:
         """The stride of an axis that has only one."""
@@ -151,7 +155,3 @@ class View:
             for axis, of in self.axes
         }
         return {axis: dims for axis, dims in merged.items() if any(stride for _, stride in dims)}
-
-
-def _grouped(text: str) -> str:
-    return text if text.replace("_", "").isalnum() else f"({text})"
