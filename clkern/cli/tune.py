@@ -11,7 +11,7 @@ from clkern.cli import workloads
 from clkern.cli.output import device_title, duration, pairs, print_table
 from clkern.device import Device
 from clkern.errors import InvalidProblemError, UnsupportedError
-from clkern.runtime import records
+from clkern.runtime import record_file, records
 from clkern.runtime.devices import default_queue
 from clkern.runtime.target import state_of
 
@@ -87,7 +87,7 @@ def _manage(device: Device, options: argparse.Namespace) -> None:
         records.clear(device)
         print(f"Deleted {len(own)} record(s) of {device.name}")
     elif options.export:
-        records.write(options.export, records.header(device), own)
+        record_file.write(options.export, record_file.header(device), own)
         print(f"Wrote {len(own)} record(s) to {options.export}; adopt them with `clkern tune --import FILE`")
     elif options.source:
         _adopt(device, options.source)
@@ -98,19 +98,19 @@ def _manage(device: Device, options: argparse.Namespace) -> None:
 
 
 def _adopt(device: Device, source: Path) -> None:
-    file = records.parse(source.read_bytes())
+    file = record_file.parse(source.read_bytes())
     if file.is_newer or file.damage:
         raise InvalidProblemError(f"{source} cannot be imported: {file.damage or 'a newer clkern wrote it'}")
     if file.device.get("class") != device.device_class:
         raise InvalidProblemError(
             f"{source} is for the class {file.device.get('class')!r}, but {device.name} is {device.device_class!r}"
         )
-    adopted = list(filter(records.is_record, file.records))
+    adopted = file.records
     records.store(device, adopted)
     print(f"Adopted {len(adopted)} record(s) for {device.name}")
 
 
-def _row(record: records.Record) -> list[str]:
+def _row(record: record_file.Record) -> list[str]:
     times = (record.get(key) for key in ("default_seconds", "seconds"))
     shown = (duration(seconds) if isinstance(seconds, (int, float)) else "" for seconds in times)
     return [record["family"], pairs(record["kind"]), pairs(record["sizes"]), pairs(record["config"]), *shown]

@@ -12,7 +12,7 @@ from tests.support import ROOT
 
 LAYERS = [
     {"errors", "ctext", "resources", "files"},
-    {"dtypes"},
+    {"dtypes", "settings"},
     {"device", "layout"},
     {"formats", "render"},
     {"expr"},

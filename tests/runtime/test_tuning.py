@@ -10,7 +10,7 @@ import clkern as ck
 from clkern import to_device, to_host
 from clkern.calls.packed import placeholder
 from clkern.kernels.launch import Launch
-from clkern.runtime import records
+from clkern.runtime import record_file, records
 from clkern.runtime.target import state_of
 from clkern.tuner.bench import DeviceBench
 from tests.support import ROOT, queue_as, run_python
@@ -105,7 +105,7 @@ def test_a_bad_budget_is_named(queue, budget):
 def test_shipped_records_serve_the_class_and_yield_to_the_users(queue, device):
     ck.tune(ck.copy, ones(queue, 1000), budget_s=0)
     records.SHIPPED.mkdir()
-    records.write(
+    record_file.write(
         records.SHIPPED / "a.json", {"slug": "other", "class": device.device_class}, records.user_records(device)
     )
     assert origin(queue, 1000) == "tuned"

@@ -1,0 +1,112 @@
+"""The format of a file of tuning records: versioned JSON, from which every whole record can be salvaged."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeGuard
+
+from clkern.device import Device
+from clkern.files import replace_atomically
+
+FORMAT = "clkern-tuning"
+VERSION = 1
+MAX_FILE_BYTES = 16 << 20
+_MAX_NUMBER = 1 << 64
+_RECORD_START = re.compile(r'\{\s*"family"')
+
+Record = dict[str, Any]
+
+
+@dataclass
+class RecordFile:
+    device: Mapping[str, Any] = field(default_factory=dict)
+    entries: list[Any] = field(default_factory=list)
+    damage: str | None = None
+    is_newer: bool = False
+
+    @property
+    def records(self) -> list[Record]:
+        return list(filter(is_record, self.entries))
+
+    @property
+    def strays(self) -> list[Any]:
+        return [entry for entry in self.entries if not is_record(entry)]
+
+
+def is_record(entry: object) -> TypeGuard[Record]:
+    shape = {"family": str, "family_version": int, "kind": dict, "sizes": dict, "config": dict}
+    if not isinstance(entry, dict) or not all(isinstance(entry.get(key), of) for key, of in shape.items()):
+        return False
+    times = [entry[key] for key in ("seconds", "default_seconds") if isinstance(entry.get(key), (int, float))]
+    return (
+        all(type(size) is int and 0 < size <= _MAX_NUMBER for size in entry["sizes"].values())
+        and all(isinstance(value, (str, int)) for value in entry["kind"].values())
+        and all(0 <= seconds <= _MAX_NUMBER for seconds in times)
+    )
+
+
+def merged(older: Iterable[Record], newer: Iterable[Record]) -> list[Record]:
+    """One record for each problem, in a fixed order."""
+
+    def key(record: Record) -> str:
+        return json.dumps([record[part] for part in ("family", "family_version", "kind", "sizes")], sort_keys=True)
+
+    by_key = {key(record): record for record in (*older, *newer)}
+    return [by_key[name] for name in sorted(by_key)]
+
+
+def header(device: Device) -> dict[str, Any]:
+    return {"slug": device.slug, "class": device.device_class, "name": device.name, "driver": device.driver}
+
+
+def write(path: Path, device: Mapping[str, Any], entries: Iterable[Any]) -> None:
+    """One record on each line, so that a file cut short loses only its end."""
+    lines = ",\n".join(f"  {json.dumps(entry)}" for entry in entries)
+    head = f'"format": "{FORMAT}", "version": {VERSION},\n "device": {json.dumps(device)}'
+    text = f'{{{head},\n "records": [\n{lines}\n]}}\n'
+    with replace_atomically(path) as temporary:
+        temporary.write_text(text, "utf-8")
+
+
+def read(path: Path) -> RecordFile:
+    """What can be used of a file. A missing one is empty."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            return RecordFile(damage=f"larger than the limit of {MAX_FILE_BYTES} bytes")
+        return parse(path.read_bytes())
+    except FileNotFoundError:
+        return RecordFile()
+    except OSError as error:
+        return RecordFile(damage=str(error))
+
+
+def parse(data: bytes) -> RecordFile:
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        version = re.search(r'"version"\s*:\s*(\d{1,9})', text)
+        if version and int(version[1]) > VERSION:
+            return RecordFile(is_newer=True)
+        return RecordFile(entries=list(_salvaged(text)), damage=f"not JSON: {error}")
+    if not isinstance(content, dict) or content.get("format") != FORMAT or type(content.get("version")) is not int:
+        return RecordFile(damage=f"not a {FORMAT} file")
+    if content["version"] > VERSION:
+        return RecordFile(is_newer=True)
+    if not isinstance(content.get("device"), dict) or not isinstance(content.get("records"), list):
+        return RecordFile(entries=list(_salvaged(text)), damage="no device or no list of records")
+    return RecordFile(content["device"], content["records"])
+
+
+def _salvaged(text: str) -> Iterator[Record]:
+    decoder = json.JSONDecoder()
+    for start in _RECORD_START.finditer(text):
+        with contextlib.suppress(ValueError, RecursionError):
+            entry, _ = decoder.raw_decode(text[start.start() : start.start() + 4096])
+            if is_record(entry):
+                yield entry
