@@ -1,56 +1,93 @@
+## Rotary position embedding. `width` is a multiple of the lanes of `vec`. Without the accessor `positions` there is
+## a scalar `position`; without `frequencies` a scalar `theta` in float64, or else `log_theta`.
+## `x` and `out` find a row; `source` and `target` go along it.
+<%page args="kernel, width, vec, x, out, source, target, positions, frequencies, interleaved, prefetched"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
-// Turns pairs of columns, in spans of ${width}. A row of the grid is a block of tokens and heads, because
-// a pair's rate serves every token, and its sine and cosine every head.
+// Rotates pairs of columns, in spans of ${width}. A row of the grid is a block of one sequence's tokens and heads,
+// because a pair's rate serves every token, and its sine and cosine every head.
 ${kernel.signature} {
     ${kernel.pointers}
 
     <%stream:each_vector args="count">\
-        const int first_token = row % token_blocks * block_tokens, first_head = row / token_blocks * block_heads;
-        const int vectors = ${f"({count} + {vec.width - 1}) / {vec.width}" if count and width > vec.width else width // vec.width};
-        ${vec if vec.scalar.size == 8 else vec.of(i64).unsigned} rate[${width // vec.width}];
-        for (int i = 0; i < vectors; i++) {
-            const ${vec.of(i64)} pair = col + i * ${vec.width} + ${vec.of(i64).lane_numbers};
-% if vec.scalar.size == 8:
-            rate[i] = real_power_${vec.tag}((${vec})theta, -convert_${vec}(pair) / cols);
+        const int first_token = row % token_blocks * block_tokens;
+% if positions:
+        const int first_head = row / token_blocks % head_blocks * block_heads;
+        const int sequence = row / token_blocks / head_blocks;
+        const long position = ${positions.read(1, "sequence")};
 % else:
-            rate[i] = turns_of_${vec.of(i64).tag}(pair * (log_theta / cols));
+        const int first_head = row / token_blocks * block_heads;
 % endif
-        }
+% if count and width > vec.width:
+        const int vectors = ${over(plus(count, vec.width - 1), vec.width)};
+% else:
+        const int vectors = ${width // vec.width};
+% endif
+        ${find_rates(count)}\
         for (int token = first_token; token < min(first_token + block_tokens, tokens); token++) {
-            ${vec} sine[${width // vec.width}], cosine[${width // vec.width}];
-            for (int i = 0; i < vectors; i++) {
-% if vec.scalar.size == 8:
-                const ${vec} angle = rate[i] * (double)(position + token);
-                sine[i] = sin_${vec.tag}(angle);
-                cosine[i] = cos_${vec.tag}(angle);
-% else:
-                sine[i] = sine_cosine_${vec.tag}(rate[i] * (ulong)(position + token), &cosine[i]);
-% endif
-            }
+            ${find_angles()}\
             for (int head = first_head; head < min(first_head + block_heads, heads); head++) {
+                global const ${x.type.stored} *source = ${x.at()};
+                global ${out.type.stored} *target = ${out.at()};
                 int i = 0;
-                for (; i < ${f"{count} / {vec.width}" if count else "vectors"}; i++) {
-                    ${turn(None)}
+                for (; i < ${over(count, vec.width) if count else "vectors"}; i++) {
+                    ${rotate(None)}
                 }
 % if count and vec.width > 1:
                 if (i < vectors) {
                     const int left = ${count} % ${vec.width};
-                    ${turn("left")}
+                    ${rotate("left")}
                 }
 % endif
             }
         }\
     </%stream:each_vector>
 }
-<%def name="turn(count)">\
-    const int pair = col + i * ${vec.width};
-% for array in expected:
+## A pair's angle for each position: radians in float64, or else revolutions in fixed point.
+<%def name="find_rates(count)">\
+    ${vec if vec.scalar.size == 8 else vec.of(i64).unsigned} rate[${width // vec.width}];
+% if frequencies:
+    ${vec} frequency[${width // vec.width}];
+% endif
+    for (int i = 0; i < vectors; i++) {
+        const int pair = col + ${times("i", vec.width)};
+% if frequencies:
+        frequency[i] = ${vec.convert(frequencies.read(vec.width, "pair", count and "cols - pair"), frequencies.type)};
+        rate[i] = ${"frequency[i]" if vec.scalar.size == 8 else f"revolutions_of_{vec.tag}(frequency[i])"};
+% else:
+        const ${vec.of(i64)} pairs = pair + ${vec.of(i64).lane_numbers};
+    % if vec.scalar.size == 8:
+        rate[i] = real_power_${vec.tag}((${vec})theta, -convert_${vec}(pairs) / cols);
+    % else:
+        rate[i] = revolutions_of_power_${vec.of(i64).tag}(pairs * (log_theta / cols));
+    % endif
+% endif
+    }
+</%def>\
+<%def name="find_angles()">\
+    const ulong steps = ((ulong)position + token) * direction;
+    ${vec} sine[${width // vec.width}], cosine[${width // vec.width}];
+    for (int i = 0; i < vectors; i++) {
+% if vec.scalar.size == 8:
+        const ${vec} angle = rate[i] * (double)(long)steps;
+        sine[i] = sin_${vec.tag}(angle);
+        cosine[i] = cos_${vec.tag}(angle);
+% else:
+        sine[i] = sine_cosine_${vec.tag}(rate[i] * steps, &cosine[i]);
+    % if frequencies:
+        sine[i] = isfinite(frequency[i]) ? sine[i] : NAN;
+    % endif
+% endif
+    }
+</%def>\
+<%def name="rotate(count)">\
+    const int pair = col + ${times("i", vec.width)};
+% for array, line in prefetched:
     % for depth in ("2 * pair", f"2 * pair + {vec.width}") if interleaved else ("pair", "pair + cols"):
-    prefetch_${array.type.tag}x1(${array.at(token="token + 4", depth=depth)});
+    prefetch_${array.type.tag}x1(${plus(line.at(depth=depth), array.offset("token", 4))});
     % endfor
 % endfor
 % if interleaved:
-    ${neighbours(count and f"2 * {count}", count and f"2 * {count} - {vec.width}")}\
+    ${rotate_neighbours(count and f"2 * {count}", count and f"2 * {count} - {vec.width}")}\
 % else:
     const ${vec} a = ${read("pair", count)};
     const ${vec} b = ${read("pair + cols", count)};
@@ -58,7 +95,7 @@ ${kernel.signature} {
     ${write("b * cosine[i] + a * sine[i]", "pair + cols", count)}\
 % endif
 </%def>\
-<%def name="neighbours(low_count, high_count)">\
+<%def name="rotate_neighbours(low_count, high_count)">\
     const ${vec} low = ${read("2 * pair", low_count)};
     const ${vec} high = ${read(f"2 * pair + {vec.width}", high_count)};
 % if vec.width > 1:
@@ -73,7 +110,7 @@ ${kernel.signature} {
 <%def name="woven(first)" buffered="True">\
 ${vec.join(vec.lane("odd" if n % 2 else "even", n // 2) for n in range(first, first + vec.width))}\
 </%def>\
-<%def name="read(depth, count)">${vec.convert(x.read(vec.width, "depth", count, depth=depth), x.type)}</%def>\
+<%def name="read(depth, count)">${vec.convert(source.read(vec.width, "depth", count, depth=depth), x.type)}</%def>\
 <%def name="write(value, depth, count)">\
-${out.write(vec.of(out.type).convert(value, vec.scalar), vec.width, "depth", count, depth=depth)}\
+${target.write(vec.of(out.type).convert(value, vec.scalar), vec.width, "depth", count, depth=depth)}\
 </%def>\

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from clkern.device import Device
 from clkern.dtypes import INT32, ScalarType, accumulator
-from clkern.kernels.launch import Launch, Variable, sizes
+from clkern.kernels.launch import Constant, Launch, Param, Variable, sizes
 from clkern.kernels.stream import Stream, StreamProblem
-from clkern.kernels.view import View
+from clkern.kernels.view import Accessor, View
 from clkern.layout import Tensor, ceil_div
 
 LOG_THETA_ONE = 2**52  # log2(theta) reaches the kernel in fixed point, as a device may lack float64
@@ -28,7 +28,9 @@ class Rope(StreamProblem):
     x: Tensor
     out: Tensor
     interleaved: bool
-    scalars: tuple[Variable, ...]  # `position`, and `theta` in float64 or else `log_theta`
+    inverse: bool
+    position: Variable | Tensor  # an array has the leading axes of `x`
+    rates: Variable | Tensor  # `theta` in float64, or else `log_theta`; or the array `frequencies`
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -45,7 +47,7 @@ class Rope(StreamProblem):
 
     @property
     def accumulator(self) -> ScalarType:
-        return accumulator(self.x.type, self.out.type)
+        return accumulator(self.x.type, self.out.type, self.rates.type)
 
     def off_tile(self) -> Rope:
         *leading, depth = self.x.shape
@@ -54,7 +56,15 @@ class Rope(StreamProblem):
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         rank = self.x.ndim - 2
-        x, out = (View.of(tensor, head=range(rank), token=[rank], depth=[rank + 1]) for tensor in (self.x, self.out))
+        # The heads of one sequence share their positions, and so their sines and cosines.
+        strides = self.position.strides if isinstance(self.position, Tensor) else (0,) * rank
+        own, shared = ([axis for axis in range(rank) if (strides[axis] != 0) == moves] for moves in (True, False))
+        x, out = (View.of(tensor, sequence=own, head=shared, token=[rank]) for tensor in (self.x, self.out))
+        source, target = View.of(self.x, "source", depth=[rank + 1]), View.of(self.out, "target", depth=[rank + 1])
+        strides_along = [param for line in (source, target) for param in line.params() if isinstance(param, Constant)]
+        positions, position_params = _array_or_scalar(self.position, "positions", sequence=own)
+        frequencies, rate_params = _array_or_scalar(self.rates, "frequencies", pair=[0])
+
         heads, tokens, pairs = x.size("head"), x.size("token"), self.grid[1]
         head_blocks = ceil_div(heads, _MAX_BLOCK_HEADS)
         block_heads = max(1, ceil_div(heads, max(1, head_blocks)))
@@ -63,23 +73,35 @@ class Rope(StreamProblem):
         # The loop steps by spans of several vectors, so a CPU sweeps whole cache lines before it changes heads.
         span = min(stream.vectors, _MAX_SPAN_VECTORS)
         spans = max(1, stream.vectors // (span * block_heads * block_tokens))
-        numbers = {"heads": heads, "tokens": tokens, "token_blocks": token_blocks}
-        numbers |= {"block_heads": block_heads, "block_tokens": block_tokens}
-        vec = self.accumulator.vector(stream.width)
+        numbers = {"heads": heads, "tokens": tokens, "head_blocks": head_blocks, "token_blocks": token_blocks}
+        numbers |= {"block_heads": block_heads, "block_tokens": block_tokens, "direction": -1 if self.inverse else 1}
         # A block's heads are more streams than a CPU's prefetcher follows.
-        expected = tuple(view.accessor for view in (x, out) if device.is_cpu and view.accessor.is_unit("depth"))
+        lines = (x.accessor, source.accessor), (out.accessor, target.accessor)
+        prefetched = tuple((array, line) for array, line in lines if device.is_cpu and line.is_unit("depth"))
+        params = [*x.params(), *out.params(writes=True), *strides_along, *position_params, *rate_params]
         return [
             replace(stream, width=span * stream.width, vectors=spans).launch(
-                (head_blocks * token_blocks * (pairs > 0), pairs),
+                (x.size("sequence") * head_blocks * token_blocks * (pairs > 0), pairs),
                 "rope",
                 f"rope_{x.type.tag}",
                 {
                     "x": x.accessor,
                     "out": out.accessor,
-                    "vec": vec,
+                    "source": source.accessor,
+                    "target": target.accessor,
+                    "positions": positions,
+                    "frequencies": frequencies,
+                    "vec": self.accumulator.vector(stream.width),
                     "interleaved": self.interleaved,
-                    "expected": expected,
+                    "prefetched": prefetched,
                 },
-                [*x.params(), *out.params(writes=True), *self.scalars, *sizes(INT32, **numbers)],
+                [*params, *sizes(INT32, **numbers)],
             )
         ]
+
+
+def _array_or_scalar(value: Variable | Tensor, name: str, **axes: Sequence[int]) -> tuple[Accessor | None, list[Param]]:
+    if isinstance(value, Variable):
+        return None, [value]
+    view = View.of(value, name, **axes)
+    return view.accessor, view.params()

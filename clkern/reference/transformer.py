@@ -10,14 +10,23 @@ from numpy.typing import NDArray
 Values = NDArray[Any]
 
 
-def rope(x: Values, position: int = 0, theta: float = 10000.0, interleaved: bool = False) -> Values:
+def rope(
+    x: Values,
+    position: int | Values = 0,
+    theta: float = 10000.0,
+    interleaved: bool = False,
+    frequencies: Values | None = None,
+    inverse: bool = False,
+) -> Values:
     tokens, depth = x.shape[-2:]
-    angles = np.outer(position + np.arange(tokens), theta ** (-np.arange(0, depth, 2) / max(1, depth)))
+    rates = theta ** (-np.arange(0, depth, 2) / max(1, depth)) if frequencies is None else frequencies
+    places = np.asarray(position, np.int64)[..., None] + np.arange(tokens)
+    angles = places[..., None] * rates.astype(np.float64) * (-1 if inverse else 1)
     halves = slice(depth // 2), slice(depth // 2, None)
     first, second = (slice(0, None, 2), slice(1, None, 2)) if interleaved else halves
     result = x.astype(np.float64)
-    turned = (result[..., first] + 1j * result[..., second]) * np.exp(1j * angles)
-    result[..., first], result[..., second] = turned.real, turned.imag
+    rotated = (result[..., first] + 1j * result[..., second]) * np.exp(1j * angles)
+    result[..., first], result[..., second] = rotated.real, rotated.imag
     return result
 
 

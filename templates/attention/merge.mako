@@ -13,6 +13,6 @@ ${kernel.signature} {
             total += fade * ${stats.read(1, "depth", row="own", depth=1)};
             sum += fade * ${partial.read(width, "depth", count, row="own", depth="col")};
         }
-        ${out.write(out.type.vector(width).convert("sum / total", stats.type), width, "depth", count, row="own", depth="col")}\
+        ${out.write(out.type.vector(width).convert("total == 0 ? 0 : sum / total", stats.type), width, "depth", count, row="own", depth="col")}\
     </%stream:each_vector>
 }

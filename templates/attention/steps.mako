@@ -7,6 +7,12 @@
     const int split = group / blocks % splits, head = group / blocks / splits;
     // Late rows see more keys than early ones, so they alternate.
     const int first_row = (turn % 2 ? turn / 2 : blocks - 1 - turn / 2) * ${block_rows};
+% if lengths:
+    const int length = clamp((long)min(*(${lengths.at()}), (${lengths.type.c})${lengths.type.literal(min(lengths.type.limits[1], 2**30))}), 0L, (long)keys);
+% else:
+    const int length = keys;
+% endif
+    const int stretch = ((length + splits - 1) / splits + ${block_keys - 1}) / ${block_keys} * ${block_keys};
     const int open = ${seen("first_row")};
     const int begin = split * stretch, end = min(begin + stretch, ${seen(f"min(first_row + {block_rows}, rows) - 1")});
     k = ${h.k.at(depth=0)};
@@ -14,7 +20,7 @@
 </%def>
 
 ## How many keys a row sees.
-<%def name="seen(row)">min(first_sees + ${row if row.isidentifier() else f"({row})"} / members, keys)</%def>
+<%def name="seen(row)">min(length - ahead + ${row if row.isidentifier() else f"({row})"} / members, length)</%def>
 
 ## The peak starts finite, so that a row of masked scores gives exp(-inf) and not exp(NaN).
 <%def name="lowest()">${h.real.literal(h.real.limits[0])}</%def>
@@ -48,7 +54,7 @@ ${read(h.q, h.q.at(row=f"min({row}, rows - 1)", depth=0), depth, tail)} * scale\
 ## Stores a vector of a finished row. Where the keys are split, the merge does the division.
 <%def name="finish(sums, total, row, depth, tail)">\
 ${h.sink.write(
-    h.sink.type.vector(vec.width).convert(sums if h.stats else f"{sums} / {total}", h.real),
+    h.sink.type.vector(vec.width).convert(sums if h.stats else f"{total} == 0 ? 0 : {sums} / {total}", h.real),
     vec.width, "depth", f"{h.depth} - {depth}" if tail else None, row=row, depth=depth,
 )}\
 </%def>

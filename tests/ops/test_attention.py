@@ -73,6 +73,18 @@ def test_a_growing_cache_builds_one_program_and_its_rest_is_unread(request, rng,
     assert len(counts) == 1
 
 
+@pytest.mark.parametrize("t", [1, 19])
+def test_lengths_end_each_sequence(queue, rng, t):
+    q, k, v = inputs(rng, t=t, batch=(5,))
+    lengths, expected = np.array([40, 0, 2**40, 7, -3]), np.zeros_like(q)
+    for n, length in enumerate(lengths.clip(0, 77)):
+        if seeing := min(t, length):
+            expected[n, :, -seeing:] = reference.attention(q[n, :, -seeing:], k[n, :, :length], v[n, :, :length], True)
+        k[n, :, length:] = v[n, :, length:] = np.nan
+    for result in under_each_schedule(queue, (q, k, v), causal=True, lengths=to_device(lengths, queue)):
+        assert_close(result, expected)
+
+
 def test_later_keys_and_values_cannot_reach_earlier_queries(queue, rng):
     q, k, v = inputs(rng)
     expected = reference.attention(q, k, v, causal=True)

@@ -12,27 +12,27 @@ both_pairings = pytest.mark.parametrize("interleaved", [False, True])
 
 
 @both_pairings
-def test_a_quarter_turn_by_hand(queue, interleaved):
-    # At position 1, the second pair of four columns turns by theta ** -0.5.
+def test_a_quarter_revolution_by_hand(queue, interleaved):
+    # At position 1, the second pair of four columns rotates by theta ** -0.5.
     x, order = np.array([[0, 3, 0, 4]], np.float32), [0, 2, 1, 3] if interleaved else [0, 1, 2, 3]
-    turned = ck.rope(to_device(x[:, order], queue), 1, theta=4 / np.pi**2, interleaved=interleaved)
-    assert_close(turned, np.array([[0.0, -4, 0, 3]])[:, order])
+    rotated = ck.rope(to_device(x[:, order], queue), 1, theta=4 / np.pi**2, interleaved=interleaved)
+    assert_close(rotated, np.array([[0.0, -4, 0, 3]])[:, order])
 
 
 @both_pairings
 @pytest.mark.parametrize("shape", [(2, 5, 19, 64), (9, 130, 14), (3, 2, 150), (2, 3, 256), (7, 2)])
 def test_shapes(queue, rng, shape, interleaved):
     x = rng.standard_normal(shape, np.float32)
-    turned = ck.rope(to_device(x, queue), 11, interleaved=interleaved)
-    assert_close(turned, reference.rope(x, 11, interleaved=interleaved))
+    rotated = ck.rope(to_device(x, queue), 11, interleaved=interleaved)
+    assert_close(rotated, reference.rope(x, 11, interleaved=interleaved))
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES[1:])
 def test_types(queue, rng, dtype):
     x = rng.standard_normal((3, 5, 22)).astype(dtype)
-    turned = ck.rope(to_device(x, queue), 40, theta=500)
-    assert turned.dtype == dtype
-    assert_close(turned, reference.rope(x, 40, 500))
+    rotated = ck.rope(to_device(x, queue), 40, theta=500)
+    assert rotated.dtype == dtype
+    assert_close(rotated, reference.rope(x, 40, 500))
 
 
 def test_float64_with_huge_and_tiny_angles_in_one_vector(queue, rng):
@@ -45,9 +45,9 @@ def test_large_positions_without_float64(queue, rng):
     x = rng.standard_normal((3, 128), np.float32)
     for theta, position in [(10**4, 131_071), (500_000, 2**24 + 1), (10**6, 2**31 + 5), (10**4, -(10**9)), (1, 10**8)]:
         with localcontext(prec=50):  # float64 itself is no judge out here
-            turn = 2 * Decimal("3.14159265358979323846264338327950288")
+            revolution = 2 * Decimal("3.14159265358979323846264338327950288")
             rates = [Decimal(theta) ** (Decimal(-i) / 64) for i in range(64)]
-            angles = np.array([[float((position + t) * rate % turn) for rate in rates] for t in range(3)])
+            angles = np.array([[float((position + t) * rate % revolution) for rate in rates] for t in range(3)])
         expected = (x[:, :64] + 1j * x[:, 64:]) * np.exp(1j * angles)
         assert_close(ck.rope(to_device(x, queue), position, theta=theta), np.hstack([expected.real, expected.imag]))
 
@@ -56,6 +56,31 @@ def test_large_positions_without_float64(queue, rng):
 def test_unusual_theta(queue, rng, theta):
     x = rng.standard_normal((3, 5, 22), np.float32)
     assert_close(ck.rope(to_device(x, queue), 1000, theta=theta), reference.rope(x, 1000, theta))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((3, 1), np.int32), ((11,), np.uint8), ((3, 11), np.int64), ((), np.int32)], ids=str
+)
+def test_positions_on_the_device(queue, rng, shape, dtype):
+    x, position = rng.standard_normal((3, 11, 2, 22), np.float32), rng.integers(-99, 10**6, shape).astype(dtype)
+    rotated = ck.rope(to_device(x, queue), scattered(queue, position, rng))
+    assert_close(rotated, reference.rope(x, position))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64])
+def test_frequencies_replace_theta(queue, rng, dtype):
+    x = rng.standard_normal((3, 5, 22), np.float32)
+    frequencies = np.array([1, 0.3, 0, -0.7, 1e-3, 1e-6, 1e-42, 40, -999, np.nan, np.inf]).astype(dtype)
+    rotated = ck.rope(to_device(x, queue), 10**6, theta=2, frequencies=to_device(frequencies, queue))
+    with np.errstate(invalid="ignore"):
+        assert_close(rotated, reference.rope(x, 10**6, frequencies=frequencies))
+
+
+@both_pairings
+def test_inverse_rotates_every_row_back(queue, rng, interleaved):
+    x = rng.standard_normal((3, 5, 22), np.float32)
+    rotated = ck.rope(to_device(x, queue), 9, interleaved=interleaved)
+    assert_close(ck.rope(rotated, 9, interleaved=interleaved, inverse=True), x)
 
 
 def test_one_plan_serves_every_position_and_theta(queue, rng):
@@ -82,7 +107,7 @@ def test_writes_only_its_slice_of_a_16_bit_cache(queue, rng):
     assert_close(cache, expected)
 
 
-def test_tuning_turns_once(queue, rng, tuning_dir):
+def test_tuning_rotates_once(queue, rng, tuning_dir):
     x = rng.standard_normal((3, 5, 22), np.float32)
     on_device = to_device(x, queue)
     with ck.autotune(budget_s=0.05):
@@ -111,6 +136,23 @@ def test_empty(queue, shape):
 def test_bad_input(queue, shape, options, message):
     with pytest.raises(ck.InvalidProblemError, match=message):
         ck.rope(to_device(np.zeros(shape, np.float32), queue), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [
+        ("position", np.zeros(2, np.int32), r"position has shape \(2,\); expected one that broadcasts to \(3,\)"),
+        ("position", np.zeros(3, np.float32), "dtype of position is 'float32'"),
+        ("frequencies", np.zeros(8, np.float32), r"frequencies has shape \(8,\); expected \(4,\)"),
+        ("frequencies", np.zeros(4, np.int32), "dtype of frequencies is 'int32'"),
+    ],
+)
+def test_bad_arrays(queue, name, values, message):
+    x = to_device(np.zeros((3, 2, 8), np.float32), queue)
+    with pytest.raises(ck.InvalidProblemError, match=message):
+        ck.rope(x, **{name: to_device(values, queue)})
+    with pytest.raises(TypeError, match=f"{name} is a NumPy array"):
+        ck.rope(x, **{name: values})
 
 
 def test_refuses_integers_host_arrays_and_a_shifted_out(queue):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from clkern.device import Device
@@ -15,14 +15,10 @@ from clkern.kernels.base import Problem
 from clkern.kernels.launch import Constant, Launch, Param, Variable, sizes, workspace
 from clkern.kernels.stream import Stream
 from clkern.kernels.view import Accessor, View
-from clkern.layout import Tensor, ceil_div, next_power_of_two, round_up
+from clkern.layout import Tensor, ceil_div, next_power_of_two
 
 SPLITS = (1, 2, 4, 8, 16, 32, 64)
 FEW_ROWS = 8
-
-# Each token has a new S and so a new plan. These parts of it stay the same.
-_view = lru_cache(maxsize=64)(View.of)
-_params = lru_cache(maxsize=64)(View.params)
 
 
 @dataclass(frozen=True)
@@ -54,6 +50,7 @@ class Heads(Problem):
     out: Tensor
     causal: bool
     scale: HostScalar | None
+    lengths: Tensor | None = None  # [..., Hkv]
 
     @property
     def heads(self) -> int:
@@ -129,24 +126,25 @@ class Heads(Problem):
         code = HeadCode(self.depth, self.accumulator, *(view.accessor for view in (q, k, v, sink, stats) if view))
         queries, members = self.q.shape[-3:-1]
         blocks = ceil_div(self.rows, block[0])
+        lengths = self.lengths and View.of(self.lengths, head=range(self.lengths.ndim))
         params = [
             *self._inputs,
-            *(param for view in (sink, stats) if view for param in _params(view, writes=True)),
+            *(lengths.params() if lengths else ()),
+            *(param for view in (sink, stats) if view for param in view.params(writes=True)),
             *sizes(
                 INT32,
                 rows=self.rows,
                 members=members,
                 keys=self.keys,
-                first_sees=self.keys - (queries - 1) * self.causal,
+                ahead=(queries - 1) * self.causal,
                 blocks=blocks,
                 splits=splits,
-                stretch=round_up(ceil_div(self.keys, splits), block[1]),
             ),
         ]
         main = Launch(
             f"attention/{schedule}",
             f"attention_{self.q.type.tag}_{self.k.type.tag}_{schedule}{block[0]}x{block[1]}",
-            {"h": code, **arguments},
+            {"h": code, "lengths": lengths and lengths.accessor, **arguments},
             params,
             items=(self.heads * blocks * splits * group_size * (self.depth > 0),),
             local_size=(group_size,),
@@ -159,14 +157,14 @@ class Heads(Problem):
     def _views(self) -> tuple[View, ...]:
         rank = self.k.ndim - 2
         q, out = (
-            _view(t, t.name, head=range(rank), row=(rank, rank + 1), depth=(rank + 2,)) for t in (self.q, self.out)
+            View.of(t, t.name, head=range(rank), row=(rank, rank + 1), depth=(rank + 2,)) for t in (self.q, self.out)
         )
         # Without their key axis, or a View would bake in that S is 1 and the second token would build again.
         lines = (
             Tensor(t.name, t.type, (*t.shape[:-2], self.depth), (*t.strides[:-2], t.strides[-1]))
             for t in (self.k, self.v)
         )
-        k, v = (_view(t, t.name, head=range(rank), depth=(rank,)) for t in lines)
+        k, v = (View.of(t, t.name, head=range(rank), depth=(rank,)) for t in lines)
         return q, k, v, out
 
     @cached_property
@@ -175,7 +173,7 @@ class Heads(Problem):
         index = index_type(*(self.keys * abs(stride) for stride in strides.values()))
         default_scale = Constant("scale", max(1, self.depth) ** -0.5, self.accumulator)
         return [
-            *(param for view in self._views[:3] for param in _params(view)),
+            *(param for view in self._views[:3] for param in view.params()),
             *sizes(index, **strides),
             Variable("scale", self.scale) if self.scale else default_scale,
         ]
@@ -183,7 +181,7 @@ class Heads(Problem):
     def _partials(self, splits: int) -> tuple[View, View]:
         def view(label: str, last: int) -> View:
             tensor = workspace(label, self.accumulator, self.heads, self.rows, splits, last)
-            return _view(tensor, label, head=(0,), row=(1,), split=(2,), depth=(3,))
+            return View.of(tensor, label, head=(0,), row=(1,), split=(2,), depth=(3,))
 
         return view("partial", self.depth), view("stats", 2)
 
@@ -196,5 +194,5 @@ class Heads(Problem):
             "attention/merge",
             f"attention_merge_{out.type.tag}",
             {"partial": partial.accessor, "stats": stats.accessor, "out": out.accessor},
-            [*_params(partial), *_params(stats), *_params(out, writes=True), *numbers],
+            [*partial.params(), *stats.params(), *out.params(writes=True), *numbers],
         )
