@@ -18,7 +18,7 @@ from clkern.errors import InvalidProblemError
 from clkern.expr.inference import convert
 from clkern.expr.nodes import Apply, Node
 from clkern.kernels.fusion import Formula
-from clkern.kernels.reduce.problem import Reductions
+from clkern.kernels.reduce import Reductions
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import Reduction, count_as, element, formula_over, kept_shape, with_axes
 from clkern.layout import Shape, Tensor

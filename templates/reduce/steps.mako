@@ -6,14 +6,14 @@
 ## `position` is the C text of where a vector's lanes stand among the reduced elements, from its coordinate {}.
 <%def name="absorb(n, axis, lanes, step, position, state='{}')">\
 % if stages.resumes:
-    ${stages.read.statements(tiling.width, axis, lanes, declares=stages.state_names)}
+    ${stages.read.statements(nest.width, axis, lanes, declares=stages.state_names)}
 % else:
     % for r in stages.reducers:
-    ${r.type.vector(tiling.width)} ${r.name}_values[${tiling.unroll if isinstance(n, str) else n}];
+    ${r.type.vector(nest.width)} ${r.name}_values[${nest.unroll if isinstance(n, str) else n}];
     % endfor
     % if n != 1:
     #pragma unroll
-    for (int i = 0; i < ${tiling.unroll}; i++) ${f"if (i < {n}) " * isinstance(n, str)}{
+    for (int i = 0; i < ${nest.unroll}; i++) ${f"if (i < {n}) " * isinstance(n, str)}{
         ${read("i", axis, lanes, "k + i" if step == "1" else f"k + i * {step}", position)}
     }
     % else:
@@ -22,9 +22,9 @@
 % endif
 % for r in stages.reducers:
     % if lanes and axis == "k":
-    const ${r.struct(tiling.width)} ${r.name}_next = ${merged(r, n, step, position, state)};
+    const ${r.struct(nest.width)} ${r.name}_next = ${merged(r, n, step, position, state)};
         % for field, scalar in r.fields.items():
-    ${r.name}.${field} = ${_is_read(scalar.vector(tiling.width).mask, lanes)} ? ${r.name}_next.${field} : ${r.name}.${field};
+    ${r.name}.${field} = ${_is_read(scalar.vector(nest.width).mask, lanes)} ? ${r.name}_next.${field} : ${r.name}.${field};
         % endfor
     % else:
     ${state.format(r.name)} = ${merged(r, n, step, position, state)};
@@ -33,20 +33,20 @@
 </%def>
 
 <%def name="read(i, axis, lanes, k, position, **coordinates)">\
-    ${stages.read.statements(tiling.width, axis, lanes, stages.located(position.format(k), tiling.width), stages.value_names, k=k, **coordinates)}
+    ${stages.read.statements(nest.width, axis, lanes, stages.located(position.format(k), nest.width), stages.value_names, k=k, **coordinates)}
 % for r in stages.reducers:
     ${r.name}_values[${i}] = ${r.name}_value;${"" if loop.last else "\n"}\
 % endfor
 </%def>
 
 <%def name="merged(r, n, step, position, state)">\
-${r.call("merge", tiling.width)}(${state.format(r.name)}, \
+${r.call("merge", nest.width)}(${state.format(r.name)}, \
 % if stages.resumes:
-${r.call("state", tiling.width)}(${", ".join(f"{r.name}_{field}" for field in r.fields)}))\
+${r.call("state", nest.width)}(${", ".join(f"{r.name}_{field}" for field in r.fields)}))\
 % elif r.is_positional:
-${r.call("of", tiling.width)}(${r.name}_values, ${n}, convert_${i64.vector(tiling.width)}(${position.format("k")}), ${step}))\
+${r.call("of", nest.width)}(${r.name}_values, ${n}, convert_${i64.vector(nest.width)}(${position.format("k")}), ${step}))\
 % else:
-${r.call("of", tiling.width)}(${r.name}_values, ${n}))\
+${r.call("of", nest.width)}(${r.name}_values, ${n}))\
 % endif
 </%def>
 
@@ -74,6 +74,6 @@ ${r.call("of", tiling.width)}(${r.name}_values, ${n}))\
 
 <%def name="declare_shared()">\
 % for r in stages.reducers:
-    local ${r.struct(tiling.width if tiling.across else 1)} ${r.name}_shared[${kernel.local_size[0]}];
+    local ${r.struct(nest.width if nest.across else 1)} ${r.name}_shared[${kernel.local_size[0]}];
 % endfor
 </%def>

@@ -9,7 +9,7 @@ from clkern.dtypes import ScalarType
 from clkern.expr.nodes import Apply, Input, Node
 from clkern.kernels.fusion import Formula
 from clkern.kernels.norm.formulas import read_as, typed
-from clkern.kernels.reduce.problem import Reductions
+from clkern.kernels.reduce import Reductions
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import Reduction, count_as, formula_over, kept_shape, with_axes
 from clkern.layout import Tensor

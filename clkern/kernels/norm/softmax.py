@@ -10,7 +10,7 @@ from clkern.expr.nodes import Apply, Input, Literal, Node
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import workspace
 from clkern.kernels.norm.formulas import read_as, typed
-from clkern.kernels.reduce.problem import Reductions
+from clkern.kernels.reduce import Reductions
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import POSITION, Reduction, count_as, element, formula_over, kept_shape, with_axes
 from clkern.layout import Tensor

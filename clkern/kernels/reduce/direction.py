@@ -1,4 +1,4 @@
-"""Estimates whether vectors do better along the reduced axes, across them, or turned from one to the other."""
+"""Estimates whether vectors do better along the reduced axes, across them, or transposed from one to the other."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, FLOAT64
-from clkern.kernels.reduce.reduction import NOTHING, Reduction
-from clkern.kernels.reduce.tiling import columns
+from clkern.kernels.reduce.reduction import NOTHING, Reduction, columns
 
 # Costs, in steps on one vector of adjacent elements.
 _GATHER, _GATHER_OF_16 = 3, 5
@@ -16,7 +15,7 @@ _START_OF_RUN = 6
 _FOLD_OF_LANES = {"argmax": 12, "argmin": 12, "moments": 3, "exponents": 3}  # the others take one
 _FOLD_OF_A_TEAM = 12
 _TWO_MORE_LAUNCHES = 20_000
-_TOO_LONG_TO_TURN = {"argmax": 128, "argmin": 128, "moments": 64, "exponents": 64}  # elements; for the others, 32
+_TOO_LONG_TO_TRANSPOSE = {"argmax": 128, "argmin": 128, "moments": 64, "exponents": 64}  # elements; for the others, 32
 _MIN_DEFERRED_SHARE = 32  # keeps the states of deferred axes far smaller than the input
 
 
@@ -53,10 +52,10 @@ def is_adjacent(reduction: Reduction, axes: list[int]) -> bool:
     return bool(axes) and reduction.lead.strides[axes[-1]] == 1
 
 
-def prefers_turned(reduction: Reduction, device: Device) -> bool:
+def prefers_transposed(reduction: Reduction, device: Device) -> bool:
     """Whether a CPU has many rows that are adjacent in memory, and so short that folding their lanes would dominate."""
     width, run = natural_width(reduction, device), vector_axes(reduction, across=False)
-    too_long = max(_TOO_LONG_TO_TURN.get(reducer.kind, 32) for reducer in reduction.reducers)
+    too_long = max(_TOO_LONG_TO_TRANSPOSE.get(reducer.kind, 32) for reducer in reduction.reducers)
     is_one_run = is_adjacent(reduction, run) and reduction.extent(run) == reduction.size
     is_short = (4 if width == 16 else 8) <= reduction.size < too_long  # shorter rows gather faster
     return device.is_cpu and is_one_run and is_short and reduction.extent(columns(reduction)[1]) >= width

@@ -14,14 +14,14 @@ from clkern.kernels.reduce.reduction import NOTHING, Reduction, Step, element, f
 from clkern.layout import Shape, Tensor, memory_order
 
 
-def in_passes(whole: Reduction, parts: int, deferred: Sequence[int]) -> tuple[Reduction, Reduction, Reduction | None]:
-    """A pass that leaves a state for each part, one that merges them, and one for the sweep if there is one.
+def in_passes(whole: Reduction, splits: int, deferred: Sequence[int]) -> tuple[Reduction, Reduction, Reduction | None]:
+    """A pass that leaves a state for each split, one that merges them, and one for the sweep if there is one.
 
-    The first and the last treat the `deferred` axes as kept. The parts stand on the first of their other axes.
+    The first and the last treat the `deferred` axes as kept. The splits stand on the first of their other axes.
     """
     axes = tuple(axis for axis in whole.axes if axis not in deferred)
     spread = kept_shape(whole.shape, axes)
-    shape = tuple(parts if axis == axes[0] else size for axis, size in enumerate(spread))
+    shape = tuple(splits if axis == axes[0] else size for axis, size in enumerate(spread))
     order = [*axes, *memory_order(whole.lead, (axis for axis in range(len(shape)) if axis not in axes))]
     fields = [reducer[field] for reducer in whole.reducers for field in reducer.fields]
     states = {_scratch(field.name, field.type, shape, order): field for field in fields}

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from clkern.device import Device
 from clkern.dtypes import ScalarType
-from clkern.expr.nodes import walk
-from clkern.kernels.base import Problem, Schedule, why_not
-from clkern.kernels.reduce import direction
-from clkern.kernels.reduce.reduction import POSITION, Reduction, Step, resized
-from clkern.kernels.reduce.schedules import Unfused, fused_schedules
+from clkern.kernels.base import Problem
+from clkern.kernels.launch import Launch
+from clkern.kernels.reduce.direction import is_adjacent, vector_axes
+from clkern.kernels.reduce.reduction import Reduction, Step, resized
 from clkern.layout import Shape
 
 _FEW_OUTPUTS = 64
@@ -20,7 +19,7 @@ _SHORT_ROW = 32
 
 
 @dataclass(frozen=True)
-class Reductions(Problem):
+class Chain(Problem):
     family = "reduce"
 
     op: str
@@ -37,16 +36,15 @@ class Reductions(Problem):
     def label(self) -> str:
         return f"{self.op}_{self.main.lead.type.tag}"
 
-    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        fused = fused_schedules(self.main, device)
-        # Only a reduction's kernel knows an element's position.
-        return fused if POSITION in walk(self.main.sweep.roots) else (*fused, Unfused)
+    @abstractmethod
+    def untuned(self, step: Step, name: str, device: Device) -> list[Launch]:
+        """The launches of a step or a pass that no config describes."""
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
         main = self.main
-        along = direction.is_adjacent(main, direction.vector_axes(main, across=False))
-        across = direction.is_adjacent(main, direction.vector_axes(main, across=True))
+        along = is_adjacent(main, vector_axes(main, across=False))
+        across = is_adjacent(main, vector_axes(main, across=True))
         return {
             "op": self.op,
             "reads": " ".join(sorted(tensor.type.name for tensor in main.read.sources)),
@@ -63,7 +61,7 @@ class Reductions(Problem):
     def accumulator(self) -> ScalarType:
         return self.main.reducers[0].type
 
-    def off_tile(self) -> Reductions:
+    def off_tile(self) -> Chain:
         def trimmed(shape: Shape) -> Shape:
             return tuple(size - (size > 2) for size in shape)
 
@@ -71,10 +69,3 @@ class Reductions(Problem):
             step.resized(trimmed) if isinstance(step, Reduction) else resized(step, trimmed) for step in self.steps
         )
         return replace(self, steps=tuple(steps))
-
-    def reference(self, device: Device) -> Schedule[Any] | None:
-        if Unfused not in self.schedules(device) or why_not(self, Unfused(), device):
-            return None
-        tensors = (pointer.tensor for launch in Unfused().lower(self, device) for pointer in launch.pointers)
-        fits = all(tensor.span[1] * tensor.type.size <= device.max_allocation for tensor in tensors)
-        return Unfused() if fits else None

@@ -133,3 +133,9 @@ def formula_over(
 
 def element(tensor: Tensor) -> Input:
     return Input(tensor.name, tensor.type)
+
+
+def columns(reduction: Reduction) -> tuple[list[int], list[int]]:
+    """The kept axes as rows, and as the columns that vectors lie along when they go across."""
+    shaped = [formula for formula in reduction.formulas if formula.tensors]
+    return reduction.last_run(reduction.kept, *shaped)

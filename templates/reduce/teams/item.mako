@@ -1,11 +1,11 @@
-## A team of one: each work-item takes a few tiles in turn, and shares nothing.
+## A team of one: each work-item takes a few blocks in turn, and shares nothing.
 
 <%def name="summary()">one work-item</%def>
 
-<%def name="each_tile()">\
+<%def name="each_block()">\
     const int members = 1, member = 0;
-    const ${tiling.index} first_tile = get_global_id(0) * batch, last_tile = min(first_tile + batch, tiles);
-    for (${tiling.index} tile = first_tile; tile < last_tile; tile++) {
+    const ${nest.index} first_block = get_global_id(0) * batch, last_block = min(first_block + batch, blocks);
+    for (${nest.index} block = first_block; block < last_block; block++) {
         ${caller.body()}
     }\
 </%def>

@@ -9,12 +9,12 @@
 #endif
 </%def>
 
-<%def name="each_tile()">\
+<%def name="each_block()">\
     ${steps.declare_shared()}\
     const int members = get_sub_group_size(), member = get_sub_group_local_id();
     const int own = get_sub_group_id() * members + member;
-    const ${tiling.index} first_tile = get_group_id(0) * batch, last_tile = min(first_tile + batch, tiles);
-    for (${tiling.index} tile = first_tile + get_sub_group_id(); tile < last_tile; tile += get_num_sub_groups()) {
+    const ${nest.index} first_block = get_group_id(0) * batch, last_block = min(first_block + batch, blocks);
+    for (${nest.index} block = first_block + get_sub_group_id(); block < last_block; block += get_num_sub_groups()) {
         ${caller.body()}
     }\
 </%def>
@@ -24,6 +24,6 @@
 <%def name="merge(width, state)">\
 % if stages.reducers:
     ${steps.merge_by_halves(width, state, 1, "sub_group_barrier")}\
-    sub_group_barrier(CLK_LOCAL_MEM_FENCE);  // the next tile uses the same slots
+    sub_group_barrier(CLK_LOCAL_MEM_FENCE);  // the next block uses the same slots
 % endif
 </%def>

@@ -1,5 +1,5 @@
-// Computes expressions over a tile, in blocks of ${width} x ${width}. An operand whose columns are adjacent in memory
-// is read down them, and turned in registers:
+// Computes expressions over a block, in tiles of ${width} x ${width}. An operand whose columns are adjacent in memory
+// is read down them, and transposed in registers:
 //
 //     | | | |      -------
 //     | | | |  ->  -------
@@ -9,26 +9,26 @@ ${kernel.signature} {
 
     const ${index} group = get_group_id(0), batch = group / groups_across / groups_down;
     const ${index} own = get_local_id(0), stacked = ${kernel.local_size[0]} / abreast;
-    const ${index} first_row = (group / groups_across % groups_down * stacked + own / abreast) * tile_rows;
-    const ${index} first_col = (group % groups_across * abreast + own % abreast) * tile_cols;
-    const ${index} last_row = min(first_row + tile_rows, rows), last_col = min(first_col + tile_cols, cols);
+    const ${index} first_row = (group / groups_across % groups_down * stacked + own / abreast) * block_rows;
+    const ${index} first_col = (group % groups_across * abreast + own % abreast) * block_cols;
+    const ${index} last_row = min(first_row + block_rows, rows), last_col = min(first_col + block_cols, cols);
     for (${index} top = first_row; top < last_row; top += ${width}) {
         const ${index} bottom = min(top + ${width}, last_row);
         ${index} col = first_col;
-% if turned:
+% if transposed:
         for (; top + ${width} <= last_row && col + ${width} <= last_col; col += ${width}) {
-    % for operand in turned:
-            ${operand.type.vector(width)} ${operand.name}_block[${width}];
+    % for operand in transposed:
+            ${operand.type.vector(width)} ${operand.name}_tile[${width}];
             #pragma unroll
             for (int i = 0; i < ${width}; i++) {
                 prefetch_${operand.type.tag}x1(${operand.at(row=f"top + {128 // operand.type.size}", col="col + i")});
-                ${operand.name}_block[i] = ${operand.read(width, "row", row="top", col="col + i")};
+                ${operand.name}_tile[i] = ${operand.read(width, "row", row="top", col="col + i")};
             }
-            transpose_block_${operand.type.vector(width).tag}(${operand.name}_block);
+            transpose_block_${operand.type.vector(width).tag}(${operand.name}_tile);
     % endfor
             #pragma unroll
             for (int i = 0; i < ${width}; i++) {
-                ${fusion.statements(width, "col", None, {a.name: f"{a.name}_block[i]" for a in turned}, row="top + i")}
+                ${fusion.statements(width, "col", None, {a.name: f"{a.name}_tile[i]" for a in transposed}, row="top + i")}
             }
         }
 % endif

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from clkern.device import Device
 from clkern.dtypes import ScalarType
 from clkern.expr.nodes import walk
-from clkern.kernels.base import Schedule
 from clkern.kernels.fusion import Formula, Fusion
 from clkern.kernels.launch import Launch
 from clkern.kernels.stream import Stream, StreamProblem
-from clkern.kernels.tiles import Tiles, tile_axes
 from clkern.layout import Tensor, memory_order, merge_axes
 
 
 @dataclass(frozen=True)
-class Elementwise(StreamProblem):
+class Expressions(StreamProblem):
     family = "elementwise"
 
     op: str
@@ -32,11 +29,6 @@ class Elementwise(StreamProblem):
     @property
     def grid(self) -> tuple[int, int]:
         return max(map(_grid, self.fusions), key=lambda grid: grid[0] * grid[1])
-
-    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        if not any(tile_axes(formula, device) for formula in self.formulas):
-            return (Stream,)
-        return Tiles, Stream
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
@@ -53,7 +45,7 @@ class Elementwise(StreamProblem):
         nodes = walk(root for formula in self.formulas for root in formula.roots)
         return max((node.type.computed for node in nodes), key=lambda scalar: (scalar.size, scalar.is_float))
 
-    def off_tile(self) -> Elementwise:
+    def off_tile(self) -> Expressions:
         def trimmed(tensor: Tensor) -> Tensor:
             return replace(tensor, shape=tuple(size - (size > 2) for size in tensor.shape))
 
@@ -62,14 +54,10 @@ class Elementwise(StreamProblem):
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         return [self.streamed(formula, stream) for formula in self.formulas]
 
-    def untuned(self, device: Device) -> list[Launch]:
-        """The launches under the heuristic's config, for when this is a step of another op."""
-        return self.schedules(device)[0].default(self, device).lower(self, device)
-
     def streamed(self, formula: Formula, stream: Stream) -> Launch:
         fusion = _as_grid(formula)
         return stream.launch(
-            _grid(fusion), "elementwise", self.label(formula), {"fusion": fusion.code}, fusion.params()
+            _grid(fusion), "elementwise/stream", self.label(formula), {"fusion": fusion.code}, fusion.params()
         )
 
     def label(self, formula: Formula) -> str:

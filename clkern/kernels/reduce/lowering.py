@@ -1,0 +1,110 @@
+"""Deals one reduction out to work-items, and makes its launch."""
+
+from __future__ import annotations
+
+import math
+
+from clkern.device import Device
+from clkern.dtypes import index_type
+from clkern.expr.nodes import Input, walk
+from clkern.kernels.fusion import Fusion
+from clkern.kernels.launch import Constant, Launch, Param, sizes
+from clkern.kernels.reduce.nest import LoopNest
+from clkern.kernels.reduce.reduction import Reduction, columns
+from clkern.kernels.reduce.stages import Stages
+from clkern.layout import ceil_div, next_power_of_two, round_up
+
+_CPU_ELEMENTS_PER_ITEM = 8192
+_USUAL_SUB_GROUP = 32
+_TEMPLATES = {"along": "along", "across": "across", "turned": "transposed"}  # for each `vectors` of a config
+
+
+def one_launch(
+    reduction: Reduction,
+    name: str,
+    device: Device,
+    *,
+    team: str,
+    members: int,
+    vectors: str,
+    width: int,
+    unroll: int,
+    strip: int,
+    prefetch: int,
+    local_size: int,
+    split_size: int | None,
+) -> Launch:
+    """`split_size` is how many of an output's elements one block takes, where it is not all of them."""
+    size, across = reduction.size, vectors != "along"
+    row, col = columns(reduction) if across else (reduction.kept, [])
+    rows, cols = reduction.extent(row), reduction.extent(col)
+    strips = max(1, ceil_div(cols, strip * width))
+    strip_cols = round_up(ceil_div(cols, strips), width) if across else 1
+    blocks = rows * strips * (ceil_div(size, split_size) if split_size else 1) * (cols > 0)
+    if team == "item":
+        block_elements = max(1, strip_cols * (split_size or size))
+        batch = max(1, _CPU_ELEMENTS_PER_ITEM // block_elements) if device.is_cpu else 1
+        items = ceil_div(blocks, batch)
+    else:
+        batch = max(1, local_size // (members or _USUAL_SUB_GROUP))
+        items = ceil_div(blocks, batch) * local_size
+
+    numbers = {"blocks": blocks, "size": size} | ({"batch": batch} if team != "group" else {})
+    numbers |= {"rows": rows, "split_size": split_size} if split_size else {}
+    numbers |= {"cols": cols, "strips": strips, "strip_cols": strip_cols} if across else {}
+    index = index_type(blocks + batch * local_size, cols + strip_cols, size + (split_size or size * (not across)))
+    params: list[Param] = sizes(index, **numbers)
+
+    def over_elements(label: str, stage: str) -> tuple[Fusion, bool]:
+        formula = getattr(reduction, stage)
+        shape = formula.tensors[0].shape if formula.tensors else reduction.shape
+        run, k = reduction.last_run(reduction.reduced, formula)
+        run_size = math.prod(shape[axis] for axis in k)
+        # Where runs would leave most lanes idle, a transposed block finds each lane's place once for all its rows.
+        keeps_runs = vectors == "along" or (vectors == "turned" and stage == "sweep" and 2 * run_size >= width)
+        if not (keeps_runs and size):
+            run, k = [], reduction.reduced
+        if formula.roots:
+            params.extend(sizes(index, **{f"{label}size": math.prod(shape[axis] for axis in reduction.axes)}))
+        if run:
+            abreast = min(local_size, next_power_of_two(ceil_div(run_size, width)))
+            params.extend(sizes(index, **{f"{label}run_size": run_size}) + sizes(**{f"{label}abreast": abreast}))
+        return formula.along(label, row=row, col=col, run=run, k=k), bool(run)
+
+    read, read_has_runs = over_elements("", "read")
+    sweep, sweep_has_runs = over_elements("sweep_", "sweep")
+    finish = reduction.finish.along("finish_", row=row, col=col, split=reduction.axes)
+    carry = reduction.carry.along("carry_", row=row, col=col)
+    leaves = (node for node in walk(finish.roots + carry.roots) if isinstance(node, Input))
+    count_type = next((node.type for node in leaves if node.name == "count"), None)
+    if count_type:
+        params.append(Constant("count", reduction.original_count or size, count_type))
+
+    unroll = 1 if reduction.resumes else unroll
+    batches_rest = device.is_cpu and members == 1
+    is_split = split_size is not None
+    nest = LoopNest(team, members, vectors == "across", width, unroll, strip, prefetch, is_split, batches_rest, index)
+    stages = Stages(
+        reduction.reducers,
+        reduction.resumes,
+        reduction.carried,
+        count_type,
+        read.code,
+        finish.code,
+        carry.code,
+        sweep.code if sweep.sinks else None,
+        read_has_runs,
+        sweep_has_runs,
+    )
+    state_bytes = sum(reducer.state_bytes(width if across else 1) for reducer in reduction.reducers)
+    carried_bytes = sum(value.type.computed.size * width for value in reduction.carried)
+    return Launch(
+        f"reduce/{_TEMPLATES[vectors]}",
+        f"{name}_{team}_{vectors}{width}",
+        {"nest": nest, "stages": stages},
+        [*(param for fusion in (read, finish, carry, sweep) for param in fusion.params()), *params],
+        items=(items,),
+        local_size=(local_size,),
+        local_bytes=state_bytes * local_size * (team != "item"),
+        private_bytes=(state_bytes + carried_bytes) * strip + 8 * width * max(width, unroll) * len(reduction.reducers),
+    )
