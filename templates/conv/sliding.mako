@@ -25,10 +25,10 @@ ${kernel.signature} {
     ${kernel.pointers}
 
     <%stream:each_vector args="count">\
-        ${window.digits("row", [f"block_{name}" for name in row_axes], [f"blocks_{name}" for name in row_axes[1:]])}\
-        const int image = block_image, channel = ${"col" if along == "channel" else "block_channel"};
+        ${window.digits("row", [f"tile_{name}" for name in row_axes], [f"tiles_{name}" for name in row_axes[1:]])}\
+        const int image = tile_image, channel = ${"col" if along == "channel" else "tile_channel"};
 % for axis in axes:
-        const int out_${axis.name} = ${"col" if axis.name == along else window.times(f"block_{axis.name}", pixels if axis == block else 1)};
+        const int out_${axis.name} = ${"col" if axis.name == along else window.times(f"tile_{axis.name}", pixels if axis == tile else 1)};
         const int in_${axis.name} = ${window.corner(axis, f"out_{axis.name}")};
 % endfor
 % if along == "w":
@@ -46,32 +46,32 @@ ${kernel.signature} {
         const ${v} results[] = {${", ".join(f"result{r}" for r in range(pixels))}};
         #pragma ${"nounroll" if count else "unroll"}
         for (int r = 0; r < ${pixels}; r++) {
-            if (${f"out_{block.name} + r < block_outputs" if pixels > 1 else "true"}) {
+            if (${f"out_{tile.name} + r < tile_outputs" if pixels > 1 else "true"}) {
                 const ${v} y = ${fold.finish("results[r]", "r")};
-                ${epilogue.statements(v.width, along, count, {"y": "y"}, **{axis.name: f"out_{axis.name}" + " + r" * (axis == block) for axis in axes})}
+                ${epilogue.statements(v.width, along, count, {"y": "y"}, **{axis.name: f"out_{axis.name}" + " + r" * (axis == tile) for axis in axes})}
             }
         }\
     </%stream:each_vector>
 }
-## Loops over the taps along the axes `left`. Along the block's axis, each cell is read once for all its windows.
+## Loops over the taps along the axes `left`. Along the tile's axis, each cell is read once for all its windows.
 <%def name="each_tap(left, count, is_careful)">\
 % if not left:
     % for r in range(pixels):
-    const ${v} cell${r} = ${read(count, is_careful, block and f"cell_{block.name} + {r * block.stride}")};
+    const ${v} cell${r} = ${read(count, is_careful, tile and f"cell_{tile.name} + {r * tile.stride}")};
     % endfor
     % for member in range(len(members)):
     {
         ${take(count, member, range(pixels))}\
     }
     % endfor
-% elif left[0] == block and shared_cells:
+% elif left[0] == tile and shared_cells:
     % for offset in shared_cells:
-    const ${v} cell${offset} = ${read(count, is_careful, f"in_{block.name} + {offset}")};
+    const ${v} cell${offset} = ${read(count, is_careful, f"in_{tile.name} + {offset}")};
     % endfor
-    % for member, tap in ((member, tap) for member in range(len(members)) for tap in range(block.taps)):
+    % for member, tap in ((member, tap) for member in range(len(members)) for tap in range(tile.taps)):
     {
-        const int tap_${block.name} = ${tap};
-        ${take(count, member, [r * block.stride + tap * block.dilation for r in range(pixels)])}\
+        const int tap_${tile.name} = ${tap};
+        ${take(count, member, [r * tile.stride + tap * tile.dilation for r in range(pixels)])}\
     }
     % endfor
 % else:
@@ -98,12 +98,12 @@ ${kernel.signature} {
 <%def name="tap_number(axes)" filter="trim" buffered="True">
 ${f"({tap_number(axes[:-1])}) * {axes[-1].taps} + " if axes[:-1] else ""}tap_${axes[-1].name}
 </%def>\
-## The vector at `place` along the block's axis, and at the loops' cells along the others.
+## The vector at `place` along the tile's axis, and at the loops' cells along the others.
 <%def name="read(count, is_careful, place)" buffered="True">\
-${read_at(count, is_careful, {axis.name: place if axis == block else f"cell_{axis.name}" for axis in axes})}\
+${read_at(count, is_careful, {axis.name: place if axis == tile else f"cell_{axis.name}" for axis in axes})}\
 </%def>\
 <%def name="read_at(count, is_careful, cell)" buffered="True">\
-% if is_careful and block:
+% if is_careful and tile:
 (${" && ".join(window.is_inside(axis, cell[axis.name]) for axis in axes if axis.name != along)} ? \
 % endif
 % if along == "channel":
@@ -113,25 +113,25 @@ read_inside(${x.at(**cell)}, inside, x, x_low, x_high)\
 % else:
 (inside ? ${line(x.at(**cell))} : ${fold.identity()})\
 % endif
-% if is_careful and block:
+% if is_careful and tile:
  : ${fold.identity()})\
 % endif
 </%def>\
 ## Several windows at once hop through memory in a way that a CPU's prefetcher cannot follow.
 <%def name="prefetch()">\
 % for r in range(ahead, ahead + pixels):
-    ${epilogue.prefetch(0, **{axis.name: f"out_{axis.name}" + f" + {r}" * (axis == block) for axis in axes})}
+    ${epilogue.prefetch(0, **{axis.name: f"out_{axis.name}" + f" + {r}" * (axis == tile) for axis in axes})}
 % endfor
-% for cell in expected:
+% for cell in prefetched:
     prefetch_${x.type.tag}x1(${x.at(**{axis.name: f"in_{axis.name} + {offset}" for axis, offset in zip(axes, cell)})});
 % endfor
 </%def>\
-## Whether no window of the block touches the padding, but for lanes that a mask takes out.
+## Whether no window of the tile touches the padding, but for lanes that a mask takes out.
 <%def name="is_interior()" filter="trim" buffered="True">
-${" && ".join(window.is_inside(axis, f"in_{axis.name}", axis.reach + (pixels - 1) * axis.stride * (axis == block)) for axis in axes if axis.name != along) or "true"}\
+${" && ".join(window.is_inside(axis, f"in_{axis.name}", axis.reach + (pixels - 1) * axis.stride * (axis == tile)) for axis in axes if axis.name != along) or "true"}\
 % if along == "w":
  && is_forward && ${x.at(**{axis.name: f"in_{axis.name}" for axis in axes})} - x >= x_low\
- && ${x.at(**{axis.name: f"in_{axis.name} + {axis.reach - 1 + (pixels - 1) * axis.stride * (axis == block)}" for axis in axes})} - x <= x_high - ${v.width * axes[-1].stride}
+ && ${x.at(**{axis.name: f"in_{axis.name} + {axis.reach - 1 + (pixels - 1) * axis.stride * (axis == tile)}" for axis in axes})} - x <= x_high - ${v.width * axes[-1].stride}
 % endif
 </%def>\
 <%def name="line(pointer)" buffered="True">${v.convert(window.every(v.of(x.type), pointer, axes[-1].stride), x.type)}</%def>\

@@ -26,7 +26,7 @@ from clkern.layout import Tensor, ceil_div, next_power_of_two
 _CPU_VECTORS_PER_ITEM = 512
 _MOST_UNROLLED_TAPS = 9
 _MOST_SHARED_CELLS = 12
-_MOST_EXPECTED = 2  # new cells along each axis of a window that are worth a prefetch each
+_MOST_PREFETCHED = 2  # new cells along each axis of a window that are worth a prefetch each
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Sliding(Problem):
         return "w" if self.input.accessor.is_unit("w") and not self.input.accessor.is_unit("channel") else "channel"
 
     @property
-    def block_axis(self) -> Axis | None:
+    def tile_axis(self) -> Axis | None:
         """Along which a work-item takes several outputs, so that they share their loads."""
         return next((axis for axis in reversed(self.window.axes) if axis.name != self.vector_axis), None)
 
@@ -113,12 +113,12 @@ class Pool(Schedule[Sliding]):
     def default(cls, problem: Sliding, device: Device) -> Pool:
         width = min(device.lanes(problem.accumulator), next_power_of_two(problem.sizes["cols"]))
         pixels = 1
-        if (block := problem.block_axis) and (outputs := problem.extents[block.name]) > 2:
-            counts = [count for count in (7, 5, 4) if _shared_cells(block, count)] or [4]
+        if (tile := problem.tile_axis) and (outputs := problem.extents[tile.name]) > 2:
+            counts = [count for count in (7, 5, 4) if _shared_cells(tile, count)] or [4]
             pixels = min(counts, key=lambda count: ceil_div(outputs, count) * (count + 1))
         if device.is_cpu:
             work = ceil_div(problem.sizes["rows"] * problem.sizes["cols"], width * pixels * 16 * device.compute_units)
-            ahead = (16 if problem.vector_axis == "w" else 8) * _can_expect(problem)
+            ahead = (16 if problem.vector_axis == "w" else 8) * _can_prefetch(problem)
             return cls(width, pixels, ahead, min(_CPU_VECTORS_PER_ITEM, next_power_of_two(work)), 1)
         return cls(width if problem.vector_axis == "channel" else 1, min(2, pixels), 0, 1, *device.fit_group(128))
 
@@ -135,22 +135,22 @@ class Pool(Schedule[Sliding]):
             return f"width is {self.width}; expected at most {device.lanes(problem.accumulator)}"
         if self.width < problem.group:
             return f"width is {self.width}; expected at least a group's {problem.group} channels"
-        if self.pixels > 1 and not problem.block_axis:
+        if self.pixels > 1 and not problem.tile_axis:
             return f"pixels is {self.pixels}; expected 1, as the vectors lie along the only spatial axis"
-        if self.ahead and not _can_expect(problem):
-            return f"ahead is {self.ahead}; expected 0 with no axis for `pixels`, or a stride over {_MOST_EXPECTED}"
+        if self.ahead and not _can_prefetch(problem):
+            return f"ahead is {self.ahead}; expected 0 with no axis for `pixels`, or a stride over {_MOST_PREFETCHED}"
         return None
 
     def lower(self, problem: Sliding, device: Device) -> list[Launch]:
-        fusion, block = problem.formula.along(**problem.axes), problem.block_axis
-        steps = {name: self.pixels if block and name == block.name else 1 for name in problem.extents}
+        fusion, tile = problem.formula.along(**problem.axes), problem.tile_axis
+        steps = {name: self.pixels if tile and name == tile.name else 1 for name in problem.extents}
         counts = {name: ceil_div(size, steps[name]) for name, size in problem.extents.items()}
         *row_axes, vector_axis = counts
         params: list[Param] = [
             *problem.window.params(problem.input),
             *fusion.params(),
-            *divisors(**{f"blocks_{name}": counts[name] for name in row_axes[1:]}),
-            *sizes(INT32, block_outputs=problem.extents[block.name] if block else 1),
+            *divisors(**{f"tiles_{name}": counts[name] for name in row_axes[1:]}),
+            *sizes(INT32, tile_outputs=problem.extents[tile.name] if tile else 1),
         ]
         if vector_axis == "w":
             # The memory that a masked vector may touch, and whether a window's first and last cells bound it.
@@ -161,8 +161,8 @@ class Pool(Schedule[Sliding]):
             rank = problem.window.rank + 1
             taps = View.of(problem.filter.storage, "w", tap=range(rank), channel=[rank])
             params += taps.params()
-        # With the block's axis innermost, its windows read the same cells within one unrolled loop.
-        tap_order = tuple(sorted(problem.window.axes, key=lambda axis: axis == block))
+        # With the tile's axis innermost, its windows read the same cells within one unrolled loop.
+        tap_order = tuple(sorted(problem.window.axes, key=lambda axis: axis == tile))
         arguments = {
             "fold_file": f"folds/{problem.fold}.mako",
             "x": problem.input.accessor,
@@ -172,12 +172,12 @@ class Pool(Schedule[Sliding]):
             "axes": problem.window.axes,
             "row_axes": tuple(row_axes),
             "along": vector_axis,
-            "block": block,
+            "tile": tile,
             "pixels": self.pixels,
             "ahead": self.ahead,
-            "expected": self._expected(problem),
+            "prefetched": self._prefetched(problem),
             "tap_order": tap_order,
-            "shared_cells": _shared_cells(block, self.pixels) if block else (),
+            "shared_cells": _shared_cells(tile, self.pixels) if tile else (),
             "unrolled": _unrolled(tap_order) if problem.group == 1 else (),
             "members": _members(problem.group, self.width),
         }
@@ -186,12 +186,12 @@ class Pool(Schedule[Sliding]):
         launch = Stream(self.width, self.vectors, self.local_size).launch(grid, "conv/sliding", name, arguments, params)
         return [*(problem.filter.prologue(device) if problem.filter else []), launch]
 
-    def _expected(self, problem: Sliding) -> tuple[tuple[int, ...], ...]:
-        """The cells, from a window's corner, that the block `ahead` of it will be the first to read."""
+    def _prefetched(self, problem: Sliding) -> tuple[tuple[int, ...], ...]:
+        """The cells, from a window's corner, that the tile `ahead` of it will be the first to read."""
 
         def cells(axis: Axis) -> Iterable[int]:
-            new = min(axis.stride, _MOST_EXPECTED)
-            if axis == problem.block_axis:
+            new = min(axis.stride, _MOST_PREFETCHED)
+            if axis == problem.tile_axis:
                 first = self.ahead * axis.stride + axis.reach - 1
                 return range(first, first + self.pixels * axis.stride)
             if axis.name == problem.vector_axis:
@@ -220,15 +220,15 @@ def _members(group: int, width: int) -> tuple[str, ...]:
     return tuple(".s" + "".join(f"{lane - lane % group + c:x}" for lane in range(width)) for c in range(group))
 
 
-def _can_expect(problem: Sliding) -> bool:
-    return problem.block_axis is not None and problem.block_axis.stride <= _MOST_EXPECTED
+def _can_prefetch(problem: Sliding) -> bool:
+    return problem.tile_axis is not None and problem.tile_axis.stride <= _MOST_PREFETCHED
 
 
-def _shared_cells(block: Axis, pixels: int) -> tuple[int, ...]:
-    """The cells that a block's windows read along its axis, if they are few enough to hold in registers."""
-    if block.taps > _MOST_UNROLLED_TAPS:
+def _shared_cells(tile: Axis, pixels: int) -> tuple[int, ...]:
+    """The cells that a tile's windows read along its axis, if they are few enough to hold in registers."""
+    if tile.taps > _MOST_UNROLLED_TAPS:
         return ()
-    cells = {r * block.stride + tap * block.dilation for r in range(pixels) for tap in range(block.taps)}
+    cells = {r * tile.stride + tap * tile.dilation for r in range(pixels) for tap in range(tile.taps)}
     return tuple(sorted(cells)) if len(cells) <= _MOST_SHARED_CELLS else ()
 
 

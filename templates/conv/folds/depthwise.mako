@@ -3,7 +3,7 @@
 ##     identity()           where a result starts, and what a cell of the padding counts as
 ##     fetch(count)         statements that load what the tap numbered `tap` needs
 ##     step(result, cell)   a statement that takes one cell in
-##     finish(result, r)    the value of output r of the block
+##     finish(result, r)    the value of output r of the tile
 
 <%def name="title()" buffered="True">A filter of its own for each channel</%def>
 <%def name="identity()" buffered="True">${v.constant(0)}</%def>
