@@ -6,11 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+HOME = Path(os.environ.get("RUNTIMES_DIR") or ROOT / ".runtimes").resolve()  # where other runtimes are installed
 _PROBE = """
 import sys, clkern
 try:
@@ -20,9 +21,13 @@ except clkern.ClkernError as error:
 """
 
 
-def probe(environment: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+class UnavailableError(Exception):
+    """This host cannot install or run a runtime."""
+
+
+def probe(launcher: Sequence[str] = ()) -> subprocess.CompletedProcess[str]:
     """In a process of its own, since drivers are listed only once and a bad one may abort."""
-    return subprocess.run([sys.executable, "-c", _PROBE], cwd=ROOT, env=environment, capture_output=True, text=True)
+    return subprocess.run([*launcher, sys.executable, "-c", _PROBE], cwd=ROOT, capture_output=True, text=True)
 
 
 def apt_install(*packages: str) -> bool:

@@ -1,40 +1,35 @@
-"""Installs each CPU runtime and runs the test suite on it: `make test-runtimes [RUNTIMES="intel avx2"]`."""
+"""Installs each runtime and runs the test suite on it: `make test-runtimes [RUNTIMES="intel avx2"]`."""
 
 from __future__ import annotations
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from scripts.ensure_runtime import ROOT, apt_install, probe
+from scripts import rusticl
+from scripts.ensure_runtime import HOME, ROOT, UnavailableError, apt_install, probe
 
-HOME = ROOT / ".runtimes"
 _DEBIAN_ICD = Path("/etc/OpenCL/vendors/pocl.icd")
 
-Environment = dict[str, str]
+Launcher = list[str]  # the words to put before a command, so that it runs on one runtime
 
 
-class UnavailableError(Exception):
-    """This host cannot install or run a runtime."""
-
-
-def _debian() -> Environment:
+def _debian() -> Launcher:
     if not _DEBIAN_ICD.exists() and not apt_install("pocl-opencl-icd"):
         raise UnavailableError("installing pocl-opencl-icd needs root and apt")
-    return {"OCL_ICD_VENDORS": str(_DEBIAN_ICD)}
+    return ["env", f"OCL_ICD_VENDORS={_DEBIAN_ICD}"]
 
 
-def _debian_avx2() -> Environment:
+def _debian_avx2() -> Launcher:
     if " avx2 " not in Path("/proc/cpuinfo").read_text():
         raise UnavailableError("the processor has no AVX2")
-    return {**_debian(), "POCL_KERNELLIB_NAME": "avx2"}
+    return [*_debian(), "POCL_KERNELLIB_NAME=avx2"]
 
 
-def _installed(name: str, command: list[str], pattern: str) -> Environment:
+def _installed(name: str, command: list[str], pattern: str) -> Launcher:
     """Runs `command`, which ends with the option that names a folder, unless the library is there already."""
     folder = HOME / name
     if not any(folder.glob(pattern)):
@@ -43,45 +38,50 @@ def _installed(name: str, command: list[str], pattern: str) -> Environment:
             raise UnavailableError(f"it could not be installed: {result.stderr.strip()[-300:]}")
     icd = HOME / f"{name}.icd"
     icd.write_text(f"{min(folder.glob(pattern))}\n")
-    return {"OCL_ICD_VENDORS": str(icd)}
+    return ["env", f"OCL_ICD_VENDORS={icd}"]
 
 
-def _from_pip(name: str, pattern: str, *packages: str) -> Environment:
+def _from_pip(name: str, pattern: str, *packages: str) -> Launcher:
     return _installed(
         name, [sys.executable, "-m", "pip", "install", "--ignore-installed", *packages, "--prefix"], pattern
     )
 
 
-def _conda() -> Environment:
+def _conda() -> Launcher:
     tool = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
     if not tool:
         raise UnavailableError("installing it needs micromamba, mamba or conda")
     return _installed("conda", [tool, "create", "-y", "-c", "conda-forge", "pocl-cpu", "-p"], "lib/libpocl.so.2")
 
 
-RUNTIMES: dict[str, Callable[[], Environment]] = {
+def _rusticl() -> Launcher:
+    rusticl.install()
+    return rusticl.launcher()
+
+
+RUNTIMES: dict[str, Callable[[], Launcher]] = {
     "debian": _debian,
     "avx2": _debian_avx2,
     "pypi": lambda: _from_pip("pypi", "**/libpocl-*.so*", "pocl-binary-distribution", "--no-deps"),
     "conda": _conda,
     "intel": lambda: _from_pip("intel", "lib/libintelocl.so", "intel-opencl-rt", "intel-cmplr-lib-rt"),
+    "rusticl": _rusticl,
 }
 
 
 def _run_suite(name: str, pytest_arguments: list[str]) -> tuple[bool, str]:
     """Whether nothing failed, and the line for the summary."""
     try:
-        environment = {**os.environ, **RUNTIMES[name](), "POCL_CACHE_DIR": str(HOME / "cache" / name)}
+        launcher = ["env", "-u", "PYOPENCL_CTX", f"POCL_CACHE_DIR={HOME / 'cache' / name}", *RUNTIMES[name]()]
     except UnavailableError as error:
         return True, f"NOT RUN: {error}"
-    environment.pop("PYOPENCL_CTX", None)
-    found = probe(environment)
+    found = probe(launcher)
     if found.returncode != 0:
         return True, f"NOT RUN: it fails the probe on this host: {' '.join(found.stderr.split())[:300]}"
     print(f"== {name}: {found.stdout.strip()}", flush=True)
-    command = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "-m", "not slow", *pytest_arguments]
+    command = [*launcher, sys.executable, "-m", "pytest", "-q", "-n", "auto", "-m", "not slow", *pytest_arguments]
     last = ""
-    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True) as suite:
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as suite:
         for line in suite.stdout or ():
             print(line, end="", flush=True)
             last = line.strip() or last
@@ -94,7 +94,7 @@ def main() -> int:
     options, pytest_arguments = parser.parse_known_args()
     if unknown := set(options.runtimes) - set(RUNTIMES):
         parser.error(f"no runtime is called {unknown.pop()!r}")
-    HOME.mkdir(exist_ok=True)
+    HOME.mkdir(parents=True, exist_ok=True)
     outcomes = {name: _run_suite(name, pytest_arguments) for name in options.runtimes or RUNTIMES}
     for name, (_, summary) in outcomes.items():
         print(f"{name:8}{summary}")
