@@ -24,8 +24,8 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
         )
 
     expected = quantization.packed_values(odd, "int4", 16).astype(np.float32)
-    turned = to_device(odd.T.copy(), queue).T
-    yield _packing("pack a transposed weight", ck.pack_weight, [turned, "int4"], {"group_size": 16}, expected)
+    transposed = to_device(odd.T.copy(), queue).T
+    yield _packing("pack a transposed weight", ck.pack_weight, [transposed, "int4"], {"group_size": 16}, expected)
 
     scales = quantization.int4_scales(w, 32, np.float16)
     codes, values = quantization.int4_codes(w, scales, 32), quantization.packed_values(w, "int4", 32, np.float16)

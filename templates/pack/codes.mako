@@ -8,9 +8,9 @@ ${kernel.signature} {
     ${kernel.pointers}
 
     <%stream:each_vector args="count">\
-% if turns:
+% if transposes:
         const ${index} first_n = col * ${strip}, first_k = row * ${v.width};
-        ${source.turn_strip()}\
+        ${source.transpose_strip()}\
         ${sink.write_strip(source.words, "first_n", "first_k", "length - first_k")}\
 % else:
         ${sink.write_strip(source.words, f"row * {strip}", "col", count)}\

@@ -1,6 +1,6 @@
 <%namespace name="stream" file="/common/stream.mako"/>\
 <%namespace name="panels" file="panels.mako"/>\
-// Packs a float weight, turning a block of ${width} x ${width} at a time. Padding gets zeros.
+// Packs a float weight, transposing a block of ${width} x ${width} at a time. Padding gets zeros.
 // `col` counts through a row in the order of its memory, which for a filter may not be that of k.
 ${kernel.signature} {
     ${kernel.pointers}

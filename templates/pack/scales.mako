@@ -6,7 +6,7 @@ ${kernel.signature} {
     ${kernel.pointers}
 
     <%stream:each_vector args="count">\
-% if turns:
+% if transposes:
         const int first_n = col * ${v.width}, group = row;
         ${source.find_extremes("group")}
         for (int n = first_n; n < min(first_n + ${v.width}, padded_n); n++) {

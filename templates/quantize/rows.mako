@@ -14,7 +14,7 @@ ${kernel.signature} {
     const int member = get_local_id(0) % ${team};
     long row = get_global_id(0) / ${team} * team_groups / groups;
     long group = get_global_id(0) / ${team} * team_groups - row * groups;
-    for (int turn = 0; turn < team_groups; turn++) {
+    for (int done = 0; done < team_groups; done++) {
         const long first = group * group_size;
         const long count = row < rows ? min(group_size, length - first) : 0;
 

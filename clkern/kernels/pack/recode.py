@@ -110,11 +110,11 @@ class Recode(StreamProblem):
         scale_type = self.sink.packed[1].scale_type if self.sink.packed else FLOAT32 if self.sink.scales else FLOAT16
         groups = self.depth.groups(self.k)
         grid, params = (self._rows, groups), self._params(source, writes_scales=True)
-        if turns := source.is_transposed:
+        if transposes := source.is_transposed:
             grid = groups, ceil_div(self._rows, device.vector_width)
             params += sizes(INT32, padded_n=self._rows)
         vectors = max(1, stream.vectors * stream.width * groups // max(1, self.k)) if stream.local_size == 1 else 1
-        arguments = {"scale_type": scale_type, "v": FLOAT32.vector(device.vector_width), "turns": turns}
+        arguments = {"scale_type": scale_type, "v": FLOAT32.vector(device.vector_width), "transposes": transposes}
         return replace(stream, width=1, vectors=vectors).launch(
             grid, "pack/scales", f"{self.op}_{self.format.tag}_scales", self._arguments(source) | arguments, params
         )
@@ -122,13 +122,13 @@ class Recode(StreamProblem):
     def _move_codes(self, source: Side, stream: Stream, device: Device) -> Launch:
         strip, width = self._strip(device), stream.width
         grid = ceil_div(self._rows, strip), self.grid[1]
-        if turns := source.is_transposed and strip % width == 0 and not self.depth.pads_groups:
+        if transposes := source.is_transposed and strip % width == 0 and not self.depth.pads_groups:
             # A step is then a strip, and a work-item walks across the strips as its memory does.
             grid, stream = (ceil_div(grid[1], width), grid[0]), replace(stream, width=1)
         arguments = {
             "strip": strip,
-            "turns": turns,
-            # Unrolled, a strip is turned in registers. On a CPU only a training loop repays the longer build.
+            "transposes": transposes,
+            # Unrolled, a strip is transposed in registers. On a CPU only a training loop repays the longer build.
             "unrolls": "requant" in self.op or not device.is_cpu,
             "is_ragged": self.k % width != 0,
             "v": FLOAT32.vector(width),

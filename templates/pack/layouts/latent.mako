@@ -4,8 +4,8 @@
 
 <%def name="functions()"></%def>
 
-## Where the rows are adjacent in memory, a strip is read across them into `block`, and turned there.
-<%def name="turn_strip()">\
+## Where the rows are adjacent in memory, a strip is read across them into `block`, and transposed there.
+<%def name="transpose_strip()">\
     ${latent.type.vector(v.width)} block[${strip}];
     for (int n = 0; n < ${strip}; n += ${v.width}) {
         #pragma unroll
@@ -21,7 +21,7 @@
     ${u32.vector(v.width // 4)} ${name};
     {
         ${sink.find_scale(n, depth.group_of(f"(uint){k}"))}
-% if turns:
+% if transposes:
         const ${v} values = ${v.convert(f"block[{n} - first_n]", latent.type)};
 % else:
     % if latent.is_unit("depth"):
@@ -53,7 +53,7 @@
 </%def>
 
 <%def name="find_scale(n, group)">\
-% if turns:
+% if transposes:
     const float extreme = extremes[${n} - first_n];
     const int largest = magnitude_bits_f32x1(extreme);
 % elif format.element is None:

@@ -4,7 +4,7 @@
 ##     write_strip(words, first, k, count)  writes the rows from `first` on, which it gets from `words`
 ##     find_scale(n, group)                 declares `scale`
 ##     write_scale(value, n, group)
-##     turn_strip(), find_extremes(group)   where a source is transposed, they come before `words` and `find_scale`
+##     transpose_strip(), find_extremes(group)   where a source is transposed, they come before `words` and `find_scale`
 <%namespace name="panels" file="/pack/panels.mako"/>
 
 <%def name="functions()">${panels.row_readers(p)}</%def>
@@ -23,7 +23,7 @@
 </%def>
 
 <%def name="write_strip(words, first, k, count)">\
-% if turns:
+% if transposes:
     // Each step lands in another panel, so it asks for a later step's scales and words.
     const int later = ${first} + ${4 * strip};
     for (int n = 0; n < ${strip}; n += 16) prefetch_${p.scale_type.tag}x1(${panels.scale(p, "later + n", depth.group_of(f"(uint){k}"))});
