@@ -147,7 +147,6 @@ class Dequantize(Grouped):
             "q": q.accessor,
             "scales": scales.accessor,
             "fusion": fusion.code,
-            "along_depth": not inner,
             "axis": "col" if inner else "depth",
             "v": self.accumulator.vector(stream.width),
         }

@@ -1,10 +1,12 @@
+## `dequantize`. Vectors lie along `axis`, which is depth or col; one along depth stays within a group.
+<%page args="kernel, q, scales, fusion, v, axis, width, index"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 // Multiplies codes by the scales of their groups.
 ${kernel.signature} {
     ${kernel.pointers}
 
     <%stream:each_vector args="count">\
-% if along_depth:
+% if axis == "depth":
         const ${index} depth = col, outer = row;
         const ${v} scale = ${scales.read(1, "group", group="col / group_size")};
 % else:

@@ -1,42 +1,54 @@
-## Quantizes the `count` elements of `x` from `first` on, as `member` of a team, and hands the results to `sink`.
+## Quantizes one group of `x`, which is seen along row and depth. `team` work-items share it: a power of two.
+## With `is_ragged`, the group's last vector may be short. With `needs_sum`, `sink` adds the codes to `sum`.
+<%page args="x, v, to, truncates, team, is_ragged, needs_sum"/>
 <%namespace name="rules" file="rules.mako"/>
 
+## Takes the `count` elements from `first` on, as `member` of the team, and hands the results to `sink`.
 <%def name="quantize(sink, is_real)">\
+    global const ${x.type.stored} *x_row = ${x.at(depth=0)};
     ${v.mask} lanes = 0;
-    for (long i = member * ${v.width}; i < count; i += ${team * v.width}) {
-        lanes = max(lanes, magnitude_bits_${v.tag}(${values()}));
+    ${_each_vector()} {
+        lanes = max(lanes, magnitude_bits_${v.tag}(${_values()}));
     }
     int largest = top_lane_${v.mask.tag}(lanes);
-    ${share("largest", "shares", "max({}, {})")}
+    ${_share("largest", "shares", "max({}, {})")}
     ${rules.scale(f32.vector(1), to)}
 
+% if needs_sum:
     long sum = 0;
-    for (long i = member * ${v.width}; i < count; i += ${team * v.width}) {
-        const ${v} quotient = is_zero ? (${v})0 : ${kernel.exact_quotient(v, values(), f"({v})scale")};
+% endif
+    ${_each_vector()} {
+        const ${v} values = ${_values()};
+        ${rules.quotient(v)}
         const ${v.mask} codes = ${rules.code(v, to, "quotient", truncates)};
         ${sink.write_codes()}
     }
-    ${share("sum", "sum_shares", "{} + {}") if needs_sum else ""}
+% if needs_sum:
+    ${_share("sum", "sum_shares", "{} + {}")}
+% endif
     if (member == 0 && ${is_real}) {
         ${sink.write_scale()}
     }
 </%def>
 
-<%def name="values()" filter="trim" buffered="True">
-${v.convert(x.read_from(x.at(depth=0), v.width, "depth", "first + i", "count - i" if is_ragged else None), x.type)}
+<%def name="_each_vector()" filter="trim" buffered="True">
+for (long i = ${times("member", v.width) if team > 1 else 0}; i < count; i += ${team * v.width})
 </%def>
 
-<%def name="share(value, memory, combine)">\
+<%def name="_values()" filter="trim" buffered="True">
+${v.convert(x.read_from("x_row", v.width, "depth", "first + i", "count - i" if is_ragged else None), x.type)}
+</%def>
+
+## Combines the team's `value`s through the local array `memory`, and gives each member the result.
+<%def name="_share(value, memory, combine)">\
 % if team > 1:
-    ${memory}[get_local_id(0)] = ${value};
+    ${memory}[item] = ${value};
     for (int reach = ${team // 2}; reach > 0; reach /= 2) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (member < reach) {
-            ${memory}[get_local_id(0)] = ${combine.format(f"{memory}[get_local_id(0)]", f"{memory}[get_local_id(0) + reach]")};
-        }
+        if (member < reach) ${memory}[item] = ${combine.format(f"{memory}[item]", f"{memory}[item + reach]")};
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    ${value} = ${memory}[get_local_id(0) - member];
+    ${value} = ${memory}[item - member];
     barrier(CLK_LOCAL_MEM_FENCE);
 % endif
 </%def>

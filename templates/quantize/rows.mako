@@ -1,3 +1,5 @@
+## Quantizes along the fastest axis. `sink_file` says where the results go; group.mako has the other arguments.
+<%page args="kernel, to, team, needs_sum, sink_file"/>\
 <%namespace name="one_group" file="group.mako"/>\
 <%namespace name="sink" file="${context['sink_file']}"/>\
 // Quantizes groups that lie along a row to ${to.name}: one pass for the largest magnitude, one for the codes.
@@ -6,14 +8,18 @@
 % endif
 ${kernel.signature} {
     ${kernel.pointers}
+
 % if team > 1:
     local int shares[${kernel.local_size[0]}];
+    % if needs_sum:
     local long sum_shares[${kernel.local_size[0]}];
+    % endif
+    const int item = get_local_id(0), member = item % ${team};
+% else:
+    const int member = 0;
 % endif
-
-    const int member = get_local_id(0) % ${team};
-    long row = get_global_id(0) / ${team} * team_groups / groups;
-    long group = get_global_id(0) / ${team} * team_groups - row * groups;
+    const long first_group = ${over("get_global_id(0)", team)} * team_groups;
+    long row = first_group / groups, group = first_group - row * groups;
     for (int done = 0; done < team_groups; done++) {
         const long first = group * group_size;
         const long count = row < rows ? min(group_size, length - first) : 0;

@@ -1,16 +1,25 @@
-## Sends a group's results to row `place` of the arrays that gemm/lhs/quantized.mako reads.
+## Sends a group's results to row `place` of the arrays that gemm/lhs/quantized.mako reads, which lie in `space`.
+## `t` is the product's tile, and `offset` is what the weights' codes have added to their values.
+<%page args="t, v, to, space, place, offset, needs_sum"/>
 
 <%def name="write_codes()">\
-    ${space} ${t.dot.piece.c} *pieces = x_pieces + ${place} * x_row_step + (group * padded_group + i) / 4 * ${t.dot.pieces};
+    const long quad = (group * padded_group + i) / 4;
+    ${space} ${t.dot.piece.c} *pieces = x_pieces + ${place} * x_row_step + ${times("quad", t.dot.pieces)};
 % if not t.dot.is_integer:
-    const ${v} values = ${f"decode_{v.of(to).tag}(as_{v.unsigned}(codes))" if to.is_float else f"convert_{v}(codes)"};
-    ${v.of(t.dot.piece).vstore(v.of(t.dot.piece).convert("values * scale", f32), "pieces")};
+    % if to.is_float:
+    const ${v} rounded = decode_${v.of(to).tag}(as_${v.unsigned}(codes));
+    % else:
+    const ${v} rounded = convert_${v}(codes);
+    % endif
+    ${v.of(t.dot.piece).vstore(v.of(t.dot.piece).convert("rounded * scale", f32), "pieces")};
 % elif t.dot.pieces == 4:
     ${v.vstore(f"convert_{v}(codes)", "pieces")};
 % elif t.dot.pieces == 2:
-    ${v.of(i16).vstore(f"convert_short{v.width}(codes).s" + "".join(f"{quad + j:x}" for quad in range(0, v.width, 4) for j in (0, 2, 1, 3)), f"({space} short *)pieces")};
+    // One piece holds the even k of a quad, and the next the odd.
+    const ${v.of(i16)} pairs = convert_${v.of(i16)}(codes).s${"021346578a9bcedf"[:v.width]};
+    ${v.of(i16).vstore("pairs", f"({space} short *)pieces")};
 % else:
-    ${v.of(i8).vstore(f"convert_char{v.width}(codes)", f"({space} char *)pieces")};
+    ${v.of(i8).vstore(f"convert_{v.of(i8)}(codes)", f"({space} char *)pieces")};
 % endif
 % if needs_sum:
     sum += lane_sum_${v.mask.tag}(codes);\
