@@ -6,10 +6,22 @@ import pytest
 
 import clkern as ck
 from clkern.calls.dispatch import plans
+from clkern.runtime.probe import probe
 from tests.support import GPU_FACTS, queue_as
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test that uses float64 where the real device has none."""
+    try:
+        return (yield)
+    except ck.UnsupportedError as error:
+        if "float64" in str(error) and not probe(ck.default_queue().device).has_float64:
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)
