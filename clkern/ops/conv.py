@@ -81,7 +81,7 @@ def _describe_conv(
     if has_narrow_groups(layer, args.device):
         weight = weight.spread()
     elif layout.panels:
-        return Convolution.of(layer)
+        return Convolution(layer)
     return countable(Sliding("depthwise", x.broadcast((*x.shape[:-1], columns)), window, formula, sums, weight))
 
 
@@ -121,7 +121,7 @@ def _describe_pack_filter(args: Arguments, format: object, groups: object, chann
     scalar = w.type if format is None else args.supported(scalar_type(format, "format", FLOATS), "format")
     layout = filter_layout(args.device, "w", scalar, w.shape, groups, channels_last)
     args.returns = lambda results: PackedFilter(results[0], layout, channels_last)
-    return layout.packing(
+    return layout.packer(
         layout.split(with_channels_last(w, channels_last)), args.result(layout.storage.shape, layout.storage.type)
     )
 

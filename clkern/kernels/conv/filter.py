@@ -58,13 +58,13 @@ class FilterLayout(NamedTuple):
         """Plain `taps[O, *kernel, C / groups]`, with an axis for the groups in front."""
         return taps.split(0, self.groups, self.outputs // self.groups)
 
-    def packing(self, taps: Tensor, storage: Tensor) -> StreamProblem:
+    def packer(self, taps: Tensor, storage: Tensor) -> StreamProblem:
         """Fills `storage` from the plain `taps`, which are `split`."""
         if self.panels:
             return PackFloats("pack_filter", as_matrices(taps, "latent", "n"), storage, self.panels)
-        turned = taps.transposed([*range(2, taps.ndim), 0, 1])
+        outputs_last = taps.transposed([*range(2, taps.ndim), 0, 1])
         root, target = convert(Input(taps.name, taps.type), self.type), storage.split(storage.ndim - 1, *taps.shape[:2])
-        return Elementwise("pack_filter", (Formula((root,), (turned,), (target,)),))
+        return Elementwise("pack_filter", (Formula((root,), (outputs_last,), (target,)),))
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,8 @@ class Filter:
     def prologue(self, device: Device) -> list[Launch]:
         if self.is_packed:
             return []
-        packing = self.layout.packing(self.given, self.storage)
-        return packing.lower(Stream.default(packing, device), device)
+        packer = self.layout.packer(self.given, self.storage)
+        return packer.lower(Stream.default(packer, device), device)
 
 
 def as_matrices(taps: Tensor, name: str, column_axis: str) -> View:

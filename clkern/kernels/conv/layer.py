@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from clkern.dtypes import ScalarType
+from clkern.kernels.base import Problem
 from clkern.kernels.conv.filter import Filter
 from clkern.kernels.conv.window import Window
 from clkern.kernels.fusion import Formula, Fusion
@@ -56,3 +57,14 @@ class Layer:
             return window.cut(replace(tensor, shape=(*tensor.shape[:-1], odd(self.columns))))
 
         return replace(self, window=window, formula=self.formula.map(cut))
+
+
+@dataclass(frozen=True)
+class LayerProblem(Problem):
+    """What the schedules that are convolution's own are given."""
+
+    layer: Layer
+
+    @property
+    def accumulator(self) -> ScalarType:
+        return self.layer.accumulator

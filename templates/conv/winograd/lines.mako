@@ -12,12 +12,12 @@ INLINE ${piece} read_between(global const ${x.type.stored} *p, int first, int la
 }
 
 % endif
-// Winograd's F(${s.side}, ${span + 1 - s.side}) along a line: ${span} products, one at each point, give a tile of ${s.side} outputs.
-// K counts the filter's lines, the phases of the stride, then the channels. One work-item takes a block of tiles and columns.
+// Winograd's F(${s.side}, ${span + 1 - s.side}) along a line: ${span} products, one at each point, give a patch of ${s.side} outputs.
+// K counts the filter's lines, the phases of the stride, then the channels. One work-item takes a block of patches and columns.
 //
 //     for each block of K             filter -> taps[panel][point][k][column]
-//       for each ${f"{s.rows} tiles".ljust(21)}x ------> inputs[point][tile][k]
-//         for each panel and point    sums[point][tile][column] += inputs * taps, in registers
+//       for each ${f"{s.rows} patches".ljust(21)}x ------> inputs[point][patch][k]
+//         for each panel and point    sums[point][patch][column] += inputs * taps, in registers
 //         after the last k            sums ---> outputs, through the epilogue
 ${kernel.signature} {
     ${kernel.pointers}
@@ -32,8 +32,8 @@ ${kernel.signature} {
         for (int panel = 0, first = first_col; first < last_col; panel++, first += ${p.panel}) {
             ${transform_filter()}\
         }
-        for (int tile = first_tile, kept = 0; tile < last_tile; tile += ${s.rows}) {
-            const int live = min(${s.rows}, tiles - tile);
+        for (int patch = first_patch, kept = 0; patch < last_patch; patch += ${s.rows}) {
+            const int live = min(${s.rows}, patches - patch);
             <%self:each_stretch>${transform_inputs()}</%self:each_stretch>
             for (int panel = 0, first = first_col; first < last_col; panel++, first += ${p.panel}${", kept++" * (waiting > 0)}) {
                 #pragma nounroll
@@ -46,13 +46,13 @@ ${kernel.signature} {
         }
     }
 }
-## Runs its body for `count` of the live tiles from `r` on, which lie side by side in one line.
+## Runs its body for `count` of the live patches from `r` on, which lie side by side in one line.
 <%def name="each_stretch(most=None)">\
     for (int r = 0, count; r < live; r += count) {
-        const int number = tile + r;
-        ${window.digits("number", ["image", *(f"out_{axis.name}" for axis in axes[:-1]), "tile_w"], [*(f"outputs_{axis.name}" for axis in axes[:-1]), "tiles_w"])}\
-        const int out_w = tile_w * ${s.side}, ${", ".join(f"in_{axis.name} = {window.corner(axis, f'out_{axis.name}')}" for axis in axes)};
-        count = min(${f"min(live - r, {most})" if most else "live - r"}, tiles_w - tile_w);
+        const int number = patch + r;
+        ${window.digits("number", ["image", *(f"out_{axis.name}" for axis in axes[:-1]), "patch_w"], [*(f"outputs_{axis.name}" for axis in axes[:-1]), "patches_w"])}\
+        const int out_w = patch_w * ${s.side}, ${", ".join(f"in_{axis.name} = {window.corner(axis, f'out_{axis.name}')}" for axis in axes)};
+        count = min(${f"min(live - r, {most})" if most else "live - r"}, patches_w - patch_w);
         ${caller.body()}\
     }\
 </%def>\
@@ -129,7 +129,7 @@ ${" + ".join(f"{f32.literal(weight)} * " * (weight != 1) + name.format(i) for i,
 <%def name="finish()">\
     #pragma nounroll
     for (int n = 0, col = first; n < ${vectors} && col < N; n++, col += ${v.width}) {
-        ${v} outputs[${s.rows * s.side + v.width * is_turned}], poison = 0;
+        ${v} outputs[${s.rows * s.side + v.width * is_transposed}], poison = 0;
         for (int r = 0; r < live; r++) {
             const ${v} ${", ".join(f"m{point} = sums[kept][{point}][r][n]" for point in range(span))};
 % for j, weights in enumerate(matrices.sums):
@@ -146,10 +146,10 @@ ${" + ".join(f"{f32.literal(weight)} * " * (weight != 1) + name.format(i) for i,
                 }
             </%self:each_stretch>
         }
-        <%self:each_stretch most="${v.width // s.side * is_turned}">\
+        <%self:each_stretch most="${v.width // s.side * is_transposed}">\
             const int cells = min(count * ${s.side}, outputs_w - out_w);
-% if is_turned:
-            ${steps.finish_turned(f"outputs + r * {s.side}", v.width, **{axis.name: f"out_{axis.name}" for axis in axes})}\
+% if is_transposed:
+            ${steps.finish_transposed(f"outputs + r * {s.side}", v.width, **{axis.name: f"out_{axis.name}" for axis in axes})}\
 % else:
             for (int cell = 0; cell < cells; cell++) {
                 const ${v} y = outputs[r * ${s.side} + cell];

@@ -3,19 +3,19 @@
 <%namespace name="panels" file="/pack/panels.mako"/>\
 <%namespace name="transforms" file="side${str(context['s'].side)}.mako"/>\
 ${transforms.functions(v)}
-// Winograd's F(${s.side} x ${s.side}, 3 x 3): ${span} x ${span} products, one at each point, give a tile of ${s.side} x ${s.side} outputs.
-// One work-item takes a block of tiles and columns, and transforms all three operands as it goes.
+// Winograd's F(${s.side} x ${s.side}, 3 x 3): ${span} x ${span} products, one at each point, give a patch of ${s.side} x ${s.side} outputs.
+// One work-item takes a block of patches and columns, and transforms all three operands as it goes.
 //
-//     for each block of channels      x ------> inputs[point][tile][channel]
+//     for each block of channels      x ------> inputs[point][patch][channel]
 //       for each panel of columns
 //         for each line of points     filter -> taps[point][channel][column]${", used as they are made" * (s.taps == "fresh")}
-//           for each point            sums[point][tile][column] += inputs * taps, ${s.rows} tiles at a time in registers
+//           for each point            sums[point][patch][column] += inputs * taps, ${s.rows} patches at a time in registers
 //         after the last channel      sums ---> outputs, through the epilogue
 ${kernel.signature} {
     ${kernel.pointers}
 
     ${steps.own_block()}\
-    const int block_tiles = last_tile - first_tile;
+    const int block_patches = last_patch - first_patch;
     const long tap_stride = (long)channels * ${p.panel};
     const float inner_points[] = {${transforms.points()}};
     ${v} inputs[${span * span * scratch.input_step}] __attribute__((aligned(64)));
@@ -26,9 +26,9 @@ ${kernel.signature} {
 
     for (int begin = 0; begin < channels; begin += ${s.block_depth}) {
         const int depth = min(${s.block_depth}, (channels - begin + ${v.width - 1}) & -${v.width});
-        for (int tile = 0; tile < block_tiles; tile++) {
-            ${locate("min(first_tile + tile, tiles - 1)")}\
-            ${transform_tile()}\
+        for (int patch = 0; patch < block_patches; patch++) {
+            ${locate("min(first_patch + patch, patches - 1)")}\
+            ${transform_patch()}\
         }
         for (int panel = first_col; panel < last_col; panel += ${p.panel}) {
             global const ${p.stored.stored} *filter = ${panels.column(p, "batch * w_columns + panel")};
@@ -51,8 +51,8 @@ ${kernel.signature} {
 % endif
             }
             if (begin + ${s.block_depth} < channels) continue;
-            for (int tile = 0; tile < min(block_tiles, tiles - first_tile); tile++) {
-                ${locate("first_tile + tile")}\
+            for (int patch = 0; patch < min(block_patches, patches - first_patch); patch++) {
+                ${locate("first_patch + patch")}\
                 #pragma nounroll
                 for (int col = panel; col < min(panel + ${p.panel}, N); col += ${v.width}) {
                     ${finish()}\
@@ -61,21 +61,21 @@ ${kernel.signature} {
         }
     }
 }
-<%def name="locate(tile)">\
-    const int number = ${tile};
-    ${window.digits("number", ["image", "tile_h", "tile_w"], ["tiles_h", "tiles_w"])}\
-    const int out_h = tile_h * ${s.side}, out_w = tile_w * ${s.side}, in_h = out_h - before_h, in_w = out_w - before_w;
+<%def name="locate(patch)">\
+    const int number = ${patch};
+    ${window.digits("number", ["image", "patch_h", "patch_w"], ["patches_h", "patches_w"])}\
+    const int out_h = patch_h * ${s.side}, out_w = patch_w * ${s.side}, in_h = out_h - before_h, in_w = out_w - before_w;
 </%def>\
-<%def name="transform_tile()">\
-    ${v} *to = inputs + tile / ${s.rows} * ${s.rows * s.block_depth // v.width} + tile % ${s.rows};
+<%def name="transform_patch()">\
+    ${v} *to = inputs + patch / ${s.rows} * ${s.rows * s.block_depth // v.width} + patch % ${s.rows};
     for (int channel = begin; channel < begin + depth; channel += ${v.width}, to += ${s.rows}) {
-        ${v} turned[${span}][${span}];
+        ${v} halfway[${span}][${span}];
         #pragma nounroll
         for (int i = 0; i < ${span}; i++) {
             ${v} cells[${span}] = {${", ".join(["0"] * span)}};
 % if x.is_unit("w") and not x.is_unit("channel") and span <= v.width:
             if (${window.is_inside(axes[0], "in_h + i")} && in_w >= 0) {
-                ${read_turned()}\
+                ${read_transposed()}\
             } else
 % endif
             if (${window.is_inside(axes[0], "in_h + i")}) {
@@ -84,14 +84,14 @@ ${kernel.signature} {
                 if (${window.is_inside(axes[1], f"in_w + {j}")}) cells[${j}] = ${x.read_at(f"first + {x.offset('w', j)}", v.width, "channel", "channels - channel" if is_ragged else None)};
 % endfor
             }
-            transform_inputs(cells, &turned[0][i], ${span});
+            transform_inputs(cells, &halfway[0][i], ${span});
         }
         #pragma nounroll
-        for (int j = 0; j < ${span}; j++) transform_inputs(turned[j], to + j * ${scratch.input_step}, ${span * scratch.input_step});
+        for (int j = 0; j < ${span}; j++) transform_inputs(halfway[j], to + j * ${scratch.input_step}, ${span * scratch.input_step});
     }
 </%def>\
 ## With channels first, each channel's cells of a line are one load.
-<%def name="read_turned()">\
+<%def name="read_transposed()">\
     ${v} block[${v.width}];
     #pragma unroll
     for (int lane = 0; lane < ${v.width}; lane++) {
@@ -128,13 +128,13 @@ ${kernel.signature} {
         }
     }
 </%def>\
-## With few tiles, the sums of a whole line of points fit the registers, and a tap is used as soon as it is made.
+## With few patches, the sums of a whole line of points fit the registers, and a tap is used as soon as it is made.
 <%def name="multiply_line()">\
-    for (int tile = 0; tile < block_tiles; tile += ${s.rows}) {
+    for (int patch = 0; patch < block_patches; patch += ${s.rows}) {
         #pragma nounroll
         for (int n = 0; n < ${vectors}; n++) {
-            const float *block = (const float *)(inputs + line * ${span * scratch.input_step}) + tile * ${s.block_depth};
-            ${v} *total = sums + line * ${span * scratch.sum_step} + tile * ${vectors} + n;
+            const float *block = (const float *)(inputs + line * ${span * scratch.input_step}) + patch * ${s.block_depth};
+            ${v} *total = sums + line * ${span * scratch.sum_step} + patch * ${vectors} + n;
 % if s.prefetch:
             // Each pass asks for one of the nine taps of the next panel.
             global const ${p.stored.stored} *wanted = coming + min(line * ${vectors} + n, 8) * tap_stride;
@@ -166,17 +166,17 @@ ${kernel.signature} {
 ## Each point asks for its share of the next panel's filter, which a large filter has in a far cache.
 <%def name="prefetch_taps()">\
     for (int tap = 0; tap < 9; tap++) {
-% for at in range(0, expected, 64 // p.stored.size):
+% for at in range(0, prefetched, 64 // p.stored.size):
         prefetch_${p.stored.tag}x1(coming + tap * tap_stride + ${at});
 % endfor
     }
-    coming += ${expected};
+    coming += ${prefetched};
 </%def>\
 <%def name="multiply()">\
-    for (int tile = 0; tile < block_tiles; tile += ${s.rows}) {
-        const float *left = (const float *)(inputs + (line * ${span} + point) * ${scratch.input_step}) + tile * ${s.block_depth};
+    for (int patch = 0; patch < block_patches; patch += ${s.rows}) {
+        const float *left = (const float *)(inputs + (line * ${span} + point) * ${scratch.input_step}) + patch * ${s.block_depth};
         const ${v} *right = taps + point * ${scratch.tap_step};
-        ${v} *total = sums + (line * ${span} + point) * ${scratch.sum_step} + tile * ${vectors};
+        ${v} *total = sums + (line * ${span} + point) * ${scratch.sum_step} + patch * ${vectors};
         ${steps.declare_sums()}\
         #pragma nounroll
         for (int c = 0; c < depth; c += ${v.width}, left += ${s.rows * v.width}, right += ${v.width * vectors}) {
@@ -191,13 +191,13 @@ ${kernel.signature} {
     }
 </%def>\
 <%def name="finish()">\
-    const ${v} *total = sums + tile * ${vectors} + (col - panel) / ${v.width};
-    ${v} turned[${s.side}][${span}], outputs[${s.side}][${s.side}], poison = 0;
+    const ${v} *total = sums + patch * ${vectors} + (col - panel) / ${v.width};
+    ${v} halfway[${s.side}][${span}], outputs[${s.side}][${s.side}], poison = 0;
     #pragma unroll
-    for (int j = 0; j < ${span}; j++) transform_sums(total + j * ${scratch.sum_step}, ${span * scratch.sum_step}, &turned[0][j], ${span});
+    for (int j = 0; j < ${span}; j++) transform_sums(total + j * ${scratch.sum_step}, ${span * scratch.sum_step}, &halfway[0][j], ${span});
     #pragma unroll
     for (int i = 0; i < ${s.side}; i++) {
-        transform_sums(turned[i], 1, outputs[i], 1);
+        transform_sums(halfway[i], 1, outputs[i], 1);
         poison += ${" + ".join(f"outputs[i][{j}]" for j in range(s.side))};
     }
     const int lines = min(${s.side}, outputs_h - out_h), cells = min(${s.side}, outputs_w - out_w);
@@ -210,8 +210,8 @@ ${kernel.signature} {
     }
     #pragma nounroll
     for (int i = 0; i < lines; i++) {
-% if is_turned:
-        ${steps.finish_turned("outputs[i]", s.side, h="out_h + i", w="out_w")}\
+% if is_transposed:
+        ${steps.finish_transposed("outputs[i]", s.side, h="out_h + i", w="out_w")}\
 % else:
         #pragma nounroll
         for (int j = 0; j < cells; j++) {

@@ -1,12 +1,12 @@
 ## What both Winograd kernels do. Their `axes`, input `x`, vector `v` and panels `p` are the same.
 <%namespace name="window" file="/conv/window.mako"/>
 
-## Declares this work-item's group, and its even share of the tiles and of the columns.
+## Declares this work-item's group, and its even share of the patches and of the columns.
 <%def name="own_block()">\
     const int batch = get_global_id(2);
-    const size_t down = (tiles + ${s.rows - 1}) / ${s.rows}, across = (N + ${p.panel - 1}) / ${p.panel};
-    const int first_tile = get_global_id(1) * down / get_global_size(1) * ${s.rows};
-    const int last_tile = (get_global_id(1) + 1) * down / get_global_size(1) * ${s.rows};
+    const size_t down = (patches + ${s.rows - 1}) / ${s.rows}, across = (N + ${p.panel - 1}) / ${p.panel};
+    const int first_patch = get_global_id(1) * down / get_global_size(1) * ${s.rows};
+    const int last_patch = (get_global_id(1) + 1) * down / get_global_size(1) * ${s.rows};
     const int first_col = get_global_id(0) * across / get_global_size(0) * ${p.panel};
     const int last_col = (get_global_id(0) + 1) * across / get_global_size(0) * ${p.panel};
 </%def>
@@ -31,7 +31,7 @@
 % endfor
 </%def>
 
-## The transforms spread an infinity or a NaN over a whole tile, so its outputs are then summed again directly.
+## The transforms spread an infinity or a NaN over a whole patch, so its outputs are then summed again directly.
 ## Declares `sum`, for the window that lies `moved` cells along some axes from (in_h, in_w).
 <%def name="direct_sum(filter, **moved)">\
     ${v} sum = 0;
@@ -51,8 +51,8 @@
     }
 </%def>
 
-## With channels first, `count` vectors of neighbouring outputs are turned, so that each channel's `cells` are one store.
-<%def name="finish_turned(outputs, count, **coordinates)">\
+## With channels first, `count` vectors of neighbouring outputs are transposed, so that each channel's `cells` are one store.
+<%def name="finish_transposed(outputs, count, **coordinates)">\
     ${v} block[${v.width}] = {${", ".join(f"({outputs})[{i}]" if i < count else "0" for i in range(v.width))}};
     transpose_block_${v.tag}(block);
     #pragma nounroll

@@ -1,1 +1,1 @@
-"""Winograd's schedules for CPUs. They trade multiplications for transforms, which they make tile by tile."""
+"""Winograd's schedules for CPUs. They trade multiplications for transforms, which they make patch by patch."""

@@ -1,4 +1,7 @@
-"""What the two schedules share. A tile is the outputs of one transform, and times are counted in multiplications."""
+"""What the two schedules share. Times are counted in multiplications.
+
+A patch is the outputs of one transform. A register tile holds the sums of `rows` patches, at one point, for one panel.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +9,16 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT32
 from clkern.kernels.base import Schedule, option
 from clkern.kernels.blocks import Blocks, share_out
-from clkern.kernels.conv.layer import Layer
+from clkern.kernels.conv.layer import Layer, LayerProblem
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.storage import storage_params
 from clkern.layout import ceil_div, round_up
-
-if TYPE_CHECKING:
-    from clkern.kernels.conv.problem import Convolution
 
 W = TypeVar("W", bound="Winograd")
 
@@ -31,11 +31,11 @@ _LEAST_GAIN = 1.15  # a smaller gain is not worth rounding differently
 
 
 @dataclass(frozen=True)
-class Winograd(Schedule["Convolution"]):
-    side: int = option(2, 3, 4, 5, 6)  # a tile's outputs along an axis
-    rows: int = option(*range(1, _MOST_ROWS + 1))  # tiles whose sums are in registers together
+class Winograd(Schedule[LayerProblem]):
+    side: int = option(2, 3, 4, 5, 6)  # a patch's outputs along an axis
+    rows: int = option(*range(1, _MOST_ROWS + 1))  # patches whose sums are in registers together
     # The most that a work-item takes. The blocks that run are cut to share the work out evenly.
-    block_tiles: int = option(8, 16, 24, 32, 48, 64, 96, 256)
+    block_tiles: int = option(8, 16, 24, 32, 48, 64, 96, 256)  # counted in patches
     block_cols: int = option(32, 64, 128, 256, 512)
     block_depth: int = option(16, 32, 48, 64, 128)
 
@@ -54,7 +54,7 @@ class Winograd(Schedule["Convolution"]):
         """Its name in the literature."""
 
     @abstractmethod
-    def tiles(self, layer: Layer) -> int: ...
+    def patches(self, layer: Layer) -> int: ...
 
     @abstractmethod
     def private_bytes(self, layer: Layer, device: Device) -> int: ...
@@ -64,7 +64,7 @@ class Winograd(Schedule["Convolution"]):
         """Of a block with so many register tiles."""
 
     @classmethod
-    def default(cls: type[W], problem: Convolution, device: Device) -> W:
+    def default(cls: type[W], problem: LayerProblem, device: Device) -> W:
         return min(cls.choices(problem.layer, device), key=lambda choice: choice.time(problem.layer, device))
 
     def time(self, layer: Layer, device: Device) -> float:
@@ -99,16 +99,16 @@ class Winograd(Schedule["Convolution"]):
             "axes": layer.window.axes,
             "x": layer.input.accessor,
             "epilogue": epilogue.code,
-            "is_turned": sink.is_unit("w") and not sink.is_unit("col") and self.side <= panels.lanes,
+            "is_transposed": sink.is_unit("w") and not sink.is_unit("col") and self.side <= panels.lanes,
         }
-        window = layer.window.without_unseen_cells()  # which the last tile would mix into its outputs
+        window = layer.window.without_unseen_cells()  # which the last patch would mix into its outputs
         operands = [*window.params(layer.input), *storage_params(layer.filter.storage, panels)]
         types = f"{layer.x.type.tag}_{panels.format.tag}_{sink.type.tag}"
         launch = Launch(
             f"conv/winograd/{template}",
             f"conv_{types}_{self.name}{self.side}_{self.rows}x{panels.panel}",
             {**shared, **arguments},
-            [*operands, *epilogue.params(), *params, *sizes(INT32, tiles=self.tiles(layer), N=layer.columns)],
+            [*operands, *epilogue.params(), *params, *sizes(INT32, patches=self.patches(layer), N=layer.columns)],
             items=(blocks.across, blocks.down, layer.groups),
             local_size=(1, 1, 1),
             private_bytes=self.private_bytes(layer, device),
@@ -116,7 +116,7 @@ class Winograd(Schedule["Convolution"]):
         return [*layer.filter.prologue(device), launch]
 
     def _blocks(self, layer: Layer, device: Device) -> Blocks:
-        grid = ceil_div(self.tiles(layer), self.rows), ceil_div(layer.columns, panel_of(device))
+        grid = ceil_div(self.patches(layer), self.rows), ceil_div(layer.columns, panel_of(device))
         return share_out(
             grid, self.most(device), layer.groups, device.compute_units, lambda *block: self.cost(layer, device, *block)
         )

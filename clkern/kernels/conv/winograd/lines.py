@@ -1,23 +1,19 @@
-"""Tiles along the last axis alone, for wide filters, strides and any rank."""
+"""Patches along the last axis alone, for wide filters, strides and any rank."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT32
-from clkern.kernels.conv.layer import Layer
+from clkern.kernels.conv.layer import Layer, LayerProblem
 from clkern.kernels.conv.window import divisors
 from clkern.kernels.conv.winograd.base import Winograd, heights, panel_of
 from clkern.kernels.conv.winograd.matrices import MOST_POINTS, transforms
 from clkern.kernels.launch import Launch, sizes
 from clkern.layout import ceil_div, next_power_of_two
-
-if TYPE_CHECKING:
-    from clkern.kernels.conv.problem import Convolution
 
 _MOST_SIDE = 6
 # What it costs to transform one value, counted in multiplications.
@@ -35,19 +31,19 @@ class Lines(Winograd):
 
     @classmethod
     def choices(cls, layer: Layer, device: Device) -> Iterable[Lines]:
-        # A short K is one block, so that no sums wait and the taps serve many tiles.
+        # A short K is one block, so that no sums wait and the taps serve many patches.
         blocks = next(((256, 128, depth) for depth in (48, 128) if _depth(layer) <= depth), (64, 128, 64))
         for side in _sides(layer):
             yield from (cls(side, rows, *blocks) for rows in heights(device))
             yield cls(side, heights(device)[0], 16, 32, 16)
 
     @classmethod
-    def candidates(cls, problem: Convolution, device: Device) -> Iterable[Lines]:
+    def candidates(cls, problem: LayerProblem, device: Device) -> Iterable[Lines]:
         best = cls.default(problem, device)
         yield from best.varied(side=_sides(problem.layer), rows=(best.rows, heights(device)[0]))
         yield from best.varied(block_tiles=(32, 96, 256), block_cols=(64, 256), block_depth=(32, 64, 128))
 
-    def why_not(self, problem: Convolution, device: Device) -> str | None:
+    def why_not(self, problem: LayerProblem, device: Device) -> str | None:
         if self.side not in (sides := _sides(problem.layer)):
             return f"side is {self.side}; expected at most {sides[-1]} with this filter, or the rounding error grows"
         return None
@@ -55,7 +51,7 @@ class Lines(Winograd):
     def method(self, layer: Layer) -> str:
         return f"F({self.side}, {_taps(layer)}) along the last axis"
 
-    def tiles(self, layer: Layer) -> int:
+    def patches(self, layer: Layer) -> int:
         *lines, outputs = layer.window.out
         return layer.images * math.prod(lines) * ceil_div(outputs, self.side)
 
@@ -67,10 +63,10 @@ class Lines(Winograd):
     def cost(self, layer: Layer, device: Device, down: int, across: int) -> float:
         cols, depth, run = across * panel_of(device), _depth(layer), _adjacent(layer, device)
         lanes = device.vector_width if layer.input.accessor.is_unit("channel") else _LANES_IN_A_GATHER
-        tile = _INPUT_COST * depth // run * ceil_div(run, lanes) * device.vector_width + _OUTPUT_COST * cols
-        return self._span(layer) * ((down * self.sweep_cost + _TAP_COST) * cols * depth + down * self.rows * tile)
+        patch = _INPUT_COST * depth // run * ceil_div(run, lanes) * device.vector_width + _OUTPUT_COST * cols
+        return self._span(layer) * ((down * self.sweep_cost + _TAP_COST) * cols * depth + down * self.rows * patch)
 
-    def lower(self, problem: Convolution, device: Device) -> list[Launch]:
+    def lower(self, problem: LayerProblem, device: Device) -> list[Launch]:
         layer, adjacent = problem.layer, _adjacent(problem.layer, device)
         arguments = {
             "span": self._span(layer),
@@ -82,7 +78,7 @@ class Lines(Winograd):
         }
         params = [
             *layer.window.output_divisors(),
-            *divisors(tiles_w=ceil_div(layer.window.out[-1], self.side), channels=layer.channels, run=_run(layer)),
+            *divisors(patches_w=ceil_div(layer.window.out[-1], self.side), channels=layer.channels, run=_run(layer)),
             *sizes(INT32, K=_depth(layer)),
         ]
         return self.launches(layer, device, "lines", arguments, params)
