@@ -1,0 +1,1 @@
+"""Reads and writes at places that an array of indices names."""

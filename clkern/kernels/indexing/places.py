@@ -1,0 +1,46 @@
+"""What `take` and `put_along_axis` share: an array seen through its indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clkern.dtypes import INT64
+from clkern.kernels.launch import Param, sizes
+from clkern.kernels.view import View
+from clkern.layout import Tensor
+
+
+@dataclass(frozen=True)
+class Places:
+    """One element of `x` for each element of `indices`. An index, once it counts from the front, is a place."""
+
+    x: Tensor  # the axes of `indices`, then those that a place counts through
+    indices: Tensor
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.x.shape[self.indices.ndim :])
+
+    @property
+    def origins(self) -> Tensor:
+        """The elements at place 0, in the shape of the indices."""
+        return replace(self.x, shape=self.indices.shape, strides=self.x.strides[: self.indices.ndim])
+
+    def views(self, **axes: Sequence[int]) -> tuple[View, View]:
+        """Those of `x`, which also has the axis `place`, and of the indices."""
+        place = range(self.indices.ndim, self.x.ndim)
+        return View.of(self.x, **axes, place=place), View.of(self.indices, **axes)
+
+    def params(self) -> list[Param]:
+        return sizes(INT64, length=self.length)
+
+    def sample(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        """Indices for the tuner, from all over `x`."""
+        end = min(max(1, self.length), self.indices.type.limits[1])
+        return rng.integers(0, end, count).astype(self.indices.type.dtype)

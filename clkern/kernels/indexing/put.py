@@ -1,0 +1,146 @@
+"""Writes or adds values at places of an array. No two work-items touch one element, so no atomics are needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clkern.device import Device
+from clkern.dtypes import BOOL, ScalarType, index_type
+from clkern.kernels.base import GROUP_SIZES, WIDTHS, Problem, Schedule, option
+from clkern.kernels.fusion import Formula
+from clkern.kernels.indexing.places import Places
+from clkern.kernels.launch import Launch, Param, sizes
+from clkern.layout import Tensor, ceil_div, memory_order, merge_axes, next_power_of_two
+
+_CPU_ELEMENTS_PER_ITEM = 16384
+_CPU_SHARED_COLS = 32  # under this, reading the indices again costs a core more than its share saves
+_GPU_ITEMS_PER_UNIT = 1024
+
+
+@dataclass(frozen=True)
+class Put(Problem):
+    """Each row and column is a line of `x`, and has entries: pairs of an index and a value, in order."""
+
+    family = "put"
+
+    places: Places
+    values: Formula  # one root, of x's type, in the shape of the indices
+    entry_axes: tuple[int, ...]
+    accumulate: bool
+
+    @cached_property
+    def axes(self) -> dict[str, Sequence[int]]:
+        """Columns are the fastest run of the other axes, unless the places lie closer together still."""
+        x, origins = self.places.x, self.places.origins
+        others = memory_order(origins, (axis for axis in range(origins.ndim) if axis not in self.entry_axes))
+        runs = merge_axes([origins, self.places.indices, *self.values.tensors], others)
+        is_fast = runs and (self.places.length == 1 or abs(x.strides[runs[-1][-1]]) < abs(x.strides[-1]))
+        col = runs[-1] if is_fast else ()
+        return {"row": [axis for axis in others if axis not in col], "entry": self.entry_axes, "col": col}
+
+    @cached_property
+    def sizes(self) -> Mapping[str, int]:
+        rows, entries, cols = (math.prod(self.places.indices.shape[a] for a in axes) for axes in self.axes.values())
+        return {"rows": rows, "entries": entries, "cols": cols}
+
+    @property
+    def kind(self) -> Mapping[str, str | int | bool]:
+        return {"x": self.places.x.type.name, "accumulate": self.accumulate, "whole_rows": self.has_whole_rows}
+
+    @property
+    def accumulator(self) -> ScalarType:
+        return self.places.x.type.computed
+
+    @property
+    def has_whole_rows(self) -> bool:
+        """Whether one index serves all the columns."""
+        return not any(self.places.indices.strides[axis] for axis in self.axes["col"])
+
+    def widths(self, device: Device) -> list[int]:
+        widest = min(device.lanes(self.accumulator), next_power_of_two(self.sizes["cols"]))
+        return [width for width in reversed(WIDTHS) if width <= (widest if self.has_whole_rows else 1)]
+
+    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        return (Walk,)
+
+    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        if tensor.name == self.places.indices.name:
+            return self.places.sample(count, rng)
+        return super().sample(tensor, count, rng)
+
+    @property
+    def label(self) -> str:
+        return f"{'add' if self.accumulate else 'put'}_{self.places.x.type.tag}"
+
+    def operands(self) -> tuple[dict[str, Any], list[Param]]:
+        """The template arguments and the parameters that reach `x` and the values."""
+        x, values = self.places.views(**self.axes)[0], self.values.along(**self.axes)
+        adds = ("|" if x.type is BOOL else "+") if self.accumulate else None
+        arguments = {"x": x.accessor, "values": values.code, "adds": adds}
+        return arguments, [*x.params(writes=True), *values.params(), *self.places.params()]
+
+
+@dataclass(frozen=True)
+class Walk(Schedule[Put]):
+    """A work-item owns some columns and a share of the places, and goes through all their entries in order."""
+
+    name = "walk"
+
+    width: int = option(*WIDTHS)
+    vectors: int = option(1, 4, 16, 64, 256, 1024)  # of columns, for each work-item
+    shares: int = option(*GROUP_SIZES)
+    local_size: int = option(*GROUP_SIZES)
+
+    @classmethod
+    def default(cls, problem: Put, device: Device) -> Walk:
+        rows, entries, cols = problem.sizes.values()
+        width = problem.widths(device)[0]
+        if device.is_cpu:
+            vectors, group = 256, 1
+            items = min(4 * device.compute_units, rows * entries * cols // _CPU_ELEMENTS_PER_ITEM)
+            most = cols // _CPU_SHARED_COLS if problem.has_whole_rows else 1
+        else:
+            vectors, group = 1, device.fit_group(64)[0]
+            items, most = device.compute_units * _GPU_ITEMS_PER_UNIT, entries // 4
+        wanted = min(most, items // max(1, rows * ceil_div(cols, width * vectors)))
+        return cls(width, vectors, max(shares for shares in GROUP_SIZES if shares == 1 or shares <= wanted), group)
+
+    @classmethod
+    def candidates(cls, problem: Put, device: Device) -> Iterable[Walk]:
+        default = cls.default(problem, device)
+        if device.is_cpu:
+            return default.varied(vectors=(16, 64, 256), shares=(1, 2, 8, 32))
+        return default.varied(shares=(1, 8, 64, 512), local_size=(32, 64, 256))
+
+    def why_not(self, problem: Put, device: Device) -> str | None:
+        if self.width not in problem.widths(device):
+            return f"width is {self.width}; expected one of {sorted(problem.widths(device))}"
+        return None
+
+    def lower(self, problem: Put, device: Device) -> list[Launch]:
+        rows, entries, cols = problem.sizes.values()
+        col_items = ceil_div(max(1, cols), self.width * self.vectors)
+        item_cols = ceil_div(ceil_div(cols, self.width), col_items) * self.width
+        item_rows = max(1, _CPU_ELEMENTS_PER_ITEM // max(1, entries * cols)) if device.is_cpu else 1
+        items = ceil_div(rows, item_rows) * self.shares * col_items if entries * cols * problem.places.length else 0
+        index = index_type(rows + self.local_size * item_rows, entries, cols + item_cols, items)
+        numbers = {"rows": rows, "entries": entries, "cols": cols, "item_rows": item_rows, "item_cols": item_cols}
+        arguments, params = problem.operands()
+        indices = problem.places.views(**problem.axes)[1]
+        return [
+            Launch(
+                "indexing/walk",
+                f"{problem.label}_walk{self.width}",
+                {**arguments, "indices": indices.accessor, "width": self.width, "index": index.c},
+                [*params, *indices.params(), *sizes(index, **numbers, col_items=col_items, shares=self.shares)],
+                items=(items,),
+                local_size=(self.local_size,),
+            )
+        ]

@@ -1,0 +1,62 @@
+"""Reads an array at the places that indices name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clkern.device import Device
+from clkern.dtypes import ScalarType
+from clkern.kernels.fusion import Formula
+from clkern.kernels.indexing.places import Places
+from clkern.kernels.launch import Launch
+from clkern.kernels.stream import Stream, StreamProblem
+from clkern.layout import Tensor, memory_order, merge_axes
+
+
+@dataclass(frozen=True)
+class Take(StreamProblem):
+    family = "take"
+
+    places: Places  # in the result's shape
+    epilogue: Formula
+    missing: str  # C text for what an index out of range reads
+
+    @cached_property
+    def axes(self) -> dict[str, Sequence[int]]:
+        """Columns are the longest run that all tensors share at the fast end of the result."""
+        out = self.epilogue.sinks[0]
+        tensors = [*self.epilogue.tensors, self.places.origins, self.places.indices]
+        runs = merge_axes(tensors, memory_order(out, range(out.ndim))) or [()]
+        return {"row": [axis for run in runs[:-1] for axis in run], "col": runs[-1]}
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        rows, cols = (math.prod(self.places.indices.shape[axis] for axis in axes) for axes in self.axes.values())
+        return rows, cols
+
+    @property
+    def kind(self) -> Mapping[str, str | int | bool]:
+        whole_rows = not any(self.places.indices.strides[axis] for axis in self.axes["col"])
+        return {"reads": self.places.x.type.name, "writes": self.epilogue.sinks[0].type.name, "whole_rows": whole_rows}
+
+    @property
+    def accumulator(self) -> ScalarType:
+        return self.places.x.type.computed
+
+    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        if tensor.name == self.places.indices.name:
+            return self.places.sample(count, rng)
+        return super().sample(tensor, count, rng)
+
+    def lower(self, stream: Stream, device: Device) -> list[Launch]:
+        (x, indices), epilogue = self.places.views(**self.axes), self.epilogue.along(**self.axes)
+        arguments = {"x": x.accessor, "indices": indices.accessor, "epilogue": epilogue.code, "missing": self.missing}
+        params = [*x.params(), *indices.params(), *epilogue.params(), *self.places.params()]
+        return [stream.launch(self.grid, "indexing/take", f"take_{x.type.tag}", arguments, params)]

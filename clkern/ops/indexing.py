@@ -1,0 +1,157 @@
+"""`take`, `take_along_axis` and `put_along_axis`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from pyopencl.array import Array
+
+from clkern.calls.call import Call, Config, Events, Operands, Queue
+from clkern.calls.checks import MAX_EXTENT, one_axis, require_lengths
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import epilogue_formula, run_time_scalar
+from clkern.dtypes import ALL_TYPES, INTEGERS
+from clkern.errors import InvalidProblemError, UnsupportedError
+from clkern.expr.inference import convert
+from clkern.expr.nodes import Input
+from clkern.kernels.bits import as_bits, bits_of
+from clkern.kernels.fusion import Formula
+from clkern.kernels.indexing.places import Places
+from clkern.kernels.indexing.put import Put
+from clkern.kernels.indexing.take import Take
+from clkern.layout import Tensor, broadcast_shapes
+from clkern.runtime.arguments import Arguments
+
+
+def _between(x: Tensor, indices: Tensor, first: int, end: int) -> Places:
+    """The axes of `indices` stand in for those of `x` from `first` to `end`."""
+    shape = (*x.shape[:first], *indices.shape, *x.shape[end:])
+    strides = (*x.strides[:first], *[0] * indices.ndim, *x.strides[end:], *x.strides[first:end])
+    return Places(
+        replace(x, shape=shape + x.shape[first:end], strides=strides),
+        replace(indices, shape=shape, strides=(*[0] * first, *indices.strides, *[0] * (x.ndim - end))),
+    )
+
+
+def _along(x: Tensor, indices: Tensor, axis: object) -> tuple[Places, tuple[int, ...]]:
+    """The places, and the axes of their indices along which one line of `x` serves."""
+    rank = 1 if axis is None else x.ndim
+    along = None if axis is None else one_axis(axis, x.shape)
+    if indices.ndim != rank:
+        meaning = "as axis is None" if axis is None else f"as x has shape {x.shape}"
+        raise InvalidProblemError(f"indices has shape {indices.shape}; expected rank {rank}, {meaning}")
+    if along is None:
+        return _between(x, indices, 0, x.ndim), (0,)
+    lines = replace(x, shape=(*x.shape[:along], 1, *x.shape[along + 1 :]))
+    try:
+        shape = broadcast_shapes(lines.shape, indices.shape)
+    except ValueError:
+        raise InvalidProblemError(
+            f"indices has shape {indices.shape}; expected one that broadcasts with x's {x.shape} but for axis {along}"
+        ) from None
+    strides = (*lines.broadcast(shape).strides, x.strides[along])
+    places = Places(replace(x, shape=(*shape, x.shape[along]), strides=strides), indices.broadcast(shape))
+    return places, tuple(axis for axis, size in enumerate(lines.shape) if size == 1)
+
+
+def _taken(args: Arguments, places: Places, epilogue: object, dtype: object) -> Take:
+    scalar = places.x.type
+    out = args.result(places.indices.shape, args.asked_type(dtype, ALL_TYPES) or scalar)
+    missing = math.nan if scalar.is_float else 0
+    if epilogue is None and out.type is scalar:
+        places, out, missing = replace(places, x=as_bits(places.x)), as_bits(out), bits_of(missing, scalar)
+    formula = epilogue_formula(args, epilogue, Input("y", places.x.type), out)
+    return Take(places, formula, places.x.type.literal(missing))
+
+
+def _describe_take(args: Arguments, axis: object, epilogue: object, dtype: object) -> Take:
+    x, indices = args.tensor("x", ALL_TYPES), args.tensor("indices", INTEGERS)
+    first = 0 if axis is None else one_axis(axis, x.shape)
+    return _taken(args, _between(x, indices, first, x.ndim if axis is None else first + 1), epilogue, dtype)
+
+
+@operation(_describe_take, "x", "indices")
+def take(
+    x: Array,
+    indices: Array,
+    axis: int | None = 0,
+    *,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call[Array]:
+    """The slices of `x` at `indices`, whose axes replace `axis`. With `axis=None`, they count through all of `x`.
+
+    A negative index counts from the end. One out of range gives NaN, or 0 in a type without it.
+    """
+    return Call((x, indices), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
+
+
+def _describe_take_along_axis(args: Arguments, axis: object, epilogue: object, dtype: object) -> Take:
+    places, _ = _along(args.tensor("x", ALL_TYPES), args.tensor("indices", INTEGERS), axis)
+    return _taken(args, places, epilogue, dtype)
+
+
+@operation(_describe_take_along_axis, "x", "indices")
+def take_along_axis(
+    x: Array,
+    indices: Array,
+    axis: int | None,
+    *,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call[Array]:
+    """From each line of `x` along `axis`, the elements at that line's `indices`. The other axes broadcast.
+
+    A negative index counts from the end. One out of range gives NaN, or 0 in a type without it.
+    """
+    return Call((x, indices), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
+
+
+def _describe_put(args: Arguments, axis: object, accumulate: bool) -> Put:
+    x, indices = args.writable(args.tensor("x", ALL_TYPES), "x"), args.tensor("indices", INTEGERS)
+    places, entry_axes = _along(x, indices, axis)
+    shape = places.indices.shape
+    require_lengths(indices, **{"for each line of x": math.prod(shape[axis] for axis in entry_axes)})
+    if places.length > MAX_EXTENT:
+        raise UnsupportedError(f"x has shape {x.shape}; the indexed axis may be {MAX_EXTENT} long at most")
+    if args.inputs["values"].scalar:
+        return Put(places, Formula((run_time_scalar("values", x.type),)), entry_axes, accumulate)
+    values = args.tensor("values", ALL_TYPES)
+    if not values.broadcasts_to(shape):
+        raise InvalidProblemError(f"values has shape {values.shape}; expected one that broadcasts to {shape}")
+    if values.type is x.type and not accumulate:
+        places, values = replace(places, x=as_bits(places.x)), as_bits(values)
+    root = convert(Input(values.name, values.type), places.x.type)
+    return Put(places, Formula((root,), (values.broadcast(shape),)), entry_axes, accumulate)
+
+
+@operation(_describe_put, "x", "indices", "values")
+def put_along_axis(
+    x: Array,
+    indices: Array,
+    values: Array | float,
+    axis: int | None,
+    *,
+    accumulate: bool = False,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call[None]:
+    """Writes `values`, cast to the type of `x`, in place where `take_along_axis` would read.
+
+    Of equal indices the last wins; with `accumulate`, all are added to `x`, in a fixed order. A negative index counts
+    from the end, and one out of range is dropped.
+    """
+    return Call((x, indices, values), (axis, bool(accumulate)), queue, wait_for, config)

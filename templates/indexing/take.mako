@@ -1,0 +1,29 @@
+## Reads x where the indices point. `missing` is the C text for an index out of range.
+<%page args="kernel, x, indices, epilogue, missing, width, index"/>\
+<%namespace name="stream" file="/common/stream.mako"/>\
+// Reads elements where their indices point. An index out of range reads nothing.
+${kernel.signature} {
+    ${kernel.pointers}
+
+    <%stream:each_vector args="count">\
+        ${x.type.vector(width)} y = ${missing};
+% if indices.is_broadcast("col"):
+        ${take("y", width, count, "col")}
+% else:
+    % for lane in range(width):
+        % if count and lane:
+        if (count > ${lane}) {
+        % else:
+        {
+        % endif
+            ${take(x.type.vector(width).lane("y", lane), 1, None, plus("col", lane))}
+        }
+    % endfor
+% endif
+        ${epilogue.statements(width, "col", count, {"y": "y"})}\
+    </%stream:each_vector>
+}
+<%def name="take(target, lanes, count, col)">\
+    const ulong place = place_of_${indices.type.tag}x1(${indices.read(1, "col", col=col)}, length);
+    if (place < length) ${target} = ${x.read(lanes, "col", count, col=col)};\
+</%def>\

@@ -1,0 +1,42 @@
+## Puts values at places of x, entry after entry. `shares` is a power of two.
+## Where the indices vary along the columns, `width` is 1. `adds` is a C operator, or None to overwrite.
+<%page args="kernel, x, indices, values, adds, width, index"/>\
+// Writes values where their indices point. An element belongs to one work-item, which takes the entries in order.
+${kernel.signature} {
+    ${kernel.pointers}
+
+    const ${index} item = get_global_id(0), share = item / col_items % shares;
+    const ${index} first_row = item / col_items / shares * item_rows, last_row = min(first_row + item_rows, rows);
+    const ${index} first_col = item % col_items * item_cols, last_col = min(first_col + item_cols, cols);
+    for (${index} row = first_row; row < last_row; row++) {
+        for (${index} entry = 0; entry < entries; entry++) {
+% if indices.is_broadcast("col"):
+            ${find_place()}
+% endif
+            ${index} col = first_col;
+            for (; col <= last_col - ${width}; col += ${width}) {
+% if not indices.is_broadcast("col"):
+                ${find_place()}
+% endif
+                ${put(None)}
+            }
+% if width > 1:
+            if (col < last_col) {
+                const int count = last_col - col;
+                ${put("count")}
+            }
+% endif
+        }
+    }
+}
+<%def name="find_place()">\
+    const ulong place = place_of_${indices.type.tag}x1(${indices.read(1, "col")}, length);
+    if (place >= length || (place & (shares - 1)) != share) continue;\
+</%def>\
+<%def name="put(count)">\
+    ${values.statements(width, "col", count, declares=["value"])}
+% if adds:
+    const ${x.type.vector(width)} sum = ${x.read(width, "col", count)} ${adds} value;
+% endif
+    ${x.write("sum" if adds else "value", width, "col", count)}\
+</%def>\
