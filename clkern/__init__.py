@@ -10,6 +10,7 @@ from clkern.ops.conv import conv, pack_filter
 from clkern.ops.elementwise import copy, elementwise
 from clkern.ops.embedding import embedding
 from clkern.ops.exchange import export_weight, import_weight
+from clkern.ops.indexing import put_along_axis, take, take_along_axis
 from clkern.ops.norm import group_norm, instance_norm, layer_norm, rms_norm
 from clkern.ops.norm_backward import group_norm_backward, layer_norm_backward, rms_norm_backward
 from clkern.ops.pack import pack_weight, q4gsw_requant, requantize
@@ -65,6 +66,7 @@ __all__ = [
     "pack_filter",
     "pack_weight",
     "plan",
+    "put_along_axis",
     "q4gsw_requant",
     "quantize",
     "quantized_matmul",
@@ -75,6 +77,8 @@ __all__ = [
     "rope",
     "save_weights",
     "softmax",
+    "take",
+    "take_along_axis",
     "to_device",
     "to_host",
     "tune",
