@@ -53,6 +53,11 @@ class ScalarType:
             return -largest, largest
         return (0, 1) if self is BOOL else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
 
+    @property
+    def extremes(self) -> tuple[Any, Any]:
+        """The lowest and the highest value in registers, where every float has infinities."""
+        return (-math.inf, math.inf) if self.is_float else self.limits
+
     def vector(self, width: int) -> Vector:
         return Vector(self, width)
 

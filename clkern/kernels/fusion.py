@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from clkern.ctext import plus
 from clkern.expr.emit import emit
 from clkern.expr.nodes import HostScalar, Input, Node, walk
 from clkern.kernels.launch import Param, Variable
@@ -79,10 +80,10 @@ class FusionCode:
     def prefetch(self, ahead: int = 128, **coordinates: Any) -> str:
         """C that asks a CPU for the cache line that lies `ahead` bytes past one element of the result.
 
-        Turned stores need it: each column is a stream of its own, and a CPU's prefetcher follows too few.
+        Transposed stores need it: each column is a stream of its own, and a CPU's prefetcher follows too few.
         """
         sink = self.sinks[0]
-        return f"prefetch_{sink.type.tag}x1({sink.at(**coordinates)}{f' + {ahead // sink.type.size}' * (ahead > 0)});"
+        return f"prefetch_{sink.type.tag}x1({plus(sink.at(**coordinates), ahead // sink.type.size)});"
 
     def statements(
         self,

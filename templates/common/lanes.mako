@@ -6,7 +6,9 @@
     ${v.scalar.c} ${name}_lanes[${v.width}];
     ${v.vstore(name, f"{name}_lanes")};
 % endfor
-    for (int i = 0; i < ${v.width}; i++) ${names[0]}_lanes[i] = ${function}(${", ".join(f"{name}_lanes[i]" for name in names)});
+    for (int i = 0; i < ${v.width}; i++) {
+        ${names[0]}_lanes[i] = ${function}(${", ".join(f"{name}_lanes[i]" for name in names)});
+    }
     return ${v.vload(f"{names[0]}_lanes")};
 </%def>
 

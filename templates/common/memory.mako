@@ -5,7 +5,8 @@
 ## and vstore_half crash without a whole vector's alignment. These two are macros, to serve every address space.
 <%def name="vload(v)">
 #if defined(__x86_64__)
-#define vload_${v.tag}(p) ({ __typeof__(vload${v.width}(0, p)) moved; __builtin_memcpy(&moved, p, sizeof moved); moved; })
+#define vload_${v.tag}(p) \
+({ __typeof__(vload${v.width}(0, p)) moved; __builtin_memcpy(&moved, p, sizeof moved); moved; })
 #else
 #define vload_${v.tag}(p) vload${v.width}(0, p)
 #endif
@@ -13,7 +14,8 @@
 
 <%def name="vstore(v)">
 #if defined(__x86_64__)
-#define vstore_${v.tag}(value, p) ({ __typeof__(vload${v.width}(0, p)) moving = value; __builtin_memcpy(p, &moving, sizeof moving); })
+#define vstore_${v.tag}(value, p) \
+({ __typeof__(vload${v.width}(0, p)) moving = value; __builtin_memcpy(p, &moving, sizeof moving); })
 #else
 #define vstore_${v.tag}(value, p) vstore${v.width}(value, 0, p)
 #endif
@@ -77,7 +79,7 @@ INLINE ${v} gather_${v.tag}(global const ${v.scalar.stored} *p, long stride, lon
 % else:
     ${v.scalar.stored}${v.suffix} lanes = 0;
     % for lane in range(v.width):
-    if (count > ${lane}) ${v.lane("lanes", lane)} = p[${lane} * stride];
+    if (count > ${lane}) ${v.lane("lanes", lane)} = p[${times("stride", lane)}];
     % endfor
     return ${_from_bits(v, "lanes")};
 % endif
@@ -93,7 +95,7 @@ INLINE void scatter_${v.tag}(${v} value, global ${v.scalar.stored} *p, long stri
     const ${v} lanes = value;
 % endif
 % for lane in range(v.width):
-    if (count > ${lane}) p[${lane} * stride] = ${v.lane("lanes", lane)};
+    if (count > ${lane}) p[${times("stride", lane)}] = ${v.lane("lanes", lane)};
 % endfor
 }
 </%def>
@@ -105,11 +107,13 @@ INLINE ${v} read_${v.tag}(global const ${v.scalar.stored} *p, long count) {
 % if v.nbytes in (16, 32, 64):
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
     ${_bytes(v)}
-    const bytes lanes = __builtin_ia32_loaddquqi${8 * v.nbytes}_mask((const bytes *)(size_t)p, __builtin_astype((${v.scalar.stored}${v.suffix})0, bytes), wanted);
+    const bytes zeros = __builtin_astype((${v.scalar.stored}${v.suffix})0, bytes);
+    const bytes lanes = __builtin_ia32_loaddquqi${8 * v.nbytes}_mask((const bytes *)(size_t)p, zeros, wanted);
     return ${_from_bits(v, f"as_{v.scalar.stored}{v.suffix}(lanes)")};
     % if v.scalar.size == 4 and v.width == 8:
 #elif defined(__AVX2__)
-    return as_${v}(__builtin_ia32_maskloadd256((const void *)(size_t)p, ${v.mask.lane_numbers} < (int)max(count, 0L)));
+    const ${v.mask} wanted = ${v.mask.lane_numbers} < (int)max(count, 0L);
+    return as_${v}(__builtin_ia32_maskloadd256((const void *)(size_t)p, wanted));
     % endif
 #endif
 % endif
@@ -144,5 +148,5 @@ INLINE void write_${v.tag}(${v} value, global ${v.scalar.stored} *p, long count)
 ## AVX-512 moves only the bytes that a mask picks, and the others cannot fault.
 <%def name="_bytes(v)">\
     typedef char bytes __attribute__((vector_size(${v.nbytes})));
-    const ulong wanted = (1UL << max(count, 0L) * ${v.scalar.size}) - 1;\
+    const ulong wanted = (1UL << ${times("max(count, 0L)", v.scalar.size)}) - 1;\
 </%def>

@@ -1,3 +1,5 @@
+## Prefetching, which only CPUs need.
+
 <%def name="prefetch(v)">
 // Asks a CPU to fetch the cache line at `p`, which may be any address. OpenCL's own prefetch does nothing on PoCL.
 INLINE void prefetch_${v.tag}(global const ${v.scalar.stored} *p) {

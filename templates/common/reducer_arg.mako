@@ -43,11 +43,11 @@ INLINE ${kind}_${v.tag} ${kind}_merge_${v.tag}(${kind}_${v.tag} a, ${kind}_${v.t
 </%def>
 
 <%def name="argmax_state(v)">${record.define(v, "argmax", best=v, value=v.of(i64))}</%def>
-<%def name="argmax_start(v)">${_start(v, "argmax", -float("inf") if v.scalar.is_float else v.scalar.limits[0])}</%def>
+<%def name="argmax_start(v)">${_start(v, "argmax", v.scalar.extremes[0])}</%def>
 <%def name="argmax_of(v)">${_of(v, "argmax", ">")}</%def>
 <%def name="argmax_merge(v)">${_merge(v, "argmax", "<=")}</%def>
 
 <%def name="argmin_state(v)">${record.define(v, "argmin", best=v, value=v.of(i64))}</%def>
-<%def name="argmin_start(v)">${_start(v, "argmin", float("inf") if v.scalar.is_float else v.scalar.limits[1])}</%def>
+<%def name="argmin_start(v)">${_start(v, "argmin", v.scalar.extremes[1])}</%def>
 <%def name="argmin_of(v)">${_of(v, "argmin", "<")}</%def>
 <%def name="argmin_merge(v)">${_merge(v, "argmin", ">=")}</%def>

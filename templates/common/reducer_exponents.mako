@@ -35,6 +35,7 @@ INLINE exponents_${v.tag} exponents_merge_${v.tag}(exponents_${v.tag} a, exponen
 <%def name="exponents_fold(v)">
 INLINE exponents_${v.one.tag} exponents_fold_${v.tag}(exponents_${v.tag} a) {
     const ${v.one} peak = lane_peak_${v.tag}(a.peak);
-    return exponents_state_${v.one.tag}(peak, lane_sum_${v.tag}((a.value + a.lost) * normal_exp_${v.tag}(a.peak - peak)), 0);
+    const ${v} rescaled = (a.value + a.lost) * normal_exp_${v.tag}(a.peak - peak);
+    return exponents_state_${v.one.tag}(peak, lane_sum_${v.tag}(rescaled), 0);
 }
 </%def>

@@ -32,11 +32,11 @@ INLINE ${kind}_${v.tag} ${kind}_merge_${v.tag}(${kind}_${v.tag} a, ${kind}_${v.t
 <%def name="product_merge(v)">${_merge(v, "product", "multiply")}</%def>
 
 <%def name="largest_state(v)">${record.define(v, "largest", value=v)}</%def>
-<%def name="largest_start(v)">${_start(v, "largest", -float("inf") if v.scalar.is_float else v.scalar.limits[0])}</%def>
+<%def name="largest_start(v)">${_start(v, "largest", v.scalar.extremes[0])}</%def>
 <%def name="largest_of(v)">${_of(v, "largest", "maximum")}</%def>
 <%def name="largest_merge(v)">${_merge(v, "largest", "maximum")}</%def>
 
 <%def name="smallest_state(v)">${record.define(v, "smallest", value=v)}</%def>
-<%def name="smallest_start(v)">${_start(v, "smallest", float("inf") if v.scalar.is_float else v.scalar.limits[1])}</%def>
+<%def name="smallest_start(v)">${_start(v, "smallest", v.scalar.extremes[1])}</%def>
 <%def name="smallest_of(v)">${_of(v, "smallest", "minimum")}</%def>
 <%def name="smallest_merge(v)">${_merge(v, "smallest", "minimum")}</%def>

@@ -17,5 +17,5 @@ INLINE void transpose_block_${v.tag}(${v} *rows) {
 
 ## Every other run of `run` lanes from `first` on, of `a` and of `b` in turn.
 <%def name="_interleaved(v, run, first)" filter="trim" buffered="True">
-${v.join(f"{side}.s{'0123456789abcdef'[lane : lane + run]}" for lane in range(first, v.width, 2 * run) for side in "ab")}
+${v.join(f"{of}.s{'0123456789abcdef'[at : at + run]}" for at in range(first, v.width, 2 * run) for of in "ab")}
 </%def>

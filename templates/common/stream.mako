@@ -2,6 +2,7 @@
 ## and is given `count`: None for a full vector, else the C text for the number of lanes left.
 ##
 ## A lone work-item takes adjacent vectors. The items of a larger group take turns, so their reads coalesce.
+<%page args="kernel, width, index"/>
 
 <%def name="each_vector()">\
     const ${index} item = get_global_id(0);
@@ -11,7 +12,7 @@
     const ${index} first_col = item % row_items * item_cols, step = ${width};
     const ${index} last_col = min(first_col + item_cols, cols);
 % else:
-    const ${index} first_col = item % row_items * ${width}, step = row_items * ${width};
+    const ${index} first_col = ${times("item % row_items", width)}, step = ${times("row_items", width)};
     const ${index} last_col = cols;
 % endif
     for (${index} row = first_row; row < last_row; row++) {

@@ -1,3 +1,5 @@
+## Expressions over blocks of rows and columns. The `transposed` sources have a stride of one from row to row.
+<%page args="kernel, fusion, transposed, width, index"/>\
 // Computes expressions over a block, in tiles of ${width} x ${width}. An operand whose columns are adjacent in memory
 // is read down them, and transposed in registers:
 //
@@ -21,14 +23,16 @@ ${kernel.signature} {
             ${operand.type.vector(width)} ${operand.name}_tile[${width}];
             #pragma unroll
             for (int i = 0; i < ${width}; i++) {
-                prefetch_${operand.type.tag}x1(${operand.at(row=f"top + {128 // operand.type.size}", col="col + i")});
-                ${operand.name}_tile[i] = ${operand.read(width, "row", row="top", col="col + i")};
+                global const ${operand.type.stored} *column = ${operand.at(row="top", col="col + i")};
+                prefetch_${operand.type.tag}x1(column + ${128 // operand.type.size});
+                ${operand.name}_tile[i] = ${operand.read_at("column", width, "row")};
             }
             transpose_block_${operand.type.vector(width).tag}(${operand.name}_tile);
     % endfor
             #pragma unroll
             for (int i = 0; i < ${width}; i++) {
-                ${fusion.statements(width, "col", None, {a.name: f"{a.name}_tile[i]" for a in transposed}, row="top + i")}
+                const ${index} row = top + i;
+                ${fusion.statements(width, "col", None, {a.name: f"{a.name}_tile[i]" for a in transposed})}
             }
         }
 % endif

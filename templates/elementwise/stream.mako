@@ -1,3 +1,5 @@
+## Expressions whose operands lie in the result's order. Any others are gathered.
+<%page args="kernel, fusion, width"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 // Computes expressions over broadcast operands in one pass, ${width} element(s) at a time.
 ${kernel.signature} {

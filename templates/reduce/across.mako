@@ -1,7 +1,10 @@
+## A reduction whose vectors lie across the reduced axes. It is fastest where the last kept axis is adjacent.
+<%page args="kernel, nest, stages"/>\
 <%namespace name="team" file="/reduce/teams/${context['nest'].team}.mako"/>\
 <%namespace name="steps" file="/reduce/steps.mako"/>\
 // Vectors of ${nest.width} lie across the reduced axis, so each lane has its own output.
-// A block is ${"a split of " * nest.is_split}a strip of up to ${nest.strip} vector(s), and its team is ${team.summary()}.
+// A block is ${"one split of a strip" if nest.is_split else "a strip"} of up to ${nest.strip} vector(s).
+// Its team is ${team.summary()}.
 //
 //                  | j = 0 | j = 1 | ... |tail|
 //     k            |-------|-------|-----|----|  member 0
@@ -18,7 +21,8 @@ ${kernel.signature} {
 % else:
         const ${nest.index} row = block / strips, begin = 0, end = size;
 % endif
-        const int whole = (last_col - first_col) / ${nest.width}, lanes = (last_col - first_col) % ${nest.width};
+        const ${nest.index} outputs = last_col - first_col;
+        const int whole = ${over("outputs", nest.width)}, lanes = ${modulo("outputs", nest.width)};
 % if stages.reducers:
         ${reduce_strip()}
 % endif
@@ -28,14 +32,14 @@ ${kernel.signature} {
 % endfor
         <%self:each_vector args="lanes">\
 % if stages.sweep:
-            ${stages.carry.statements(nest.width, "col", lanes, stages.results(f"{{}}[{nest.slot}]", nest.width), stages.carried_names)}
+            ${stages.carrying(nest.width, "col", lanes, nest.state)}
     % for name in stages.carried_names:
             ${name}_at[${nest.slot}] = ${name};
     % endfor
 % endif
 % if stages.finish.sinks:
             if (member == 0) {
-                ${stages.finish.statements(nest.width, "col", lanes, stages.results(f"{{}}[{nest.slot}]", nest.width))}
+                ${stages.finishing(nest.width, "col", lanes, nest.state)}
             }
 % endif
         </%self:each_vector>
@@ -43,7 +47,7 @@ ${kernel.signature} {
 
         for (${nest.index} k = begin + member; k < ${"end" if nest.is_split else "sweep_size"}; k += members) {
             <%self:each_vector args="lanes">\
-                ${stages.sweep.statements(nest.width, "col", lanes, stages.swept(f"{{name}}_at[{nest.slot}]", nest.position().format("k"), nest.width))}\
+                ${stages.sweeping(nest.width, "col", lanes, f"{{name}}_at[{nest.slot}]", nest.position("k"))}\
             </%self:each_vector>
         }
 % endif
@@ -53,12 +57,16 @@ ${kernel.signature} {
 <%def name="reduce_strip()">\
 % for r in stages.reducers:
     ${r.struct(nest.width)} ${r.name}[${nest.strip}];
-    ${"for (int j = 0; j < whole + (lanes > 0); j++) " * (nest.strip > 1)}${r.name}[${nest.slot}] = ${r.call("start", nest.width)}();
+    % if nest.strip > 1:
+    for (int j = 0; j < whole + (lanes > 0); j++) ${r.name}[j] = ${r.call("start", nest.width)}();
+    % else:
+    ${r.name}[0] = ${r.call("start", nest.width)}();
+    % endif
 % endfor
     <%team:unless_idle>\
         ${nest.index} k = begin + member;
 % if nest.unroll > 1:
-        for (; k + ${nest.unroll - 1} * members < end; k += ${nest.unroll} * members) {
+        for (; k + ${times("members", nest.unroll - 1)} < end; k += members * ${nest.unroll}) {
             ${absorb(nest.unroll)}
         }
 % endif
@@ -78,23 +86,32 @@ ${kernel.signature} {
 <%def name="absorb(n)">\
     <%self:each_vector args="lanes">\
 % if nest.prefetch and n == nest.unroll:
-    % for source in (source for source in stages.read.sources if source.is_unit("col") and not source.is_broadcast("k")):
+    % for source in stages.streamed("col"):
         for (int i = ${n}; i < ${2 * n}; i++) prefetch_${source.type.tag}x1(${source.at(k="k + i")});
     % endfor
 % endif
-        ${steps.absorb(n, "col", lanes, "members", nest.position(), f"{{}}[{nest.slot}]")}\
+        ${steps.absorb(n, "col", lanes, "members")}\
     </%self:each_vector>\
 </%def>
 
+## Runs its body for each vector of the strip, with `col` set, and with `j` if there may be several.
 <%def name="each_vector()">\
-    ${"for (int j = 0; j < whole; j++)" if nest.strip > 1 else "if (whole)"} {
-        const ${nest.index} col = first_col${f" + j * {nest.width}" * (nest.strip > 1)};
+% if nest.strip > 1:
+    for (int j = 0; j < whole; j++) {
+        const ${nest.index} col = first_col + ${times("j", nest.width)};
+% else:
+    if (whole) {
+        const ${nest.index} col = first_col;
+% endif
         ${caller.body(lanes=None)}
     }\
 % if nest.width > 1:
 
     if (lanes) {
-        const ${nest.index} ${"j = whole, " * (nest.strip > 1)}col = last_col - lanes;
+    % if nest.strip > 1:
+        const ${nest.index} j = whole;
+    % endif
+        const ${nest.index} col = last_col - lanes;
         ${caller.body(lanes="lanes")}
     }\
 % endif

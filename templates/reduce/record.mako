@@ -8,7 +8,7 @@ typedef struct {
 % endfor
 } ${kind}_${v.tag};
 
-INLINE ${kind}_${v.tag} ${kind}_state_${v.tag}(${", ".join(f"{vector} {field}" for field, vector in fields.items())}) {
+INLINE ${kind}_${v.tag} ${kind}_state_${v.tag}(${", ".join(f"{c} {field}" for field, c in fields.items())}) {
     const ${kind}_${v.tag} state = {${", ".join(fields)}};
     return state;
 }\

@@ -1,56 +1,62 @@
-## The moves that both directions of a reduction make.
+## The moves that every direction of a reduction makes.
+<%page args="kernel, nest, stages"/>
 
 ## Reads `n` vectors along `axis`, `step` apart on the reduced axis from `k` on, and merges them into the states.
-## `n` is a number, or the name of a C variable that is less than the unroll factor.
-## `state` formats a reducer's name as its variable. With `lanes`, only that many are read.
-## `position` is the C text of where a vector's lanes stand among the reduced elements, from its coordinate {}.
-<%def name="absorb(n, axis, lanes, step, position, state='{}')">\
+## `n` is a number, or the name of a C variable that is less than the unroll factor. With `lanes`, only that many
+## are read. `passed` counts the reduced elements that come before the one where `k` is zero.
+<%def name="absorb(n, axis, lanes, step, passed=0)">\
 % if stages.resumes:
     ${stages.read.statements(nest.width, axis, lanes, declares=stages.state_names)}
 % else:
     % for r in stages.reducers:
-    ${r.type.vector(nest.width)} ${r.name}_values[${nest.unroll if isinstance(n, str) else n}];
+    ${r.type.vector(nest.width)} ${r.name}_values[${nest.unroll if n == "rest" else n}];
     % endfor
-    % if n != 1:
-    #pragma unroll
-    for (int i = 0; i < ${nest.unroll}; i++) ${f"if (i < {n}) " * isinstance(n, str)}{
-        ${read("i", axis, lanes, "k + i" if step == "1" else f"k + i * {step}", position)}
-    }
+    % if n == 1:
+    ${read(0, axis, lanes, passed, k="k")}\
     % else:
-    ${read("0", axis, lanes, "k", position)}
+    #pragma unroll
+        % if n == "rest":
+    for (int i = 0; i < ${nest.unroll}; i++) if (i < rest) {
+        % else:
+    for (int i = 0; i < ${nest.unroll}; i++) {
+        % endif
+        ${read("i", axis, lanes, passed, k=f"k + i * {step}")}\
+    }
     % endif
 % endif
 % for r in stages.reducers:
     % if lanes and axis == "k":
-    const ${r.struct(nest.width)} ${r.name}_next = ${merged(r, n, step, position, state)};
+    const ${r.struct(nest.width)} ${r.name}_next = ${merged(r, n, step, nest.position(plus(passed, "k")))};
         % for field, scalar in r.fields.items():
-    ${r.name}.${field} = ${_is_read(scalar.vector(nest.width).mask, lanes)} ? ${r.name}_next.${field} : ${r.name}.${field};
+    ${r.name}.${field} = ${_is_read(scalar.vector(nest.width).mask)} ? ${r.name}_next.${field} : ${r.name}.${field};
         % endfor
     % else:
-    ${state.format(r.name)} = ${merged(r, n, step, position, state)};
+    ${nest.state.format(r.name)} = ${merged(r, n, step, nest.position(plus(passed, "k")))};
     % endif
 % endfor
 </%def>
 
-<%def name="read(i, axis, lanes, k, position, **coordinates)">\
-    ${stages.read.statements(nest.width, axis, lanes, stages.located(position.format(k), nest.width), stages.value_names, k=k, **coordinates)}
+## Puts one vector in place `i` of each reducer's batch.
+<%def name="read(i, axis, lanes, passed, **coordinates)">\
+    ${stages.reading(nest.width, axis, lanes, nest.position(plus(passed, coordinates["k"])), **coordinates)}
 % for r in stages.reducers:
-    ${r.name}_values[${i}] = ${r.name}_value;${"" if loop.last else "\n"}\
+    ${r.name}_values[${i}] = ${r.name}_value;
 % endfor
 </%def>
 
-<%def name="merged(r, n, step, position, state)">\
-${r.call("merge", nest.width)}(${state.format(r.name)}, \
+## The state after a batch of `n` values, the first of which stands at `position` among the reduced elements.
+<%def name="merged(r, n, step, position)">\
+${r.call("merge", nest.width)}(${nest.state.format(r.name)}, \
 % if stages.resumes:
 ${r.call("state", nest.width)}(${", ".join(f"{r.name}_{field}" for field in r.fields)}))\
 % elif r.is_positional:
-${r.call("of", nest.width)}(${r.name}_values, ${n}, convert_${i64.vector(nest.width)}(${position.format("k")}), ${step}))\
+${r.call("of", nest.width)}(${r.name}_values, ${n}, convert_${i64.vector(nest.width)}(${position}), ${step}))\
 % else:
 ${r.call("of", nest.width)}(${r.name}_values, ${n}))\
 % endif
 </%def>
 
-<%def name="_is_read(mask, lanes)">${mask.lane_numbers} < (${mask})(${lanes})</%def>
+<%def name="_is_read(mask)">${mask.lane_numbers} < (${mask})(lanes)</%def>
 
 ## Merges the states of a team through local memory, and leaves the result with every member.
 ## Member m keeps its state in slot `own`, and member m + 1 in slot `own + apart`.
@@ -61,14 +67,15 @@ ${r.call("of", nest.width)}(${r.name}_values, ${n}))\
     for (int reach = members / 2; reach > 0; reach /= 2) {
         ${barrier}(CLK_LOCAL_MEM_FENCE);
         if (member < reach) {
+            const int other = own + ${times("reach", apart)};
 % for r in stages.reducers:
-            ${r.name}_shared[own] = ${r.call("merge", width)}(${r.name}_shared[own], ${r.name}_shared[own + reach * ${apart}]);
+            ${r.name}_shared[own] = ${r.call("merge", width)}(${r.name}_shared[own], ${r.name}_shared[other]);
 % endfor
         }
     }
     ${barrier}(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);  // what follows may overwrite the input
 % for r in stages.reducers:
-    ${state.format(r.name)} = ${r.name}_shared[own - member * ${apart}];
+    ${state.format(r.name)} = ${r.name}_shared[own - ${times("member", apart)}];
 % endfor
 </%def>
 

@@ -1,6 +1,8 @@
+## A reduction of many short rows on a CPU. A team is one work-item, and rows are never split.
+<%page args="kernel, nest, stages"/>\
 <%namespace name="team" file="/reduce/teams/item.mako"/>\
 <%namespace name="steps" file="/reduce/steps.mako"/>\
-// For short rows. A block is ${nest.width} of them: they are read along their length, then transposed so that each lane has its own
+// A block is ${nest.width} short rows. They are read along their length, then transposed so that each lane has its own
 // output. So no sum is taken across lanes, and the arithmetic that follows a reduction is done once for the block.
 //
 //     col      | k, k + 1, ... |          k      | col, col + 1, ... |
@@ -9,18 +11,18 @@ ${kernel.signature} {
     ${kernel.pointers}
 
     <%team:each_block>\
-        const ${nest.index} row = block / strips, col = block % strips * ${nest.width};
+        const ${nest.index} row = block / strips, col = ${times("block % strips", nest.width)};
         const int outputs = min(cols - col, (${nest.index})${nest.width});
 % for r in stages.reducers:
         ${r.struct(nest.width)} ${r.name} = ${r.call("start", nest.width)}();
 % endfor
         <%self:each_stretch size="size" args="lanes">${absorb(lanes)}</%self:each_stretch>
 % if stages.sweep:
-        ${stages.carry.statements(nest.width, "col", "outputs", stages.results("{}", nest.width), stages.carried_names)}
+        ${stages.carrying(nest.width, "col", "outputs", nest.state)}
 % endif
 % if stages.finish.sinks:
         {
-            ${stages.finish.statements(nest.width, "col", "outputs", stages.results("{}", nest.width))}
+            ${stages.finishing(nest.width, "col", "outputs", nest.state)}
         }
 % endif
 % if stages.sweep:
@@ -31,16 +33,22 @@ ${kernel.signature} {
     % endfor
     % if stages.sweep_has_runs:
         for (${nest.index} run = 0, passed = 0; passed < sweep_size; run++, passed += sweep_run_size)
+        ${sweep_run("sweep_run_size", "passed + k")}
+    % else:
+        ${sweep_run("sweep_size", "k")}
     % endif
-        <%self:each_stretch size="${'sweep_run_size' if stages.sweep_has_runs else 'sweep_size'}" args="lanes">\
-            #pragma nounroll
-            for (int i = 0; i < outputs; i++) {
-                ${stages.sweep.statements(nest.width, "k", lanes, stages.swept("({vector})({name}_at[i])", nest.position(stages.sweep_has_runs).format("k"), nest.width), col="col + i")}
-            }\
-        </%self:each_stretch>
 % endif
     </%team:each_block>
 }
+
+<%def name="sweep_run(size, place)">\
+    <%self:each_stretch size="${size}" args="lanes">\
+        #pragma nounroll
+        for (int i = 0; i < outputs; i++) {
+            ${stages.sweeping(nest.width, "k", lanes, "({vector})({name}_at[i])", nest.position(place), col="col + i")}
+        }\
+    </%self:each_stretch>\
+</%def>
 
 <%def name="each_stretch(size)">\
     {
@@ -57,17 +65,19 @@ ${kernel.signature} {
 
 <%def name="absorb(lanes)">\
 % for r in stages.reducers:
-    ${r.type.vector(nest.width)} ${r.name}_values[${nest.width}] = {${", ".join(["0"] * nest.width)}};
+    ${r.type.vector(nest.width)} ${r.name}_values[${nest.width}] = {${", ".join("0" for _ in range(nest.width))}};
 % endfor
     #pragma unroll
     for (int i = 0; i < ${nest.width}; i++) if (i < outputs) {
-% for source in (source for source in stages.read.sources if nest.prefetch and source.is_unit("k")):
-        prefetch_${source.type.tag}x1(${source.at(col="col + i")} + ${nest.prefetch // source.type.size});
-% endfor
-        ${steps.read("i", "k", lanes, "k", nest.position(), col="col + i")}
+% if nest.prefetch:
+    % for source in stages.streamed("k"):
+        prefetch_${source.type.tag}x1(${plus(source.at(col="col + i"), nest.prefetch // source.type.size)});
+    % endfor
+% endif
+        ${steps.read("i", "k", lanes, 0, k="k", col="col + i")}\
     }
 % for r in stages.reducers:
     transpose_block_${r.type.vector(nest.width).tag}(${r.name}_values);
-    ${r.name} = ${steps.merged(r, lanes or nest.width, 1, f"({i64.vector(nest.width)})({{}})", "{}")};
+    ${r.name} = ${steps.merged(r, lanes or nest.width, 1, f"({i64.vector(nest.width)})(k)")};
 % endfor
 </%def>

@@ -7,7 +7,7 @@ import math
 from clkern.device import Device
 from clkern.dtypes import index_type
 from clkern.expr.nodes import Input, walk
-from clkern.kernels.fusion import Fusion
+from clkern.kernels.fusion import Formula, Fusion
 from clkern.kernels.launch import Constant, Launch, Param, sizes
 from clkern.kernels.reduce.nest import LoopNest
 from clkern.kernels.reduce.reduction import Reduction, columns
@@ -55,13 +55,12 @@ def one_launch(
     index = index_type(blocks + batch * local_size, cols + strip_cols, size + (split_size or size * (not across)))
     params: list[Param] = sizes(index, **numbers)
 
-    def over_elements(label: str, stage: str) -> tuple[Fusion, bool]:
-        formula = getattr(reduction, stage)
+    def over_elements(label: str, formula: Formula) -> tuple[Fusion, bool]:
         shape = formula.tensors[0].shape if formula.tensors else reduction.shape
         run, k = reduction.last_run(reduction.reduced, formula)
         run_size = math.prod(shape[axis] for axis in k)
         # Where runs would leave most lanes idle, a transposed block finds each lane's place once for all its rows.
-        keeps_runs = vectors == "along" or (vectors == "turned" and stage == "sweep" and 2 * run_size >= width)
+        keeps_runs = vectors == "along" or (vectors == "turned" and label == "sweep_" and 2 * run_size >= width)
         if not (keeps_runs and size):
             run, k = [], reduction.reduced
         if formula.roots:
@@ -71,8 +70,8 @@ def one_launch(
             params.extend(sizes(index, **{f"{label}run_size": run_size}) + sizes(**{f"{label}abreast": abreast}))
         return formula.along(label, row=row, col=col, run=run, k=k), bool(run)
 
-    read, read_has_runs = over_elements("", "read")
-    sweep, sweep_has_runs = over_elements("sweep_", "sweep")
+    read, read_has_runs = over_elements("", reduction.read)
+    sweep, sweep_has_runs = over_elements("sweep_", reduction.sweep)
     finish = reduction.finish.along("finish_", row=row, col=col, split=reduction.axes)
     carry = reduction.carry.along("carry_", row=row, col=col)
     leaves = (node for node in walk(finish.roots + carry.roots) if isinstance(node, Input))

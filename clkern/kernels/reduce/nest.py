@@ -32,13 +32,17 @@ class LoopNest:
         return "j" if self.strip > 1 else "0"
 
     @property
+    def state(self) -> str:
+        """Formats a reducer's name as its running state."""
+        return f"{{}}[{self.slot}]" if self.across else "{}"
+
+    @property
     def folds(self) -> list[str]:
         """Swizzles that swap halves, then quarters and so on, which brings every lane to lane 0."""
         distances = [self.width >> shift for shift in range(1, self.width.bit_length())]
         return [".s" + "".join(f"{lane ^ distance:x}" for lane in range(self.width)) for distance in distances]
 
-    def position(self, has_runs: bool = False) -> str:
-        """C text for the place of each lane among the reduced elements, with {} for the coordinate `k`."""
+    def position(self, k: str) -> str:
+        """C text for the place of each lane among the reduced elements, in a vector that is read at `k`."""
         vector = self.index_type.vector(self.width)
-        lanes = f" + {vector.lane_numbers}" * (self.width > 1 and not self.across)
-        return f"({vector})({'passed + ' * has_runs}{{}}){lanes}"
+        return f"({vector})({k}) + {vector.lane_numbers}" if self.width > 1 and not self.across else f"({vector})({k})"

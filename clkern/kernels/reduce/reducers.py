@@ -54,6 +54,6 @@ class Reducer:
     def call(self, helper: str, width: int) -> str:
         return f"{self.kind}_{helper}_{self.type.vector(width).tag}"
 
-    def swizzled(self, swizzle: str, width: int) -> str:
+    def swizzled(self, width: int, swizzle: str) -> str:
         """C text for a state of `width` lanes, picked from those of this one."""
         return f"{self.call('state', width)}({', '.join(f'{self.name}.{field}{swizzle}' for field in self.fields)})"

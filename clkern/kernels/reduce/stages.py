@@ -28,10 +28,6 @@ class Stages:
     sweep_has_runs: bool
 
     @property
-    def value_names(self) -> list[str]:
-        return [f"{reducer.name}_value" for reducer in self.reducers]
-
-    @property
     def state_names(self) -> list[str]:
         return [reducer[field].name for reducer in self.reducers for field in reducer.fields]
 
@@ -44,20 +40,38 @@ class Stages:
         """The sweep's sources that do not change along a run. A compiler cannot lift their reads past the stores."""
         return [source for source in self.sweep.sources if source.is_broadcast("k")] if self.sweep else []
 
-    @property
-    def steady_names(self) -> dict[str, str]:
-        return {source.name.removeprefix("sweep_"): f"{source.name}_value" for source in self.steady}
+    def streamed(self, axis: str) -> list[Accessor]:
+        """The sources that are worth prefetching: adjacent along `axis`, and new for each reduced element."""
+        return [source for source in self.read.sources if source.is_unit(axis) and not source.is_broadcast("k")]
 
-    def located(self, position: str, width: int) -> dict[str, str]:
-        return {POSITION.name: f"convert_{INT32.vector(width)}({position})"}
+    def reading(self, width: int, axis: str, lanes: str | None, position: str, **coordinates: str) -> str:
+        """Statements that declare a value for each reducer."""
+        names = [f"{reducer.name}_value" for reducer in self.reducers]
+        return self.read.statements(width, axis, lanes, _located(position, width), names, **coordinates)
 
-    def results(self, state: str, width: int) -> dict[str, str]:
-        """What `finish` and `carry` are given. `state` formats a reducer's name as its variable."""
+    def finishing(self, width: int, axis: str, lanes: str | None, state: str) -> str:
+        """Statements that store the results. `state` formats a reducer's name as its variable."""
+        return self.finish.statements(width, axis, lanes, self._results(state, width))
+
+    def carrying(self, width: int, axis: str, lanes: str | None, state: str) -> str:
+        """Statements that declare `carried_names`."""
+        return self.carry.statements(width, axis, lanes, self._results(state, width), self.carried_names)
+
+    def sweeping(
+        self, width: int, axis: str, lanes: str | None, carried: str, position: str, steady: bool = False, **at: str
+    ) -> str:
+        """`carried` makes a {vector} from the {name} of a carried value. With `steady`, those sources are at hand."""
+        assert self.sweep
+        pairs = zip(self.carried, self.carried_names, strict=True)
+        given = {value.name: carried.format(name=name, vector=value.type.vector(width)) for value, name in pairs}
+        if steady:
+            given |= {source.name.removeprefix(self.sweep.label): f"{source.name}_value" for source in self.steady}
+        return self.sweep.statements(width, axis, lanes, given | _located(position, width), **at)
+
+    def _results(self, state: str, width: int) -> dict[str, str]:
         given = {r[field].name: f"{state.format(r.name)}.{field}" for r in self.reducers for field in r.fields}
         return {**given, "count": f"({self.count_type.vector(width)})(count)"} if self.count_type else given
 
-    def swept(self, form: str, position: str, width: int) -> dict[str, str]:
-        """What `sweep` is given. `form` makes a {vector} from the {name} of a carried value."""
-        pairs = zip(self.carried, self.carried_names, strict=True)
-        given = {value.name: form.format(name=name, vector=value.type.vector(width)) for value, name in pairs}
-        return {**given, **self.located(position, width)}
+
+def _located(position: str, width: int) -> dict[str, str]:
+    return {POSITION.name: f"convert_{INT32.vector(width)}({position})"}

@@ -1,5 +1,6 @@
 ## A work-group holds one team or several. Neighbouring items read neighbouring memory: along the reduced axis
 ## they are members of one team, and across it they belong to neighbouring teams.
+<%page args="kernel, nest, stages"/>
 <%namespace name="steps" file="/reduce/steps.mako"/>
 
 <%def name="summary()">${nest.members} items of a work-group</%def>

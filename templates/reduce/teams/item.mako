@@ -1,4 +1,5 @@
 ## A team of one: each work-item takes a few blocks in turn, and shares nothing.
+<%page args="nest"/>
 
 <%def name="summary()">one work-item</%def>
 

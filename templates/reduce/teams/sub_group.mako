@@ -1,4 +1,5 @@
 ## Each sub-group is a team, whatever size the compiler gave it, and never waits for another.
+<%page args="nest, stages"/>
 <%namespace name="steps" file="/reduce/steps.mako"/>
 
 <%def name="summary()">one sub-group</%def>
