@@ -1,26 +1,26 @@
-<%namespace name="tile" file="tile.mako"/>\
+<%namespace name="sums" file="sums.mako"/>\
 <%namespace name="lhs" file="${context['lhs_file']}"/>\
 <%namespace name="rhs" file="${context['rhs_file']}"/>\
-${tile.functions()}
+${sums.functions()}
 // A work-group computes ${span[0]} x ${span[1]} outputs. It walks K in steps of ${staged.depth}: load, sync, multiply.
 //
 //                      +--------------+
 //                      |  rhs_tiles   |  unpacked once, for the whole group
 //     +-----------+    +--+--+--+--+--+
-//     | lhs_tiles |    |##|  |  |##|  |  each work-item owns ${t.rows} rows of ${t.vectors} vector(s); neighbours
+//     | lhs_tiles |    |##|  |  |##|  |  each work-item owns ${tile.rows} rows of ${tile.vectors} vector(s); neighbours
 //     |           |    +--+--+--+--+--+  take adjacent vectors, so their reads fall in different banks
 //     +-----------+    +--------------+
 ${kernel.signature} {
     ${kernel.pointers}
 
-    local ${t.dot.piece.c} lhs_tiles[${staged.buffers}][${staged.depth // 4 * t.dot.pieces}][${lhs_step}] __attribute__((aligned(32)));
-    local ${t.dot.piece.c} rhs_tiles[${staged.buffers}][${staged.depth // 4 * t.dot.pieces}][${span[1]}] __attribute__((aligned(32)));
+    local ${tile.dot.piece.c} lhs_tiles[${staged.buffers}][${staged.depth // 4 * tile.dot.pieces}][${lhs_step}] __attribute__((aligned(32)));
+    local ${tile.dot.piece.c} rhs_tiles[${staged.buffers}][${staged.depth // 4 * tile.dot.pieces}][${span[1]}] __attribute__((aligned(32)));
     const int item = get_local_id(0), batch = get_global_id(2);
     const int first_row = get_global_id(1) * ${span[0]}, first_col = get_group_id(0) * ${span[1]};
-    const int down = item / ${staged.items_across} * ${t.rows}, across = item % ${staged.items_across} * 4;
-    const int row = min(first_row + down, (M - 1) / ${t.rows} * ${t.rows}), col = first_col + across;
-    ${t.total} total[${t.size}] = {${", ".join(["0"] * t.size)}};
-    ${tile.declare_sums()}
+    const int down = item / ${staged.items_across} * ${tile.rows}, across = item % ${staged.items_across} * 4;
+    const int row = min(first_row + down, (M - 1) / ${tile.rows} * ${tile.rows}), col = first_col + across;
+    ${tile.total} total[${tile.size}] = {${", ".join(["0"] * tile.size)}};
+    ${sums.declare_sums()}
 % if staged.buffers == 2:
     ${load("0", "0")}
 % endif
@@ -37,13 +37,13 @@ ${kernel.signature} {
         #pragma unroll
         for (int step = 0; step < ${staged.depth}; step += 4) {
             if (begin + step < K) {
-                const int piece = step / 4 * ${t.dot.pieces};
-                ${tile.multiply(staged_left, staged_right)}\
-% if t.dot.is_integer:
-                const int next = begin + step + 4, group = (begin + step) / ${t.segment};
-                if ((step + 4) % ${fold_step} == 0 && next % ${t.segment} == 0 && next < K) {
-                    ${tile.fold()}\
-                    ${" = ".join(f"sum{r}_{v}" for r, v in t.cells)} = 0;
+                const int piece = step / 4 * ${tile.dot.pieces};
+                ${sums.multiply(staged_left, staged_right)}\
+% if tile.dot.is_integer:
+                const int next = begin + step + 4, group = (begin + step) / ${tile.segment};
+                if ((step + 4) % ${fold_step} == 0 && next % ${tile.segment} == 0 && next < K) {
+                    ${sums.fold()}\
+                    ${" = ".join(f"sum{r}_{v}" for r, v in tile.cells)} = 0;
                 }
 % endif
             }
@@ -55,12 +55,12 @@ ${kernel.signature} {
 % endif
     }
 
-% if t.group:
-    const int group = (K - 1) / ${t.segment};
+% if tile.group:
+    const int group = (K - 1) / ${tile.segment};
 % endif
-    ${tile.fold()}\
+    ${sums.fold()}\
     if (first_row + down < M) {
-        ${tile.finish_all()}
+        ${sums.finish_all()}
     }
 }
 <%def name="load(begin, buffer, waits=True)">\
@@ -79,10 +79,10 @@ ${kernel.signature} {
             ${rhs.fetch(loaded)}\
     % for v in range(loaded.vectors):
         % if scales_first:
-            const ${loaded.piece} scale${v} = ${loaded.piece.convert(rhs.scale(loaded, loaded.col(v), t.depth.group_of("k")), f32)};
+            const ${loaded.piece} scale${v} = ${loaded.piece.convert(rhs.scale(loaded, loaded.col(v), tile.depth.group_of("k")), f32)};
         % endif
-        % for j in range(t.dot.pieces):
-            ${loaded.piece.vstore(tile.unpacked(loaded, v, j) + f" * scale{v}" * scales_first, f"&rhs_tiles[{buffer}][quad * {t.dot.pieces} + {j}][strip + {v * loaded.width}]")};
+        % for j in range(tile.dot.pieces):
+            ${loaded.piece.vstore(sums.unpacked(loaded, v, j) + f" * scale{v}" * scales_first, f"&rhs_tiles[{buffer}][quad * {tile.dot.pieces} + {j}][strip + {v * loaded.width}]")};
         % endfor
     % endfor
         }
@@ -94,8 +94,8 @@ ${kernel.signature} {
         if (k < K) {
             ${lhs.locate(loaded)}\
             ${lhs.fetch(loaded)}\
-    % for j in range(t.dot.pieces):
-            lhs_tiles[${buffer}][quad * ${t.dot.pieces} + ${j}][line] = ${lhs.piece(loaded, 0, j)};
+    % for j in range(tile.dot.pieces):
+            lhs_tiles[${buffer}][quad * ${tile.dot.pieces} + ${j}][line] = ${lhs.piece(loaded, 0, j)};
     % endfor
         }
     }
@@ -114,7 +114,7 @@ ${kernel.signature} {
     % endfor
     }
 </%def>\
-<%def name="staged_left(t, r, j)" buffered="True">lhs_tiles[now][piece + ${j}][down + ${r}]</%def>\
-<%def name="staged_right(t, v, j)" buffered="True">\
-*(local const ${t.piece} *)&rhs_tiles[now][piece + ${j}][across + ${v * t.vector_step}]\
+<%def name="staged_left(tile, r, j)" buffered="True">lhs_tiles[now][piece + ${j}][down + ${r}]</%def>\
+<%def name="staged_right(tile, v, j)" buffered="True">\
+*(local const ${tile.piece} *)&rhs_tiles[now][piece + ${j}][across + ${v * tile.vector_step}]\
 </%def>\

@@ -17,7 +17,7 @@ from clkern.layout import next_power_of_two
 
 
 class Lhs(ABC):
-    """Its template has the defs that templates/gemm/lhs/strided.mako describes, and sees `code` as `a`."""
+    """Its template has the defs that templates/gemm/lhs/strided.mako describes, and sees `code` as `x`."""
 
     template: ClassVar[str]
     inputs: ClassVar[tuple[str, ...]]  # the ways that the registers schedule can read it, the usual one first

@@ -120,14 +120,15 @@ class Product(Problem):
         types = f"{self.lhs.tag}_{self.rhs.format.tag}{group}_{self.epilogue.sinks[0].type.tag}"
         dot = f"_{tile.dot.name}" * tile.dot.is_integer
         shared = {
-            **self.lhs.arguments(tile, device),
-            "t": tile,
-            "a": self.lhs.code,
-            "b": self.rhs.code(self.n % span[1] != 0),
+            "tile": tile,
+            "x": self.lhs.code,
+            "a": self.lhs.code,  # im2col.mako's name for it
+            "w": self.rhs.code(self.n % span[1] != 0),
             "lhs_file": self.lhs.template,
             "rhs_file": self.rhs.template,
             "offset": self.rhs.format.offset,
             "epilogue": self.epilogue.code,
+            **self.lhs.arguments(tile, device),
         }
         extents = sizes(INT32, M=self.m, N=self.n, K=self.padded_k, length=self.k)
         product = Launch(

@@ -70,7 +70,7 @@ class QuantizedLhs(Lhs):
         return tile.rows * (room.row_pieces * tile.dot.piece.size + 12 * room.groups) if room else 0
 
     def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
-        return self._quantizer(tile, device) if self.is_inside else {"space": "global"}
+        return {"room": self.code, **(self._quantizer(tile, device) if self.is_inside else {"space": "global"})}
 
     def params(self, tile: Tile, writes: bool = False) -> list[Param]:
         if self.is_inside:
@@ -93,14 +93,14 @@ class QuantizedLhs(Lhs):
         if self.is_inside:
             return []
         if self.view.accessor.is_unit("row") and min(self.view.size("row"), self._length) >= _SIZE_TO_REPAY_A_COPY:
-            # Finding a group's largest value would read one element from each cache line, so the rows are turned first.
+            # Finding a group's largest value would read one element from each cache line, so the rows are transposed.
             x = self.view.tensor
             rows = workspace("rows", x.type, *x.shape)
             copy = Elementwise("copy", (Formula((Input(x.name, x.type),), (x,), (rows,)),))
             return copy.untuned(device) + replace(self, view=replace(self.view, tensor=rows)).prologue(tile, device)
         width = self._width(device)
         per_item = (_CPU_ELEMENTS_PER_ITEM // width, 1) if device.is_cpu else (1, *device.fit_group(128))
-        arguments = {**self._sink(tile), "sink_file": "to_pieces.mako", "t": tile.resized(1, 1, 1)}
+        arguments = {**self._sink(tile), "sink_file": "to_pieces.mako"}
         params = [*self.params(tile, writes=True), *sizes(INT64, padded_group=self.depth.padded_group or 0)]
         stream = Stream(width, *per_item)
         return [quantize_rows(f"quantize_{self.tag}", self.view, self._group_size, stream, arguments, params)]
@@ -110,6 +110,7 @@ class QuantizedLhs(Lhs):
 
     def _sink(self, tile: Tile) -> dict[str, Any]:
         return {
+            "t": tile.resized(1, 1, 1),
             "to": self.to,
             "truncates": False,
             "offset": self.weights.offset,

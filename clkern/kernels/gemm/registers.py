@@ -142,7 +142,7 @@ class Registers(Schedule[Product]):
             "tiles": most_down * most_across,
             "lhs_size": lhs_size,
             "index_size": (self.block_depth + 1) * (self.inputs == "indexed"),
-            "turned": tile.accumulator.vector(next_power_of_two(tile.rows)) if _turns(problem, tile) else None,
+            "column": tile.accumulator.vector(next_power_of_two(tile.rows)) if _transposes(problem, tile) else None,
             "steps": (row_step, k_step),
             "rhs_size": rhs_size,
             "rhs_along_depth": problem.rhs.runs_along_depth,
@@ -167,7 +167,7 @@ class Registers(Schedule[Product]):
         return replace(tile, has_whole_groups=is_whole, is_one_segment=is_one_segment)
 
 
-def _turns(problem: Product, tile: Tile) -> bool:
+def _transposes(problem: Product, tile: Tile) -> bool:
     """Whether the output is written down its columns."""
     return problem.epilogue.code.sinks[0].is_unit("row") and 1 < tile.rows <= tile.width and problem.n > 1
 

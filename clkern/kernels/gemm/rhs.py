@@ -18,7 +18,7 @@ from clkern.layout import Tensor
 
 
 class Rhs(ABC):
-    """Its template has the defs that templates/gemm/rhs/strided.mako describes, and sees `code` as `b`."""
+    """Its template has the defs that templates/gemm/rhs/strided.mako describes, and sees `code` as `w`."""
 
     @property
     @abstractmethod
@@ -66,7 +66,7 @@ class Rhs(ABC):
 
     @property
     def is_contiguous(self) -> bool:
-        """Whether each strip of columns follows the last in memory. Its template then has `prefetch(t)`."""
+        """Whether each strip of columns follows the last in memory. Its template then has `prefetch(tile)`."""
         return False
 
     @property

@@ -89,8 +89,8 @@ class Thin(Schedule[Product]):
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         unit = tile.group or 2 * QUAD
         # Where each column is a stream of its own, neighbouring items take neighbouring stretches of it.
-        takes_turns = problem.rhs.has_columns_apart and self.splits > 1
-        stretch = unit if takes_turns else max(unit, round_up(ceil_div(problem.padded_k, self.splits), unit))
+        interleaves = problem.rhs.has_columns_apart and self.splits > 1
+        stretch = unit if interleaves else max(unit, round_up(ceil_div(problem.padded_k, self.splits), unit))
         group = self.columns * self.splits
         groups = ceil_div(problem.n, self.columns * tile.cols)
         row_tiles = ceil_div(problem.m, tile.rows)
@@ -105,7 +105,7 @@ class Thin(Schedule[Product]):
             self.name,
             tile,
             (tile.rows, self.columns * tile.cols),
-            {"thin": self, "columns": self.columns, "splits": self.splits, "takes_turns": takes_turns, "walks": walks},
+            {"thin": self, "columns": self.columns, "splits": self.splits, "interleaves": interleaves, "walks": walks},
             numbers,
             items=(groups * group, row_tiles, problem.batch),
             local_size=(group, 1, 1),

@@ -1,5 +1,5 @@
 ## One instruction for four byte products: VNNI, dp4a or cl_khr_integer_dot_product.
 
-<%def name="piece(rhs, t, v, j)" buffered="True">${rhs.codes(t, v)}</%def>
-<%def name="accumulate(sum, left, right)" buffered="True">${sum} = ${t.dot.name}_dot_${t.sum.tag}(${sum}, ${right}, ${left});</%def>
+<%def name="piece(rhs, tile, v, j)" buffered="True">${rhs.codes(tile, v)}</%def>
+<%def name="accumulate(sum, left, right)" buffered="True">${sum} = ${tile.dot.name}_dot_${tile.sum.tag}(${sum}, ${right}, ${left});</%def>
 <%def name="as_integer(sum)" buffered="True">${sum}</%def>

@@ -1,20 +1,20 @@
 ## Rows quantized into the dot's own pieces, with a scale and an excess for each group. Either a launch before
-## the product has put them in a workspace, or `prepare` puts the tile's rows, sized by `a`, in private memory.
+## the product has put them in a workspace, or `prepare` puts the tile's rows, sized by `room`, in private memory.
 <%namespace name="one_group" file="/quantize/group.mako"/>
 <%namespace name="to_pieces" file="/quantize/to_pieces.mako"/>
 
 <%def name="functions()"></%def>
 
-<%def name="prepare(t)">\
-    const int x_row_step = ${a.row_pieces}, x_group_step = ${t.rows}, top = row;
-    ${t.dot.piece.c} x_pieces[${t.rows} * ${a.row_pieces}] __attribute__((aligned(64)));
-% if t.dot.is_integer:
-    float x_scales[${a.groups} * ${t.rows}];
+<%def name="prepare(tile)">\
+    const int x_row_step = ${room.row_pieces}, x_group_step = ${tile.rows}, top = row;
+    ${tile.dot.piece.c} x_pieces[${tile.rows} * ${room.row_pieces}] __attribute__((aligned(64)));
+% if tile.dot.is_integer:
+    float x_scales[${room.groups} * ${tile.rows}];
 % endif
-% if t.dot.takes_codes:
-    ${t.exact.scalar.c} x_excess[${a.groups} * ${t.rows}];
+% if tile.dot.takes_codes:
+    ${tile.exact.scalar.c} x_excess[${room.groups} * ${tile.rows}];
 % endif
-    for (int place = 0; place < ${t.rows}; place++) {
+    for (int place = 0; place < ${tile.rows}; place++) {
         const int row = min(top + place, M - 1), member = 0;
         for (int group = 0, first = 0; first == 0 || first < length; group++, first += group_size) {
             const int count = min(group_size, length - first);
@@ -23,16 +23,16 @@
     }
 </%def>
 
-<%def name="locate(t)">\
-% for r in range(t.rows):
-    ${space} const ${t.dot.piece.c} *row${r} = x_pieces + ${r if a else t.row(r)} * x_row_step;
+<%def name="locate(tile)">\
+% for r in range(tile.rows):
+    ${space} const ${tile.dot.piece.c} *row${r} = x_pieces + ${r if room else tile.row(r)} * x_row_step;
 % endfor
 </%def>
 
-<%def name="fetch(t)"></%def>
+<%def name="fetch(tile)"></%def>
 
-<%def name="piece(t, r, j)" filter="trim" buffered="True">
-((${space} const ${t.dot.piece.c} *)((${space} const char *)row${r} + (long)k * ${t.dot.pieces * t.dot.piece.size // 4}))[${j}]
+<%def name="piece(tile, r, j)" filter="trim" buffered="True">
+((${space} const ${tile.dot.piece.c} *)((${space} const char *)row${r} + (long)k * ${tile.dot.pieces * tile.dot.piece.size // 4}))[${j}]
 </%def>
 
 <%def name="scale(row, group)" buffered="True">${_of_group("x_scales", row, group)}</%def>
@@ -41,5 +41,5 @@
 <%def name="excess(row, group)" buffered="True">${_of_group("x_excess", row, group)}</%def>
 
 <%def name="_of_group(array, row, group)" filter="trim" buffered="True">
-(${array} + ${group} * x_group_step)[(long)${row}${" - top" if a else ""}]
+(${array} + ${group} * x_group_step)[(long)${row}${" - top" if room else ""}]
 </%def>

@@ -1,14 +1,14 @@
 ## One vector of words gives two vectors of weights: its low nibbles and its high ones.
 <%inherit file="packed.mako"/>
 
-<%def name="fetch(t)">\
-% for v in range(0, t.vectors, 2):
-    const ${u32.vector(t.width)} words${v} = *(global const ${u32.vector(t.width)} *)(${parent.quad(v)});
+<%def name="fetch(tile)">\
+% for v in range(0, tile.vectors, 2):
+    const ${u32.vector(tile.width)} words${v} = *(global const ${u32.vector(tile.width)} *)(${parent.quad(v)});
 % endfor
 </%def>
 
-<%def name="value(t, v, j)" filter="trim" buffered="True">
-nibble_${t.piece.tag}(words${v - v % 2}, ${8 * j + 4 * (v % 2)})
+<%def name="value(tile, v, j)" filter="trim" buffered="True">
+nibble_${tile.piece.tag}(words${v - v % 2}, ${8 * j + 4 * (v % 2)})
 </%def>
 
-<%def name="codes(t, v)" buffered="True">words${v - v % 2}${" >> 4" * (v % 2)} & 0x0f0f0f0f</%def>
+<%def name="codes(tile, v)" buffered="True">words${v - v % 2}${" >> 4" * (v % 2)} & 0x0f0f0f0f</%def>
