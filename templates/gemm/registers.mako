@@ -1,7 +1,14 @@
+## For work-groups of one item. Each `*_size` is that of a private array, or 0 where the config does without it.
+## `lhs_steps` are as Lhs.staged_steps gives them. `column` is the vector of a transposed store, if there is one.
+<%page args="kernel, tile, grid, lhs_file, rhs_file, block_tiles, lhs_size, lhs_steps, index_size, rhs_size,
+             rhs_along_depth, prefetch, column"/>\
+<%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
+<%namespace name="finish" file="finish.mako"/>\
 <%namespace name="lhs" file="${context['lhs_file']}"/>\
 <%namespace name="rhs" file="${context['rhs_file']}"/>\
-${sums.functions()}
+${lhs.functions()}
+${rhs.functions(tile)}
 // One work-item computes one block of the output, a register tile of ${tile.rows} x ${tile.cols} at a time.
 //
 //                       block_depth        +----+----+----+
@@ -14,13 +21,13 @@ ${sums.functions()}
 ${kernel.signature} {
     ${kernel.pointers}
 
+    ${place.locate()}\
     // The first few blocks take one more tile than the others.
-    const int across = get_global_id(0), down = get_global_id(1), batch = get_global_id(2);
-    const int first_row = (down * tiles_down + min(down, taller_blocks)) * ${tile.rows};
-    const int first_col = (across * tiles_across + min(across, wider_blocks)) * ${tile.cols};
-    const int last_row = first_row + (tiles_down + (down < taller_blocks)) * ${tile.rows};
-    const int last_col = first_col + (tiles_across + (across < wider_blocks)) * ${tile.cols};
-    ${tile.total} totals[${tiles} * ${tile.size}];
+    const int first_row = ${times("down * tiles_down + min(down, taller_blocks)", tile.rows)};
+    const int first_col = ${times("across * tiles_across + min(across, wider_blocks)", tile.cols)};
+    const int last_row = first_row + ${times("tiles_down + (down < taller_blocks)", tile.rows)};
+    const int last_col = first_col + ${times("tiles_across + (across < wider_blocks)", tile.cols)};
+    ${tile.total} totals[${block_tiles * tile.size}];
 % if lhs_size:
     ${tile.dot.piece.c} lhs_tile[${lhs_size}] __attribute__((aligned(64)));
 % endif
@@ -31,21 +38,10 @@ ${kernel.signature} {
     ${tile.piece} rhs_block[${rhs_size}];
 % endif
 
-    for (int begin = 0; begin == 0 || begin < K; begin += block_depth) {
-        const int end = min(begin + block_depth, K);
+    for (int begin = ${grid.first_k}; begin == 0 || begin < ${grid.last_k}; begin += block_depth) {
+        const int end = min(begin + block_depth, ${grid.last_k});
 % if rhs_size:
-        ${each_k() if not rhs_along_depth else each_col()} {
-            ${each_col() if not rhs_along_depth else each_k()} {
-                ${rhs.locate(tile)}\
-                ${fetch_weights()}\
-                ${tile.piece} *staged = ${staged_quad()};
-    % for j in range(tile.dot.pieces):
-        % for v in range(tile.vectors):
-                staged[${j * tile.vectors + v}] = ${sums.unpacked(tile, v, j)};
-        % endfor
-    % endfor
-            }
-        }
+        ${copy_weights()}
 % endif
 % if index_size:
         ${lhs.index(tile)}
@@ -57,11 +53,11 @@ ${kernel.signature} {
             ${lhs.locate_indexed(tile)}\
             if (!is_indexed) {
                 ${lhs.locate(tile)}\
-                ${lhs.stage(tile, *steps)}
+                ${lhs.stage(tile, *lhs_steps)}
             }
 % else:
             ${lhs.locate(tile)}\
-            ${lhs.stage(tile, *steps) if lhs_size else ""}
+            ${lhs.stage(tile, *lhs_steps) if lhs_size else ""}
 % endif
             ${each_col()} {
                 ${sums.declare_totals()}
@@ -73,7 +69,7 @@ ${kernel.signature} {
                     long offset = offsets[0];
                     <%sums:segments begin="begin" end="min(end, length)" step="${1}">\
                         ${multiply(lhs.indexed, 1)}\
-                        offset = offsets[k - begin + 1];  // a turn early, or LLVM hoists every broadcast and spills
+                        offset = offsets[k - begin + 1];  // a step early, or LLVM hoists every broadcast and spills
                     </%sums:segments>
                 } else {
                     ${each_quad()}
@@ -81,7 +77,7 @@ ${kernel.signature} {
 % else:
                 ${each_quad()}
 % endif
-                if (begin > 0) {
+                if (begin > ${grid.first_k}) {
                     #pragma unroll
                     for (int i = 0; i < ${tile.size}; i++) total[i] += carried[i];
                 }
@@ -89,33 +85,47 @@ ${kernel.signature} {
                 #pragma unroll
                 for (int i = 0; i < ${tile.size}; i++) carried[i] = total[i];
                 if (end == K) {
-                    ${sums.finish_transposed("carried", column)}
+                    ${finish.transposed("carried", column)}
                 }
 % else:
-                ${sums.finish_on_cpu("carried", "end == K")}
+                ${finish.on_cpu("carried", f"end == {grid.last_k}")}
 % endif
-                if (K > block_depth) carried += ${tile.size};
+                if (${"split_depth" if grid.is_split else "K"} > block_depth) carried += ${tile.size};
             }
         }
     }
 }
+<%def name="copy_weights()">\
+    ${each_col() if rhs_along_depth else each_k()} {
+        ${each_k() if rhs_along_depth else each_col()} {
+            ${rhs.locate(tile)}\
+            ${fetch_weights()}\
+            ${tile.piece} *copy = ${copied_quad()};
+% for j in range(tile.dot.pieces):
+    % for v in range(tile.vectors):
+            copy[${j * tile.vectors + v}] = ${sums.unpacked(tile, v, j)};
+    % endfor
+% endfor
+        }
+    }\
+</%def>\
 <%def name="each_quad()">\
     <%sums:segments begin="begin" end="end">\
 % if lhs_size:
-        const ${tile.dot.piece.c} *left = lhs_tile + (long)(k - begin) * ${steps[1]};
+        const ${tile.dot.piece.c} *left = lhs_tile + ${times("(long)(k - begin)", lhs_steps[1])};
 % else:
         ${lhs.fetch(tile)}\
 % endif
-        ${multiply(staged_left if lhs_size else lhs.piece, tile.dot.pieces)}\
+        ${multiply(copied_left if lhs_size else lhs.piece, tile.dot.pieces)}\
     </%sums:segments>\
 </%def>\
 <%def name="multiply(left, pieces)">\
 % if rhs_size:
-    const ${tile.piece} *right = ${staged_quad()};
+    const ${tile.piece} *right = ${copied_quad()};
 % else:
     ${fetch_weights()}\
 % endif
-    ${sums.multiply(left, staged_right if rhs_size else sums.unpacked, pieces)}\
+    ${sums.multiply(left, copied_right if rhs_size else sums.unpacked, pieces)}\
 </%def>\
 <%def name="fetch_weights()">\
     ${rhs.prefetch_rows(tile, "k + block_depth") if prefetch else ""}\
@@ -123,8 +133,11 @@ ${kernel.signature} {
 </%def>\
 <%def name="each_k()" buffered="True">for (int k = begin; k < end; k += 4)</%def>\
 <%def name="each_col()" buffered="True">for (int col = first_col; col < last_col; col += ${tile.cols})</%def>\
-<%def name="staged_quad()" buffered="True">\
-(${tile.piece} *)((char *)rhs_block + ((long)(col - first_col) / ${tile.cols} * block_depth + k - begin) * ${tile.dot.pieces * tile.vectors * tile.piece.nbytes // 4})\
+<%def name="copied_quad()" buffered="True">\
+(${tile.piece} *)((char *)rhs_block + ${times(
+    f"{over('(long)(col - first_col)', tile.cols)} * block_depth + k - begin",
+    tile.dot.pieces * tile.vectors * tile.piece.nbytes // 4,
+)})\
 </%def>\
-<%def name="staged_left(tile, r, j)" buffered="True">left[${r * steps[0] + j * steps[1]}]</%def>\
-<%def name="staged_right(tile, v, j)" buffered="True">right[${j * tile.vectors + v}]</%def>\
+<%def name="copied_left(tile, r, j)" buffered="True">left[${r * lhs_steps[0] + j * lhs_steps[1]}]</%def>\
+<%def name="copied_right(tile, v, j)" buffered="True">right[${j * tile.vectors + v}]</%def>\

@@ -1,12 +1,18 @@
+## `thin` is the config. A work-item that `walks` is alone in its group, and takes several tiles one after another.
+## Where the group `interleaves`, neighbouring items share a tile; otherwise they take neighbouring tiles.
+<%page args="kernel, tile, grid, lhs_file, rhs_file, thin, interleaves, walks"/>\
+<%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
+<%namespace name="finish" file="finish.mako"/>\
 <%namespace name="lhs" file="${context['lhs_file']}"/>\
 <%namespace name="rhs" file="${context['rhs_file']}"/>\
-${sums.functions()}
+${lhs.functions()}
+${rhs.functions(tile)}
 // For a few rows: each work-item streams ${tile.cols} columns of the weights once, against ${tile.rows} row(s).
-% if splits > 1:
+% if thin.splits > 1:
 //
 //     +------+------+
-//     | item | item |  split 0     ${splits} work-items share the K of a tile,
+//     | item | item |  split 0     ${thin.splits} work-items share the K of a tile,
 //     +------+------+              and add up their totals in local memory
 //     | item | item |  split 1
 //     +------+------+
@@ -14,40 +20,42 @@ ${sums.functions()}
 ${kernel.signature} {
     ${kernel.pointers}
 
-    const int batch = get_global_id(2), row = get_global_id(1) * ${tile.rows};
+    ${place.locate()}\
+    const int row = ${times("down", tile.rows)};
     ${lhs.prepare(tile) if thin.quantize == "inside" else ""}\
     ${lhs.locate(tile)}
 % if walks:
-    const int first_col = get_global_id(0) * item_cols, last_col = first_col + min(item_cols, N - first_col);
+    const int first_col = across * item_cols, last_col = first_col + min(item_cols, N - first_col);
     for (int col = first_col; col < last_col; col += ${tile.cols}) {
         ${product()}
     }
 % else:
     const int item = get_local_id(0);
-    const int column = item ${f"/ {splits}" if interleaves else f"% {columns}"};
-    const int col = (get_group_id(0) * ${columns} + column) * ${tile.cols};
+    const int column = ${over("item", thin.splits) if interleaves else modulo("item", thin.columns)};
+    const int col = ${times(plus(times("across", thin.columns), "column"), tile.cols)};
     ${product()}
 % endif
 }
 <%def name="product()">\
     ${rhs.locate(tile)}\
     ${sums.declare_totals()}
-% if splits == 1:
-    ${stream("0", "K")}
+% if thin.splits == 1:
+    ${stream(grid.first_k, grid.last_k)}
     % if walks:
     ${tile.total} kept[${tile.size}];
-    ${sums.finish_on_cpu("kept")}\
+    ${finish.on_cpu("kept")}\
     % else:
-    ${sums.finish_all()}\
+    ${finish.inside()}\
     % endif
 % else:
-    const int split = item ${f"% {splits}" if interleaves else f"/ {columns}"};
-    for (int begin = split * stretch; begin < K; begin += ${splits} * stretch) {
-        const int end = min(begin + stretch, K);
+    const int split = ${modulo("item", thin.splits) if interleaves else over("item", thin.columns)};
+    const int first = ${plus(grid.first_k, "split * stretch")};
+    for (int begin = first; begin < ${grid.last_k}; begin += ${thin.splits} * stretch) {
+        const int end = min(begin + stretch, ${grid.last_k});
         ${stream("begin", "end")}
     }
 
-    ${sums.share_and_finish(splits, columns, "column")}\
+    ${finish.shared(thin.splits, thin.columns, "column")}\
 % endif
 </%def>\
 <%def name="stream(begin, end)">\

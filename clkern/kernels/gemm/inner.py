@@ -55,13 +55,13 @@ class Inner(Schedule[Product]):
         tile = problem.tile(device, self.rows, self.cols, 1, "float")
         return problem.launches(
             device,
-            self.name,
+            Inner.name,
             tile,
             (self.rows, self.cols),
             {"v": problem.accumulator.vector(self.width), "splits": self.splits},
             [],
-            items=(ceil_div(problem.n, self.cols) * self.splits, ceil_div(problem.m, self.rows), problem.batch),
-            local_size=(self.splits, 1, 1),
+            groups=(ceil_div(problem.m, self.rows), ceil_div(problem.n, self.cols)),
+            group_size=self.splits,
             local_bytes=self.splits * tile.total_bytes * (self.splits > 1),
             private_bytes=4 * self.width * tile.total_bytes,
         )

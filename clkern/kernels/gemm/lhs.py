@@ -97,10 +97,16 @@ class StridedLhs(Lhs):
     def params(self, tile: Tile) -> list[Param]:
         return self.view.params()
 
+    def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
+        return {"reads_in_place": self._reads_in_place(tile.accumulator, tile.depth)}
+
     def best_inputs(self, accumulator: ScalarType, depth: Depth) -> str:
-        is_plain = self.view.type is accumulator and self.code.is_unit("depth") and not depth.is_ragged
-        return "direct" if is_plain else "copied"
+        return "direct" if self._reads_in_place(accumulator, depth) else "copied"
 
     def staged_steps(self, tile: Tile, depth: int) -> tuple[int, int]:
         is_across = self.code.is_unit("row") and not tile.depth.pads_groups
         return steps_across_rows(tile) if is_across else super().staged_steps(tile, depth)
+
+    def _reads_in_place(self, accumulator: ScalarType, depth: Depth) -> bool:
+        """Whether a piece can be broadcast straight from memory."""
+        return self.view.type is accumulator and self.code.is_unit("depth") and not depth.is_ragged

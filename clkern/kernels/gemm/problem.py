@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,17 @@ from clkern.formats.panels import QUAD, Depth
 from clkern.kernels.base import Problem
 from clkern.kernels.fusion import Fusion
 from clkern.kernels.gemm.dots import INT32_RUN, Dot, float_dot, integer_dots
+from clkern.kernels.gemm.grid import Grid
 from clkern.kernels.gemm.lhs import Lhs
+from clkern.kernels.gemm.merge import Merge
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, TransposedRhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.sample import sample_storage
-from clkern.layout import Tensor, next_power_of_two, odd
+from clkern.layout import Tensor, ceil_div, next_power_of_two, odd, round_up
 
 FEW_ROWS = 8
+_SPLIT_UNIT = 128  # of K; every schedule's step divides it
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Product(Problem):
     rhs: Rhs
     epilogue: Fusion
     accumulate_in: ScalarType
+    group_splits: int = field(default=1, kw_only=True)  # the most work-groups that share the K of one output
 
     @property
     def accumulator(self) -> ScalarType:
@@ -52,6 +56,18 @@ class Product(Problem):
     @property
     def padded_k(self) -> int:
         return self.depth.padded(self.k)
+
+    @property
+    def split_depth(self) -> int:
+        """How much of the padded K one work-group takes."""
+        if self.group_splits == 1:
+            return self.padded_k
+        return round_up(ceil_div(self.padded_k, self.group_splits), self.depth.padded_group or _SPLIT_UNIT)
+
+    @property
+    def splits(self) -> int:
+        """How many work-groups share the K of one output. None of them is left without any."""
+        return ceil_div(self.padded_k, self.split_depth) if self.group_splits > 1 and self.k else 1
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
@@ -113,29 +129,47 @@ class Product(Problem):
         span: tuple[int, int],
         arguments: Mapping[str, Any],
         params: Iterable[Param],
-        **geometry: Any,
+        *,
+        groups: tuple[int, int],
+        group_size: int = 1,
+        **memory: int,
     ) -> list[Launch]:
-        """The prologue and the product. `span` is the rows and columns that the schedule's edges are cut to."""
-        group = f"g{self.depth.group}" if self.depth.group else ""
-        types = f"{self.lhs.tag}_{self.rhs.format.tag}{group}_{self.epilogue.sinks[0].type.tag}"
-        dot = f"_{tile.dot.name}" * tile.dot.is_integer
-        shared = {
+        """The prologue, the product by the template `schedule`, and the second pass if K is split.
+
+        `span` is the rows and columns that the schedule's edges are cut to. `groups` are the work-groups that lie
+        down and across one output. `memory` is the launch's local and private bytes.
+        """
+        grid = Grid(groups[1], groups[0], self.batch, self.splits, self.split_depth)
+        merge = Merge(grid, tile, self.m, self.n) if grid.code.is_split else None
+        epilogue = merge.store if merge else self.epilogue
+        loaders = {
             "tile": tile,
             "x": self.lhs.code,
             "a": self.lhs.code,  # im2col.mako's name for it
             "w": self.rhs.code(self.n % span[1] != 0),
             "lhs_file": self.lhs.template,
             "rhs_file": self.rhs.template,
-            "offset": self.rhs.format.offset,
-            "epilogue": self.epilogue.code,
             **self.lhs.arguments(tile, device),
         }
+        operands = [*self.lhs.params(tile), *self.rhs.params()]
         extents = sizes(INT32, M=self.m, N=self.n, K=self.padded_k, length=self.k)
         product = Launch(
             f"gemm/{schedule}",
-            f"{self.op}_{types}{dot}_{schedule}_{span[0]}x{span[1]}",
-            {**shared, **arguments},
-            [*self.lhs.params(tile), *self.rhs.params(), *self.epilogue.params(), *extents, *params],
-            **geometry,
+            f"{self._label(tile)}_{schedule}{'_split' if merge else ''}_{span[0]}x{span[1]}",
+            {**loaders, "grid": grid.code, "epilogue": epilogue.code, **arguments},
+            [*operands, *epilogue.params(), *extents, *grid.params(), *params],
+            items=grid.items(group_size),
+            local_size=(group_size, 1, 1),
+            **memory,
         )
-        return [*self.lhs.prologue(tile, device), product]
+        launches = [*self.lhs.prologue(tile, device), product]
+        if merge:
+            finishing = [*(operands if tile.is_scaled_last else []), *self.epilogue.params(), *extents]
+            name = f"{self._label(tile)}_merge_{span[0]}x{span[1]}"
+            launches.append(merge.launch(device, name, {**loaders, "epilogue": self.epilogue.code}, finishing))
+        return launches
+
+    def _label(self, tile: Tile) -> str:
+        weights = self.rhs.format.tag + (f"g{self.depth.group}" if self.depth.group else "")
+        dot = [tile.dot.name] if tile.dot.is_integer else []
+        return "_".join([self.op, self.lhs.tag, weights, self.epilogue.sinks[0].type.tag, *dot])

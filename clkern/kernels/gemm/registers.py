@@ -22,7 +22,7 @@ _MAX_TILE_VECTORS = 32
 _ROWS_TO_REPAY_A_COPY = 32
 # A small tile feels each look at the table of offsets, and rows that fall in one cache set.
 _TILES_TO_REPAY_A_COPY = {"indexed": 2, "direct": 4}
-_LEAST_WORK_TO_SPLIT = 1 << 17  # multiplications; waking another thread costs about as much
+_LEAST_WORK_TO_SHARE = 1 << 17  # multiplications; waking another thread costs about as much
 _LOADING_COST = 8  # products that take as long as loading one row or column of a block
 
 
@@ -131,32 +131,31 @@ class Registers(Schedule[Product]):
         blocks = dict(zip(("tiles_down", "taller_blocks"), divmod(down, max(1, row_blocks)), strict=True))
         blocks.update(zip(("tiles_across", "wider_blocks"), divmod(across, max(1, col_blocks)), strict=True))
         unit = tile.group if tile.group and tile.group <= self.block_depth else QUAD
-        depth_blocks = max(1, ceil_div(problem.padded_k, self.block_depth // unit * unit))
-        blocks["block_depth"] = max(unit, round_up(ceil_div(problem.padded_k, depth_blocks), unit))
+        depth_blocks = max(1, ceil_div(problem.split_depth, self.block_depth // unit * unit))
+        blocks["block_depth"] = max(unit, round_up(ceil_div(problem.split_depth, depth_blocks), unit))
 
         row_step, k_step = problem.lhs.staged_steps(tile, self.block_depth)
         lhs_size = max(row_step * tile.rows, k_step * self.block_depth) * (self.inputs != "direct")
         rhs_size = most_across * tile.vectors * self.block_depth * tile.dot.pieces // QUAD * (self.weights == "copied")
         pieces = lhs_size + rhs_size * tile.width
         arguments = {
-            "tiles": most_down * most_across,
+            "block_tiles": most_down * most_across,
             "lhs_size": lhs_size,
             "index_size": (self.block_depth + 1) * (self.inputs == "indexed"),
             "column": tile.accumulator.vector(next_power_of_two(tile.rows)) if _transposes(problem, tile) else None,
-            "steps": (row_step, k_step),
+            "lhs_steps": (row_step, k_step),
             "rhs_size": rhs_size,
             "rhs_along_depth": problem.rhs.runs_along_depth,
             "prefetch": self.prefetch,
         }
         return problem.launches(
             device,
-            self.name,
+            Registers.name,
             tile,
             (tile.rows, tile.cols),
             arguments,
             sizes(INT32, **blocks),
-            items=(col_blocks, row_blocks, problem.batch),
-            local_size=(1, 1, 1),
+            groups=(row_blocks, col_blocks),
             private_bytes=most_down * most_across * tile.total_bytes + pieces * tile.dot.piece.size,
         )
 
@@ -169,7 +168,8 @@ class Registers(Schedule[Product]):
 
 def _transposes(problem: Product, tile: Tile) -> bool:
     """Whether the output is written down its columns."""
-    return problem.epilogue.code.sinks[0].is_unit("row") and 1 < tile.rows <= tile.width and problem.n > 1
+    has_adjacent_rows = problem.epilogue.code.sinks[0].is_unit("row") and problem.splits == 1
+    return has_adjacent_rows and 1 < tile.rows <= tile.width and problem.n > 1
 
 
 def _most_rows(problem: Product, device: Device, vectors: int, width: int, dot: dots.Dot) -> int:
@@ -184,11 +184,11 @@ def _most_rows(problem: Product, device: Device, vectors: int, width: int, dot: 
 def _blocks(problem: Product, device: Device, tile: Tile, most: tuple[int, int]) -> tuple[int, int]:
     """How many blocks lie down and across the output."""
     tiles = ceil_div(problem.m, tile.rows), ceil_div(problem.n, tile.cols)
-    if problem.batch * problem.m * problem.n * problem.k < _LEAST_WORK_TO_SPLIT:
+    if problem.batch * problem.m * problem.n * problem.k < _LEAST_WORK_TO_SHARE:
         return ceil_div(tiles[0], most[0]), ceil_div(tiles[1], most[1])
 
     def cost(down: int, across: int) -> int:
         rows, cols = down * tile.rows, across * tile.cols
         return rows * cols + _LOADING_COST * (rows + cols)
 
-    return share_out(tiles, most, problem.batch, device.compute_units, cost)[1:]
+    return share_out(tiles, most, problem.batch * problem.splits, device.compute_units, cost)[1:]

@@ -134,6 +134,10 @@ class PackedCode(NamedTuple):
     panels: Panels
     is_batched: bool
 
+    @property
+    def strip_vectors(self) -> int:
+        return self.panels.strip // self.panels.lanes
+
 
 @dataclass(frozen=True)
 class PackedRhs(Rhs):

@@ -1,4 +1,4 @@
-"""The GPU schedule: a work-group stages tiles of both operands in local memory."""
+"""The GPU schedule: a work-group stages blocks of both operands in local memory."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from clkern.kernels.launch import Launch
 from clkern.layout import ceil_div, next_power_of_two
 
 _WIDTH = 4
-_ROW_PADDING = 4  # spreads a column of the left tile over the memory banks, and keeps its rows aligned
+_ROW_PADDING = 4  # spreads a column of the left block over the memory banks, and keeps its rows aligned
 _MANY_REGISTERS = ("nvidia", "amd")
 
 
@@ -30,7 +30,7 @@ class Staged(Schedule[Product]):
     items_down: int = option(1, 2, 4, 8, 16, 32)
     items_across: int = option(1, 2, 4, 8, 16, 32)
     depth: int = option(4, 8, 16, 32, 64, 128)  # of K in each step
-    buffers: int = option(1, 2)  # with two, a step loads the next tiles before it multiplies its own
+    buffers: int = option(1, 2)  # with two, a step loads the next blocks before it multiplies its own
     copy: str = option("loads", "async")  # how the weights reach local memory
 
     @classmethod
@@ -71,15 +71,15 @@ class Staged(Schedule[Product]):
         tile = self._tile(problem, device)
         if tile.has_runs:
             return f"a group of {tile.group} is longer than the {tile.dot.run} that one sum can take"
-        if self._span[1] % (strip := problem.rhs.vector_multiple * (problem.rhs.width or _WIDTH)):
-            return f"its work-group spans {self._span[1]} columns; this weight comes in strips of {strip}"
+        if self._block[1] % (strip := problem.rhs.vector_multiple * (problem.rhs.width or _WIDTH)):
+            return f"its work-group spans {self._block[1]} columns; this weight comes in strips of {strip}"
         if self.copy == "async" and not (problem.rhs.copyable_cols and problem.accumulator.size == 4):
             return "copy is 'async', which needs a weight packed as float32 and float32 sums"
         return None
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = self._tile(problem, device)
-        rows, cols = self._span
+        rows, cols = self._block
         width = problem.rhs.width or _WIDTH
         # A float dot takes weights that were scaled as they were staged, which halves its registers.
         scales_first = tile.is_scaled and not tile.dot.is_integer
@@ -87,7 +87,7 @@ class Staged(Schedule[Product]):
         loaded = tile.resized(1, problem.rhs.vector_multiple, width)
         arguments = {
             "staged": self,
-            "span": (rows, cols),
+            "block": (rows, cols),
             "lhs_step": rows + _ROW_PADDING,
             "loaded": loaded,
             "scales_first": scales_first,
@@ -95,26 +95,25 @@ class Staged(Schedule[Product]):
             "copy_cols": min(cols, problem.rhs.copyable_cols),
             "fold_step": math.gcd(self.depth, tile.segment),
         }
-        group = self.items_down * self.items_across
         return problem.launches(
             device,
-            self.name,
+            Staged.name,
             tile,
             (rows, cols),
             arguments,
             [],
-            items=(ceil_div(problem.n, cols) * group, ceil_div(problem.m, rows), problem.batch),
-            local_size=(group, 1, 1),
+            groups=(ceil_div(problem.m, rows), ceil_div(problem.n, cols)),
+            group_size=self.items_down * self.items_across,
             local_bytes=self._local_bytes(tile.dot),
             private_bytes=4 * tile.total_bytes,
         )
 
     @property
-    def _span(self) -> tuple[int, int]:
+    def _block(self) -> tuple[int, int]:
         return self.items_down * self.rows, self.items_across * self.vectors * _WIDTH
 
     def _local_bytes(self, dot: dots.Dot) -> int:
-        return self.buffers * self.depth // QUAD * dot.pieces * (sum(self._span) + _ROW_PADDING) * dot.piece.size
+        return self.buffers * self.depth // QUAD * dot.pieces * (sum(self._block) + _ROW_PADDING) * dot.piece.size
 
     def _tile(self, problem: Product, device: Device) -> Tile:
         return problem.tile(device, self.rows, self.vectors, _WIDTH, self.dot)

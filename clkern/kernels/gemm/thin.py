@@ -90,25 +90,27 @@ class Thin(Schedule[Product]):
         unit = tile.group or 2 * QUAD
         # Where each column is a stream of its own, neighbouring items take neighbouring stretches of it.
         interleaves = problem.rhs.has_columns_apart and self.splits > 1
-        stretch = unit if interleaves else max(unit, round_up(ceil_div(problem.padded_k, self.splits), unit))
+        stretch = unit if interleaves else max(unit, round_up(ceil_div(problem.split_depth, self.splits), unit))
         group = self.columns * self.splits
         groups = ceil_div(problem.n, self.columns * tile.cols)
         row_tiles = ceil_div(problem.m, tile.rows)
         numbers = sizes(INT32, stretch=stretch) if self.splits > 1 else []
         walks = device.is_cpu and self._is_lone
         if walks:
-            shares = ceil_div(_ITEMS_PER_CORE * device.compute_units, max(1, row_tiles * problem.batch))
+            shares = ceil_div(
+                _ITEMS_PER_CORE * device.compute_units, max(1, row_tiles * problem.batch * problem.splits)
+            )
             item_tiles = max(1, ceil_div(groups, shares))
             groups, numbers = ceil_div(groups, item_tiles), sizes(INT32, item_cols=item_tiles * tile.cols)
         return problem.launches(
             device,
-            self.name,
+            Thin.name,
             tile,
             (tile.rows, self.columns * tile.cols),
-            {"thin": self, "columns": self.columns, "splits": self.splits, "interleaves": interleaves, "walks": walks},
+            {"thin": self, "interleaves": interleaves, "walks": walks},
             numbers,
-            items=(groups * group, row_tiles, problem.batch),
-            local_size=(group, 1, 1),
+            groups=(row_tiles, groups),
+            group_size=group,
             local_bytes=group * tile.total_bytes * (self.splits > 1),
             private_bytes=4 * tile.total_bytes + problem.lhs.private_bytes(tile),
         )

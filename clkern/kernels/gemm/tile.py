@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from clkern.ctext import plus
 from clkern.dtypes import INT32, INT64, ScalarType, Vector
 from clkern.formats.panels import Depth
 from clkern.kernels.gemm.dots import INT32_RUN, Dot
@@ -43,6 +44,11 @@ class Tile:
         return self.depth.padded_group if self.is_scaled else None
 
     @property
+    def is_scaled_last(self) -> bool:
+        """Whether the totals still lack the scales, of which each row and column has one."""
+        return self.is_scaled and not self.group
+
+    @property
     def segment(self) -> int:
         return self.group or self.dot.run
 
@@ -80,10 +86,10 @@ class Tile:
 
     def row(self, r: int | str) -> str:
         """A row past the edge stands for the last one, so the hot loop tests nothing."""
-        return f"min(row + {r}, M - 1)" if r else "min(row, M - 1)"
+        return f"min({plus('row', r)}, M - 1)"
 
-    def col(self, v: int) -> str:
-        return f"col + {v * self.vector_step}" if v else "col"
+    def col(self, v: int, lane: int = 0) -> str:
+        return plus("col", v * self.vector_step + lane)
 
     def resized(self, rows: int, vectors: int, width: int) -> Tile:
         return replace(self, rows=rows, vectors=vectors, width=width, vector_step=width)

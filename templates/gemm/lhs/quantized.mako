@@ -1,5 +1,6 @@
-## Rows quantized into the dot's own pieces, with a scale and an excess for each group. Either a launch before
-## the product has put them in a workspace, or `prepare` puts the tile's rows, sized by `room`, in private memory.
+## Rows quantized into the dot's own pieces, with a scale and an excess for each group. Either a launch before the
+## product has put them in a workspace, or `prepare` puts the tile's rows in private memory of the size `room`.
+<%page args="room, space"/>
 <%namespace name="one_group" file="/quantize/group.mako"/>
 <%namespace name="to_pieces" file="/quantize/to_pieces.mako"/>
 
@@ -7,12 +8,12 @@
 
 <%def name="prepare(tile)">\
     const int x_row_step = ${room.row_pieces}, x_group_step = ${tile.rows}, top = row;
-    ${tile.dot.piece.c} x_pieces[${tile.rows} * ${room.row_pieces}] __attribute__((aligned(64)));
+    ${tile.dot.piece.c} x_pieces[${tile.rows * room.row_pieces}] __attribute__((aligned(64)));
 % if tile.dot.is_integer:
-    float x_scales[${room.groups} * ${tile.rows}];
+    float x_scales[${room.groups * tile.rows}];
 % endif
 % if tile.dot.takes_codes:
-    ${tile.exact.scalar.c} x_excess[${room.groups} * ${tile.rows}];
+    ${tile.exact.scalar.c} x_excess[${room.groups * tile.rows}];
 % endif
     for (int place = 0; place < ${tile.rows}; place++) {
         const int row = min(top + place, M - 1), member = 0;
@@ -25,15 +26,18 @@
 
 <%def name="locate(tile)">\
 % for r in range(tile.rows):
-    ${space} const ${tile.dot.piece.c} *row${r} = x_pieces + ${r if room else tile.row(r)} * x_row_step;
+    ${space} const ${tile.dot.piece.c} *row${r} = ${plus("x_pieces", times(r if room else tile.row(r), "x_row_step"))};
 % endfor
 </%def>
 
-<%def name="fetch(tile)"></%def>
-
-<%def name="piece(tile, r, j)" filter="trim" buffered="True">
-((${space} const ${tile.dot.piece.c} *)((${space} const char *)row${r} + (long)k * ${tile.dot.pieces * tile.dot.piece.size // 4}))[${j}]
+<%def name="fetch(tile)">\
+% for r in range(tile.rows):
+    ${space} const ${tile.dot.piece.c} *quad${r} = (${space} const ${tile.dot.piece.c} *)\
+((${space} const char *)row${r} + ${times("(long)k", tile.dot.pieces * tile.dot.piece.size // 4)});
+% endfor
 </%def>
+
+<%def name="piece(tile, r, j)" buffered="True">quad${r}[${j}]</%def>
 
 <%def name="scale(row, group)" buffered="True">${_of_group("x_scales", row, group)}</%def>
 
@@ -41,5 +45,5 @@
 <%def name="excess(row, group)" buffered="True">${_of_group("x_excess", row, group)}</%def>
 
 <%def name="_of_group(array, row, group)" filter="trim" buffered="True">
-(${array} + ${group} * x_group_step)[(long)${row}${" - top" if room else ""}]
+${grouped(plus(array, times(group, "x_group_step")))}[(long)${f"{row} - top" if room else row}]
 </%def>

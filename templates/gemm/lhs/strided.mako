@@ -1,10 +1,11 @@
 ## Rows of a float array `x`. Every left-hand loader has these defs, and holds no barrier and no work-item id:
 ##
-##     functions()               C functions that the others call
-##     locate(tile)                 statements that find the tile's rows, from `batch` and `row`
-##     fetch(tile)                  statements that load the quad at `k`, with zeros for its padding
-##     piece(tile, r, j)            the scalar piece j of row r, after a fetch
-##     stage(tile, row_step, k_step)   statements that copy the located rows from `begin` to `end` into the private `lhs_tile`
+##     functions()                    C functions that the others call
+##     locate(tile)                   statements that find the tile's rows, from `batch` and `row`
+##     fetch(tile)                    statements that load the quad at `k`, with zeros for its padding
+##     piece(tile, r, j)              the scalar piece j of row r, after a fetch
+##     stage(tile, row_step, k_step)  statements that copy the rows from `begin` to `end` into the private `lhs_tile`
+<%page args="x, reads_in_place"/>
 
 <%def name="functions()"></%def>
 
@@ -15,24 +16,24 @@
 </%def>
 
 <%def name="fetch(tile)">\
-% for r in range(tile.rows if not _reads_in_place(tile) else 0):
-    const ${tile.accumulator.vector(4)} quad${r} = ${_read(tile, f"row{r}", 4, tile.depth.source("k"), tile.depth.remaining("k"))};
+% for r in range(0 if reads_in_place else tile.rows):
+    const ${tile.accumulator.vector(4)} quad${r} = \
+${_read(tile, f"row{r}", 4, tile.depth.source("k"), tile.depth.remaining("k"))};
 % endfor
 </%def>
 
 <%def name="piece(tile, r, j)" filter="trim" buffered="True">
-${f"(row{r} + k)[{j}]" if _reads_in_place(tile) else f"quad{r}.s{j}"}
+${f"(row{r} + k)[{j}]" if reads_in_place else f"quad{r}.s{j}"}
 </%def>
 
 <%def name="stage(tile, row_step, k_step)">\
 % if row_step == 1:
     ${_copy_across_rows(tile, tile.accumulator.vector(k_step))}\
-% else:
-    % if tile.depth.pads_groups:
+% elif tile.depth.pads_groups:
     for (int k = begin; k < end; k += 4) {
         ${_copy(tile, 4, row_step, tile.depth.source("k"), tile.depth.remaining("k"))}\
     }\
-    % else:
+% else:
     int k = begin;
     for (; k + ${tile.width} <= min(end, length); k += ${tile.width}) {
         ${_copy(tile, tile.width, row_step, "k", None)}\
@@ -40,29 +41,28 @@ ${f"(row{r} + k)[{j}]" if _reads_in_place(tile) else f"quad{r}.s{j}"}
     for (; k < end; k++) {
         ${_copy(tile, 1, row_step, "k", "length - k")}\
     }\
-    % endif
 % endif
 </%def>
 
 ## Neighbouring rows are neighbours in memory, and each k is a stream of its own: too many for a CPU to foresee.
 <%def name="_copy_across_rows(tile, vector)">\
     for (int k = begin; k < end; k++) {
-        prefetch_${x.type.tag}x1(${x.at(row=f"row + {128 // x.type.size}", depth="k")});
-        ${vector.vstore(vector.convert(x.read_at(x.at(depth="k"), vector.width, "row", "k < length ? M - row : 0"), x.type), f"lhs_tile + (k - begin) * {vector.width}")};
+        global const ${x.type.stored} *rows = ${x.at(depth="k")};
+        prefetch_${x.type.tag}x1(rows + ${128 // x.type.size});
+        const ${vector} values = \
+${vector.convert(x.read_at("rows", vector.width, "row", "k < length ? M - row : 0"), x.type)};
+        ${vector.vstore("values", f"lhs_tile + (k - begin) * {vector.width}")};
     }\
 </%def>
 
 <%def name="_copy(tile, width, row_step, source, count)">\
 % for r in range(tile.rows):
-    ${tile.accumulator.vector(width).vstore(_read(tile, f"row{r}", width, source, count), f"lhs_tile + {r * row_step} + (k - begin)")};
+    ${tile.accumulator.vector(width).vstore(
+        _read(tile, f"row{r}", width, source, count), f"{plus('lhs_tile', r * row_step)} + (k - begin)"
+    )};
 % endfor
 </%def>
 
 <%def name="_read(tile, row, width, k, count)" filter="trim" buffered="True">
 ${tile.accumulator.vector(width).convert(x.read_from(row, width, "depth", k, count), x.type)}
-</%def>
-
-## Not empty when a piece can be broadcast straight from memory.
-<%def name="_reads_in_place(tile)" filter="trim" buffered="True">
-${"yes" * (x.type is tile.accumulator and x.is_unit("depth") and not tile.depth.is_ragged)}
 </%def>

@@ -1,3 +1,5 @@
+## Packed 8-bit weights: a word holds four k of one column.
+<%page args="w"/>
 <%inherit file="packed.mako"/>
 <%namespace name="words" file="words.mako"/>
 
@@ -8,7 +10,7 @@
 </%def>
 
 <%def name="value(tile, v, j)" filter="trim" buffered="True">
-${words.value(tile, w.panels.format.element, f"(words{v} ^ 0x80808080)" if offset else f"words{v}", j)}
+${words.value(tile, w.panels.format.element, f"(words{v} ^ 0x80808080)" if w.panels.format.offset else f"words{v}", j)}
 </%def>
 
 <%def name="codes(tile, v)" buffered="True">words${v}</%def>

@@ -1,13 +1,19 @@
+## Packed float weights: a quad of a panel is four rows of adjacent columns.
+<%page args="w"/>
 <%inherit file="packed.mako"/>
 <%namespace name="panels" file="/pack/panels.mako"/>
 
-<%def name="fetch(tile)"></%def>
+<%def name="fetch(tile)">\
+% for v in range(tile.vectors):
+    global const ${w.panels.stored.stored} *weights${v} = ${parent.quad(v)};
+% endfor
+</%def>
 
 <%def name="value(tile, v, j)" filter="trim" buffered="True">
-${tile.piece.convert(w.panels.stored.vector(tile.width).load(f"{parent.quad(v)} + {j * w.panels.panel}"), w.panels.stored)}
+${tile.piece.convert(w.panels.stored.vector(tile.width).load(plus(f"weights{v}", j * w.panels.panel)), w.panels.stored)}
 </%def>
 
 ## Where `span` columns lie side by side, for async_work_group_copy.
 <%def name="address(col, k, span)" filter="trim" buffered="True">
-${panels.column(w.panels, parent.column(col, span))} + (long)${k} * ${w.panels.panel}
+${panels.column(w.panels, f"(uint)({parent.column(col, span)})")} + (long)${k} * ${w.panels.panel}
 </%def>

@@ -1,4 +1,4 @@
-## One vector of words gives two vectors of weights: its low nibbles and its high ones.
+## Packed 4-bit weights. One vector of words gives two vectors of weights: its low nibbles and its high ones.
 <%inherit file="packed.mako"/>
 
 <%def name="fetch(tile)">\
@@ -11,4 +11,10 @@
 nibble_${tile.piece.tag}(words${v - v % 2}, ${8 * j + 4 * (v % 2)})
 </%def>
 
-<%def name="codes(tile, v)" buffered="True">words${v - v % 2}${" >> 4" * (v % 2)} & 0x0f0f0f0f</%def>
+<%def name="codes(tile, v)" filter="trim" buffered="True">
+% if v % 2:
+words${v - 1} >> 4 & 0x0f0f0f0f
+% else:
+words${v} & 0x0f0f0f0f
+% endif
+</%def>

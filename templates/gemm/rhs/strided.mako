@@ -1,23 +1,22 @@
 ## Columns of a plain array. Every right-hand loader has these defs, and holds no barrier and no work-item id:
 ##
-##     functions()              C functions that the others call
-##     locate(tile)                statements that find the tile's columns, from `batch` and `col`
-##     fetch(tile)                 statements that load the quad at `k`, with zeros for its padding
-##     value(tile, v, j)           the unscaled floats of vector v at k + j, after a fetch
-##     codes(tile, v)              for integer weights: words of four unsigned codes, after a fetch
-##     scale(tile, col, group)     for quantized weights: a float vector of scales
+##     functions(tile)           C functions that the others call, for the tile that `scale` is given
+##     locate(tile)              statements that find the tile's columns, from `batch` and `col`
+##     fetch(tile)               statements that load the quad at `k`, with zeros for its padding
+##     value(tile, v, j)         the unscaled floats of vector v at k + j, after a fetch
+##     codes(tile, v)            for integer weights: words of four unsigned codes, after a fetch
+##     scale(tile, col, group)   for quantized weights: a float vector of scales
 ##
 ## Columns past the edge give any finite or non-finite value, but read nothing outside the array.
+<%page args="w"/>
 <%namespace name="words" file="words.mako"/>
 
-<%def name="functions()"></%def>
+<%def name="functions(tile)"></%def>
 
 <%def name="locate(tile)">\
-% if not w.values.is_unit("col"):
-    % for lane in range(tile.cols):
-    global const ${w.values.type.stored} *column${lane} = ${w.values.at(col=_col(f"col + {lane}"), depth=0)};
-    % endfor
-% endif
+% for lane in range(0 if w.values.is_unit("col") else tile.cols):
+    global const ${w.values.type.stored} *column${lane} = ${w.values.at(col=_inside(plus("col", lane)), depth=0)};
+% endfor
 </%def>
 
 <%def name="fetch(tile)">\
@@ -27,7 +26,8 @@
     ${_fetch_words(tile, w.values.offset("depth", tile.depth.source("k")), tile.depth.remaining("k"))}\
 % else:
     % for lane in range(tile.cols):
-    const ${w.values.type.vector(4)} down${lane} = ${w.values.read_from(f"column{lane}", 4, "depth", "k", tile.depth.remaining("k"))};
+    const ${w.values.type.vector(4)} down${lane} = \
+${w.values.read_from(f"column{lane}", 4, "depth", "k", tile.depth.remaining("k"))};
     % endfor
 % endif
 </%def>
@@ -44,21 +44,22 @@ ${tile.piece.join(f"down{v * tile.width + lane}.s{j}" for lane in range(tile.wid
 
 <%def name="codes(tile, v)" filter="trim" buffered="True">
 % if w.values.is_unit("col"):
-(${" | ".join(f"convert_{tile.piece}(as_uchar{tile.piece.suffix}(across{j}_{v})) << {8 * j}" for j in range(4))}) ^ 0x80808080
+(${" | ".join(_byte(tile, v, j) for j in range(4))}) ^ 0x80808080
 % else:
 words${v} ^ 0x80808080
 % endif
 </%def>
 
 <%def name="scale(tile, col, group)" filter="trim" buffered="True">
-${f32.vector(tile.width).convert(w.scales.read_at(w.scales.at(col=col, group=group), tile.width, "col", f"N - ({col})" if w.is_ragged else None), w.scales.type)}
+${f32.vector(tile.width).convert(_read(tile, w.scales, col, group=group), w.scales.type)}
 </%def>
 
 ## Asks for the tile's columns of the quad at `k`, where they are adjacent.
 <%def name="prefetch_rows(tile, k)">\
 % for j in range(4):
+    global const ${w.values.type.stored} *ahead${j} = ${w.values.at(depth=plus(k, j))};
     % for col in range(0, tile.cols, 64 // w.values.type.size):
-    prefetch_${w.values.type.tag}x1(${w.values.at(col=f"col + {col}", depth=f"{k} + {j}")});
+    prefetch_${w.values.type.tag}x1(${plus(f"ahead{j}", col)});
     % endfor
 % endfor
 </%def>
@@ -66,8 +67,11 @@ ${f32.vector(tile.width).convert(w.scales.read_at(w.scales.at(col=col, group=gro
 <%def name="_fetch_rows(tile, vector, source, rows_left)">\
 % for j in range(4):
     % for v in range(tile.vectors):
-    const ${vector} across${j}_${v} = ${f"{rows_left} <= {j} ? ({vector})0 : " if rows_left and j else ""}\
-${w.values.read_at(w.values.at(col=tile.col(v), depth=f"{source} + {j}"), tile.width, "col", f"N - ({tile.col(v)})" if w.is_ragged else None)};
+    const ${vector} across${j}_${v} = \
+        % if rows_left and j:
+${rows_left} <= ${j} ? (${vector})0 : \
+        % endif
+${_read(tile, w.values, tile.col(v), depth=plus(source, j))};
     % endfor
 % endfor
 </%def>
@@ -75,15 +79,26 @@ ${w.values.read_at(w.values.at(col=tile.col(v), depth=f"{source} + {j}"), tile.w
 <%def name="_fetch_words(tile, offset, count)">\
 % for v in range(tile.vectors):
     const ${u32.vector(tile.width)} words${v} = (${u32.vector(tile.width)})(
-    % for lane in range(v * tile.width, (v + 1) * tile.width):
-        % if w.values.is_unit("depth") and not count:
-        as_uint(vload4(0, column${lane} + ${offset}))${"," * (lane % tile.width < tile.width - 1)}
-        % else:
-        as_uint(gather_u8x4((global const uchar *)column${lane} + ${offset}, ${w.values.stride("depth")}, ${count or 4}))${"," * (lane % tile.width < tile.width - 1)}
-        % endif
-    % endfor
+        ${",\n".join(_word(f"column{v * tile.width + lane}", offset, count) for lane in range(tile.width))}
     );
 % endfor
 </%def>
 
-<%def name="_col(col)" filter="trim" buffered="True">${f"min({col}, N - 1)" if w.is_ragged else col}</%def>
+<%def name="_word(column, offset, count)" filter="trim" buffered="True">
+% if w.values.is_unit("depth") and not count:
+as_uint(vload4(0, ${plus(column, offset)}))
+% else:
+as_uint(gather_u8x4((global const uchar *)${plus(column, offset)}, ${w.values.stride("depth")}, ${count or 4}))
+% endif
+</%def>
+
+## Row j of the fetched quad, moved to byte j of each word.
+<%def name="_byte(tile, v, j)" filter="trim" buffered="True">
+convert_${tile.piece}(as_uchar${tile.piece.suffix}(across${j}_${v}))${f" << {8 * j}" if j else ""}
+</%def>
+
+<%def name="_read(tile, array, col, **coordinates)" filter="trim" buffered="True">
+${array.read_at(array.at(col=col, **coordinates), tile.width, "col", f"N - {grouped(col)}" if w.is_ragged else None)}
+</%def>
+
+<%def name="_inside(col)" filter="trim" buffered="True">${f"min({col}, N - 1)" if w.is_ragged else col}</%def>

@@ -1,0 +1,52 @@
+"""The second pass of a product whose K is split across work-groups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from clkern.device import Device
+from clkern.dtypes import INT32, INT64
+from clkern.expr.nodes import Input
+from clkern.kernels.fusion import Formula, Fusion
+from clkern.kernels.gemm.grid import Grid, GridCode
+from clkern.kernels.gemm.tile import Tile
+from clkern.kernels.launch import Launch, Param, sizes, workspace
+from clkern.layout import ceil_div
+
+_CPU_COLS_PER_ITEM = 2048
+
+
+@dataclass(frozen=True)
+class Merge:
+    """The splits leave their totals unscaled, so an integer sum stays exact to the end."""
+
+    grid: Grid
+    tile: Tile
+    m: int
+    n: int
+
+    @cached_property
+    def store(self) -> Fusion:
+        """What the first pass has for an epilogue."""
+        scalar = self.tile.total.scalar
+        totals = workspace("totals", scalar, self.grid.batch, self.grid.splits, self.m, self.n)
+        return Formula((Input("y", scalar),), (), (totals,)).along(batch=[0], group_split=[1], row=[2], col=[3])
+
+    def launch(self, device: Device, name: str, arguments: Mapping[str, Any], params: Iterable[Param]) -> Launch:
+        """`arguments` and `params` are those of the product's loaders and epilogue."""
+        (totals,) = self.store.sinks
+        item_cols = _CPU_COLS_PER_ITEM if device.is_cpu else self.tile.width
+        lines, row_items = self.grid.batch * self.m, ceil_div(self.n, item_cols)
+        numbers = sizes(INT32, group_splits=self.grid.splits, row_items=row_items, item_cols=item_cols)
+        own = {"tile": self.tile, "grid": GridCode(is_flat=True, is_split=False), "totals": totals.accessor}
+        return Launch(
+            "gemm/merge",
+            name,
+            {**arguments, **own},
+            [*totals.params(), *params, *numbers, *sizes(INT64, lines=lines)],
+            items=(lines * row_items,),
+            local_size=(1,) if device.is_cpu else device.fit_group(64),
+        )

@@ -1,0 +1,92 @@
+## How the totals that sums.mako leaves in `total[]` go through the epilogue to the output.
+## Where K is split across work-groups, `epilogue` only stores them as they are, for merge.mako.
+<%page args="tile, epilogue, grid"/>
+<%namespace name="sums" file="sums.mako"/>
+
+## One vector. `count` is as in FusionCode.statements.
+<%def name="vector(total, count, row, col)">\
+% if grid.is_split:
+    const ${tile.total} y = ${total};
+% else:
+    const ${tile.result} y = ${sums.product(total, row, col)};
+% endif
+    ${epilogue.statements(tile.width, "col", count, {"y": "y"}, row=row, col=col)}\
+</%def>
+
+## The totals that lie inside the output. A GPU must unroll this, to keep them in registers.
+<%def name="inside(totals='total', pragma='unroll')">\
+    #pragma ${pragma}
+    for (int i = 0; i < ${tile.size}; i++) {
+        ${_locate()}
+        if (out_row < M && out_col < N) {
+            ${vector(f"{totals}[i]", "N - out_col", "out_row", "out_col")}
+        }
+    }\
+</%def>
+
+## A whole tile goes straight from the registers to the output. Any other goes to the array `kept`, from where
+## one short loop finishes it. So does one that is not done, by the C condition `is_done`.
+<%def name="on_cpu(kept, is_done=None)">\
+    if (${f"{is_done} && " if is_done else ""}row + ${tile.rows} <= M && col + ${tile.cols} <= N) {
+        #pragma unroll
+        for (int i = 0; i < ${tile.size}; i++) {
+            ${_locate()}
+            ${vector("total[i]", None, "out_row", "out_col")}
+        }
+    } else {
+        #pragma unroll
+        for (int i = 0; i < ${tile.size}; i++) ${kept}[i] = total[i];
+% if is_done:
+        if (${is_done}) {
+            ${inside(kept, "nounroll")}
+        }
+% else:
+        ${inside(kept, "nounroll")}
+% endif
+    }\
+</%def>
+
+## Where the output's rows are adjacent, the totals in `kept` are transposed so that a vector holds a `column`.
+<%def name="transposed(kept, column)">\
+    const int count = min(${tile.rows}, M - row);
+    for (int v = 0, first = col; v < ${tile.vectors} && first < N; v++, first += ${tile.width}) {
+        ${tile.result} square[${tile.width}] = {
+% for r in range(tile.rows):
+            ${sums.product(f"{kept}[{plus('v', r * tile.vectors)}]", plus("row", r), "first")},
+% endfor
+% if tile.rows < tile.width:
+            ${", ".join(["0"] * (tile.width - tile.rows))}
+% endif
+        };
+        transpose_block_${tile.result.tag}(square);
+        #pragma nounroll
+        for (int lane = 0; lane < min(${tile.width}, N - first); lane++) {
+            const ${column} y = square[lane].s${"0123456789abcdef"[: column.width]};
+            ${epilogue.statements(column.width, "row", "count", {"y": "y"}, col="first + lane")}
+            ${epilogue.prefetch(col="first + lane")}
+        }
+    }\
+</%def>
+
+## First adds up the totals of the work-items that share a tile, each of which has its `split`.
+<%def name="shared(splits, columns, column)">\
+    local ${tile.total} shares[${tile.size}][${splits}][${columns}];
+% for i in range(tile.size):
+    shares[${i}][split][${column}] = total[${i}];
+% endfor
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int i = split; i < ${tile.size}; i += ${splits}) {
+        ${_locate()}
+        if (out_row < M && out_col < N) {
+            ${tile.total} whole = shares[i][0][${column}];
+            for (int other = 1; other < ${splits}; other++) whole += shares[i][other][${column}];
+            ${vector("whole", "N - out_col", "out_row", "out_col")}
+        }
+    }\
+</%def>
+
+## Where total[i] lies in the output.
+<%def name="_locate()">\
+    const int out_row = row + ${over("i", tile.vectors)}, \
+out_col = ${plus("col", times(modulo("i", tile.vectors), tile.vector_step))};\
+</%def>
