@@ -1,4 +1,5 @@
 ## Coordinates in a sliding window, from the parameters that clkern/kernels/conv/window.py lists.
+<%page args=""/>
 
 <%def name="divide(n, divisor)" filter="trim" buffered="True">
 divide_by_i32x1(${n}, ${divisor}_magic, ${divisor}_shift)
@@ -9,7 +10,8 @@ divide_by_i32x1(${n}, ${divisor}_magic, ${divisor}_shift)
 % if len(names) == 1:
     const int ${names[0]} = ${index};
 % else:
-    const int ${names[-1]}_rest = ${divide(index, divisors[-1])}, ${names[-1]} = ${index} - ${names[-1]}_rest * ${divisors[-1]};
+    const int ${names[-1]}_rest = ${divide(index, divisors[-1])};
+    const int ${names[-1]} = ${index} - ${names[-1]}_rest * ${divisors[-1]};
     ${digits(f"{names[-1]}_rest", names[:-1], divisors[:-1])}\
 % endif
 </%def>
@@ -19,8 +21,8 @@ divide_by_i32x1(${n}, ${divisor}_magic, ${divisor}_shift)
 % if len(axes) == 1:
     const int tap_${axes[0].name}${suffix} = ${times(tap, axes[0].dilation)};
 % elif axes:
-    ${tap_cells(axes[:-1], f"{tap} / {axes[-1].taps}", suffix)}\
-    const int tap_${axes[-1].name}${suffix} = ${times(f"{tap} % {axes[-1].taps}", axes[-1].dilation)};
+    ${tap_cells(axes[:-1], over(tap, axes[-1].taps), suffix)}\
+    const int tap_${axes[-1].name}${suffix} = ${times(modulo(tap, axes[-1].taps), axes[-1].dilation)};
 % endif
 </%def>
 
@@ -29,10 +31,10 @@ divide_by_i32x1(${n}, ${divisor}_magic, ${divisor}_shift)
 
 ## Whether `cells` cells from `first` on all lie in the input.
 <%def name="is_inside(axis, first, cells=1)" filter="trim" buffered="True">
-% if cells == 1:
-(uint)(${first}) < (uint)size_${axis.name}
+% if str(cells) == "1":
+(uint)${grouped(first)} < (uint)size_${axis.name}
 % else:
-${first} >= 0 && ${first} <= size_${axis.name} - ${cells}
+${first} >= 0 && ${first} <= size_${axis.name} - ${grouped(cells)}
 % endif
 </%def>
 
@@ -47,4 +49,4 @@ gather_${vector.tag}(${pointer}, ${stride}, ${vector.width})
 % endif
 </%def>
 
-<%def name="times(value, factor)" filter="trim" buffered="True">${value}${f" * {factor}" * (factor != 1)}</%def>
+<%def name="times(*factors)" buffered="True">${context["times"](*factors)}</%def>

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
+from clkern.device import Device
 from clkern.dtypes import INT64, ScalarType
 from clkern.formats.panels import QUAD, Depth
-from clkern.kernels.conv.window import Axis, Window, divisors
+from clkern.kernels.conv.window import Window, divisors
 from clkern.kernels.gemm.lhs import Lhs, steps_across_rows
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Param, sizes
 from clkern.kernels.view import Accessor, View
-
-
-class Im2colCode(NamedTuple):
-    x: Accessor
-    axes: tuple[Axis, ...]
-    joins_taps: bool  # whether the taps along the last axis, with their channels, are one run in memory
-    has_whole_quads: bool  # whether no quad of K spans two taps
 
 
 @dataclass(frozen=True)
@@ -38,14 +33,26 @@ class Im2colLhs(Lhs):
         return f"{self.view.type} channels {'last' if self.view.accessor.is_unit('channel') else 'first'}"
 
     @property
-    def code(self) -> Im2colCode:
-        x, channels, last = self.view.accessor, self.view.size("channel"), self.window.axes[-1]
-        joins_taps = x.is_unit("channel") and last.dilation == 1 and self.view.tensor.strides[-3] == channels
-        return Im2colCode(x, self.window.axes, joins_taps, channels % QUAD == 0)
+    def code(self) -> Accessor:
+        return self.view.accessor
+
+    @property
+    def joins_taps(self) -> bool:
+        """Whether the taps along the last axis, with their channels, are one run in memory."""
+        is_dense = self.code.is_unit("channel") and self.view.tensor.strides[-3] == self.view.size("channel")
+        return is_dense and self.window.axes[-1].dilation == 1
+
+    def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
+        return {
+            "x": self.code,
+            "axes": self.window.axes,
+            "joins_taps": self.joins_taps,
+            "has_whole_quads": self.view.size("channel") % QUAD == 0,  # whether no quad of K spans two taps
+        }
 
     def params(self, tile: Tile) -> list[Param]:
         channels = self.view.size("channel")
-        run = channels * (self.window.axes[-1].taps if self.code.joins_taps else 1)
+        run = channels * (self.window.axes[-1].taps if self.joins_taps else 1)
         # The corners whose whole windows lie in the array's memory, whatever is padding.
         strides = self.view.tensor.strides
         reaches = [(axis.reach - 1) * step for axis, step in zip(self.window.axes, strides[1:], strict=False)]

@@ -1,5 +1,6 @@
 ## F(2, 3) along one axis, at the points 0, 1, -1 and infinity. Every file here has these defs, and the
 ## three functions. A line of the filter is a polynomial; the interpolation's divisors are in the outputs.
+<%page args=""/>
 
 <%def name="points()" buffered="True">1.0f, -1.0f</%def>
 

@@ -1,5 +1,6 @@
 ## F(4, 3) along one axis, at the points 0, a, -a, b, -b and infinity.
 ## These points lie nearer to 1 than the textbook's 1 and 2, which makes the rounding error several times smaller.
+<%page args=""/>
 
 <%def name="points()" buffered="True">0.625f, -0.625f, 1.5f, -1.5f</%def>
 
@@ -30,7 +31,8 @@ INLINE void transform_inputs(const ${v} *d, ${v} *to, int step) {
 
 INLINE void transform_sums(const ${v} *m, int from, ${v} *to, int step) {
     ${_points()}
-    const float at_0 = 1 / (a * a * b * b), at_a = 0.5f / (a * a * (a * a - b * b)), at_b = 0.5f / (b * b * (b * b - a * a));
+    const float at_0 = 1 / (a * a * b * b);
+    const float at_a = 0.5f / (a * a * (a * a - b * b)), at_b = 0.5f / (b * b * (b * b - a * a));
     const ${v} even_a = m[from] + m[2 * from], odd_a = m[from] - m[2 * from];
     const ${v} even_b = m[3 * from] + m[4 * from], odd_b = m[3 * from] - m[4 * from];
     to[0] = at_0 * m[0] + at_a * even_a + at_b * even_b;

@@ -1,14 +1,15 @@
-## What both Winograd kernels do. Their `axes`, input `x`, vector `v` and panels `p` are the same.
+## What both Winograd kernels do. `s` is the config, `p` the filter's panels, and a panel is `vectors` of `v`.
+<%page args="s, p, v, vectors, axes, x, epilogue"/>
 <%namespace name="window" file="/conv/window.mako"/>
 
 ## Declares this work-item's group, and its even share of the patches and of the columns.
 <%def name="own_block()">\
-    const int batch = get_global_id(2);
-    const size_t down = (patches + ${s.rows - 1}) / ${s.rows}, across = (N + ${p.panel - 1}) / ${p.panel};
-    const int first_patch = get_global_id(1) * down / get_global_size(1) * ${s.rows};
-    const int last_patch = (get_global_id(1) + 1) * down / get_global_size(1) * ${s.rows};
-    const int first_col = get_global_id(0) * across / get_global_size(0) * ${p.panel};
-    const int last_col = (get_global_id(0) + 1) * across / get_global_size(0) * ${p.panel};
+    const size_t block = get_global_id(0), across = block % blocks_across, down = block / blocks_across % blocks_down;
+    const int batch = block / blocks_across / blocks_down;
+    const int first_patch = ${times("down * tiles_down / blocks_down", s.rows)};
+    const int last_patch = ${times("(down + 1) * tiles_down / blocks_down", s.rows)};
+    const int first_col = across * tiles_across / blocks_across * ${p.panel};
+    const int last_col = (across + 1) * tiles_across / blocks_across * ${p.panel};
 </%def>
 
 <%def name="declare_sums()">\
@@ -37,27 +38,28 @@
     ${v} sum = 0;
     global const ${p.stored.stored} *weight = ${filter};
     #pragma nounroll
-    for (int tap = 0; tap < ${" * ".join(str(axis.taps) for axis in axes)}; tap++) {
+    for (int tap = 0; tap < ${times(*(axis.taps for axis in axes))}; tap++) {
         ${window.tap_cells(axes, "tap")}\
 % for axis in axes:
-        const int cell_${axis.name} = in_${axis.name} + tap_${axis.name}${f" + {moved[axis.name]}" if axis.name in moved else ""};
+        const int cell_${axis.name} = ${plus(f"in_{axis.name}", f"tap_{axis.name}", moved.get(axis.name, 0))};
 % endfor
         const bool is_inside = ${" && ".join(window.is_inside(axis, f"cell_{axis.name}") for axis in axes)};
         #pragma nounroll
         for (int channel = 0; channel < channels; channel++, weight += ${p.panel}) {
-            const float value = is_inside ? ${x.read(1, "channel", **{axis.name: f"cell_{axis.name}" for axis in axes})} : 0;
+            const float value = is_inside ? ${x.read(1, "channel", **{a.name: f"cell_{a.name}" for a in axes})} : 0;
             sum += value * ${p.stored.vector(v.width).load("weight")};
         }
     }
 </%def>
 
-## With channels first, `count` vectors of neighbouring outputs are transposed, so that each channel's `cells` are one store.
+## With channels first, `count` vectors of neighbouring `outputs` are transposed: a channel's `cells` are one store.
 <%def name="finish_transposed(outputs, count, **coordinates)">\
-    ${v} block[${v.width}] = {${", ".join(f"({outputs})[{i}]" if i < count else "0" for i in range(v.width))}};
-    transpose_block_${v.tag}(block);
+    const ${v} *from = ${outputs};
+    ${v} square[${v.width}] = {${", ".join(f"from[{i}]" if i < count else "0" for i in range(v.width))}};
+    transpose_block_${v.tag}(square);
     #pragma nounroll
     for (int lane = 0; lane < min(${v.width}, N - col); lane++) {
-        const ${v.scalar.vector(count)} y = block[lane].s${"0123456789abcdef"[:count]};
+        const ${v.scalar.vector(count)} y = square[lane].s${"0123456789abcdef"[:count]};
         ${epilogue.statements(count, "w", "cells", {"y": "y"}, col="col + lane", **coordinates)}
         ${epilogue.prefetch(col="col + lane", **coordinates)}
     }

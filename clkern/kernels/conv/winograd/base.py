@@ -103,20 +103,38 @@ class Winograd(Schedule[LayerProblem]):
         }
         window = layer.window.without_unseen_cells()  # which the last patch would mix into its outputs
         operands = [*window.params(layer.input), *storage_params(layer.filter.storage, panels)]
+        tiles_down, tiles_across = self._tiles(layer, device)
+        grid = sizes(
+            INT32,
+            tiles_down=tiles_down,
+            tiles_across=tiles_across,
+            blocks_down=blocks.down,
+            blocks_across=blocks.across,
+        )
         types = f"{layer.x.type.tag}_{panels.format.tag}_{sink.type.tag}"
         launch = Launch(
             f"conv/winograd/{template}",
             f"conv_{types}_{self.name}{self.side}_{self.rows}x{panels.panel}",
             {**shared, **arguments},
-            [*operands, *epilogue.params(), *params, *sizes(INT32, patches=self.patches(layer), N=layer.columns)],
-            items=(blocks.across, blocks.down, layer.groups),
-            local_size=(1, 1, 1),
+            [
+                *operands,
+                *epilogue.params(),
+                *params,
+                *grid,
+                *sizes(INT32, patches=self.patches(layer), N=layer.columns),
+            ],
+            items=(blocks.across * blocks.down * layer.groups,),  # drivers limit the other two axes to 65,535
+            local_size=(1,),
             private_bytes=self.private_bytes(layer, device),
         )
         return [*layer.filter.prologue(device), launch]
 
+    def _tiles(self, layer: Layer, device: Device) -> tuple[int, int]:
+        """The register tiles down and across one group's output."""
+        return ceil_div(self.patches(layer), self.rows), ceil_div(layer.columns, panel_of(device))
+
     def _blocks(self, layer: Layer, device: Device) -> Blocks:
-        grid = ceil_div(self.patches(layer), self.rows), ceil_div(layer.columns, panel_of(device))
+        grid = self._tiles(layer, device)
         return share_out(
             grid, self.most(device), layer.groups, device.compute_units, lambda *block: self.cost(layer, device, *block)
         )

@@ -69,6 +69,8 @@ class Lines(Winograd):
     def lower(self, problem: LayerProblem, device: Device) -> list[Launch]:
         layer, adjacent = problem.layer, _adjacent(problem.layer, device)
         arguments = {
+            "lines": layer.window.axes[:-1],
+            "last": layer.window.axes[-1],
             "span": self._span(layer),
             "matrices": transforms(self.side, _taps(layer)),
             "piece": FLOAT32.vector(min(device.vector_width, max(4, next_power_of_two(adjacent)))),
