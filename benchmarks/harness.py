@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from clkern import to_host
-from clkern.calls.dispatch import plans
+from clkern.calls.cache import drop_plans, plans
 from clkern.selftest.case import mismatch
 
 _PAUSE_S = 0.25  # the other library's threads keep spinning for a while
@@ -106,7 +106,7 @@ def _empty_launch_seconds(queue: cl.CommandQueue) -> float:
 
 
 def _workspace_bytes(contest: Contest) -> int:
-    plans.drop(lambda plan: True)
+    drop_plans(lambda plan: True)
     contest.ours()
     return max(sum(plan.workspace) for plan in plans.values())
 

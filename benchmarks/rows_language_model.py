@@ -18,7 +18,7 @@ import pyopencl as cl
 
 from benchmarks.harness import Contest, Row
 from clkern import to_device, to_host
-from clkern.calls.dispatch import plans
+from clkern.calls.cache import drop_plans
 
 _EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 _PROMPT_TOKENS = 128
@@ -55,7 +55,7 @@ def language_model(queue: cl.CommandQueue, decoding: bool) -> Contest:
                 assert distance < _LOGITS_DISTANCE, f"the logits differ from those of {name} by {distance:.3f}"
 
     def timer(generate: Callable[[], Iterator[int]]) -> float:
-        plans.drop(lambda plan: plan.problem.family == "attention")  # a user meets each length only once
+        drop_plans(lambda plan: plan.problem.family == "attention")  # a user meets each length only once
         tokens, start = generate(), time.perf_counter()
         next(tokens)
         if decoding:

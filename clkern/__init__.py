@@ -1,6 +1,6 @@
 """Tuned machine-learning kernels for any OpenCL device, on plain pyopencl arrays."""
 
-from clkern.calls.dispatch import clear_caches
+from clkern.calls.cache import clear_caches
 from clkern.calls.plan import Plan, plan
 from clkern.calls.tuning import autotune, tune
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, NoDeviceError, UnsupportedError

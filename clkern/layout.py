@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clkern.dtypes import ScalarType
+from clkern.symbolic import largest
 
 Shape = tuple[int, ...]
 MAX_RANK = 16
@@ -24,7 +25,7 @@ def round_up(size: int, step: int) -> int:
 
 
 def next_power_of_two(size: int) -> int:
-    return 1 << max(0, size - 1).bit_length()
+    return 1 << largest(0, size - 1).bit_length()  # type: ignore[no-any-return]
 
 
 def odd(size: int) -> int:
@@ -45,7 +46,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def contiguous_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(max(1, size) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(math.prod(largest(1, size) for size in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ class Tensor:
     type: ScalarType
     shape: Shape
     strides: Shape
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # hashing a symbolic size would fix it
 
     @staticmethod
     def contiguous(name: str, scalar: ScalarType, shape: Shape) -> Tensor:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import clkern as ck
-from clkern.calls.dispatch import plans
+from clkern.calls.cache import drop_plans
 from clkern.runtime.probe import probe
 from tests.support import GPU_FACTS, queue_as
 
@@ -34,9 +34,9 @@ def no_user_records(tmp_path_factory):
 def tuning_dir(tmp_path, monkeypatch):
     """An empty folder of records, for a test that tunes."""
     monkeypatch.setenv("CLKERN_TUNING_DIR", str(tmp_path / "records"))
-    plans.drop(lambda executable: True)
+    drop_plans(lambda executable: True)
     yield tmp_path / "records"
-    plans.drop(lambda executable: True)
+    drop_plans(lambda executable: True)
 
 
 @pytest.fixture(scope="session")

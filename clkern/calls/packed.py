@@ -11,15 +11,15 @@ from pyopencl.array import Array
 
 
 class Packed(ABC):
-    _kinds: ClassVar[dict[str, type[Packed]]] = {}
+    _types: ClassVar[set[type[Packed]]] = set()  # looking here is quicker than isinstance on an ABC
 
     def __init__(self, storage: Array, layout: Hashable) -> None:
         self._storage = storage
         self._layout: Any = layout
-        self._key = (layout, storage.context)
+        self._key = (storage.shape, storage.strides, storage.dtype, storage.context, layout)  # for a Signature
 
     def __init_subclass__(cls) -> None:
-        Packed._kinds[cls.__name__] = cls
+        Packed._types.add(cls)
 
     @property
     def nbytes(self) -> int:

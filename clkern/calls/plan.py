@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Hashable
+from threading import get_ident
 from typing import Any
 
 import pyopencl as cl
 
-from clkern.calls.call import Call
-from clkern.calls.dispatch import Operation, frozen, operation_of
+from clkern.calls.cache import plan_for, plans
+from clkern.calls.dispatch import Operation, operation_of, recorders
+from clkern.calls.signature import Signature, exact
 from clkern.calls.stored import decode_call, encode_call
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, UnsupportedError
 from clkern.kernels.base import candidates
@@ -17,7 +19,6 @@ from clkern.runtime.arguments import Arguments
 from clkern.runtime.bounded import BoundedCache
 from clkern.runtime.choose import choose
 from clkern.runtime.executable import Executable
-from clkern.runtime.target import QueueState
 
 FORMAT = "clkern-plan"
 VERSION = 1
@@ -28,9 +29,10 @@ _ORIGINS = ("explicit", "tuned", "shipped", "heuristic")
 def plan(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """The Plan that `op(*args, **kwargs)` would use. It compiles the kernels and launches nothing."""
     operation = operation_of(op)
-    call = operation.bind(*args, **kwargs)
-    key, values, state = operation.key(call)
-    executable = operation.executable(call, key, values, state)
+    key, values, _ = operation.key(operation.call_of(*args, **kwargs))
+    executable = plans.get(key) or plan_for(key, values)
+    for span in executable.spans:
+        executable.check_bounds(values, *span)
     return Plan(operation, executable, encode_call(operation, args, kwargs))
 
 
@@ -44,16 +46,15 @@ class Plan:
         self._op = op
         self._executable = executable
         self._stored_call = stored_call
-        self._latest: tuple[Hashable, Executable] = (None, executable)
         # Calls may spell one problem in several ways, such as with and without a contiguous `out`.
         self._spellings: BoundedCache[Hashable, Executable] = BoundedCache(8)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        call = self._op.bind(*args, **kwargs)
+        call = self._op.call_of(*args, **kwargs)
         key, values, state = self._op.key(call)
-        latest, executable = self._latest
-        if key != latest or call.config is not None:
-            executable = self._match(call, key, state)
+        executable = self._spellings.get(key) or self._spellings.add(key, self._match(Signature(*key)))
+        if recorders and (record := recorders.get(get_ident())):
+            return record(Signature(*key), executable, values, state, call.wait_for)
         return executable.run(values, state, call.wait_for)
 
     def __repr__(self) -> str:
@@ -62,7 +63,7 @@ class Plan:
     @property
     def name(self) -> str:
         """The names of its kernels, which show the op, the types and the tile."""
-        return "+".join(launch.name for launch in self._executable.launches)
+        return "+".join(launch.name for launch in self._executable.lowered.launches)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -91,12 +92,14 @@ class Plan:
     @property
     def candidates(self) -> list[dict[str, Any]]:
         """The configs that the tuner would choose among. All are valid for this problem and device."""
-        return [s.config for s in candidates(self._executable.problem, self._executable.target.device)]
+        return [s.config for s in candidates(self._executable.problem, self._executable.device)]
 
     def to_json(self) -> str:
         """The op, its arguments' shapes and types, and the config. It holds no device handle."""
         header = {"format": FORMAT, "version": VERSION}
-        return json.dumps({**header, **self._stored_call, "config": self.config, "origin": self.origin})
+        return json.dumps(
+            {**header, **self._stored_call, "config": self.config, "origin": self.origin}, allow_nan=False
+        )
 
     @staticmethod
     def from_json(text: str | bytes, queue: cl.CommandQueue) -> Plan:
@@ -116,28 +119,29 @@ class Plan:
             executable = choose(problem, args, state.target)
         return Plan(op, executable, {key: stored[key] for key in ("op", "arguments")})
 
-    def _match(self, call: Call[Any], key: Hashable, state: QueueState) -> Executable:
-        own = self._executable
-        if call.config is not None and call.config != self.config:
-            raise InvalidProblemError(f"config is {call.config!r}, but this plan has {self.config}")
-        if state.target.context != own.target.context or state.target.cl_device != own.target.cl_device:
+    def _match(self, signature: Signature) -> Executable:
+        own, target, config = self._executable, signature.target, signature.given_config
+        if config is not None and not _is_part_of(config, self.config):
+            raise InvalidProblemError(f"config is {config!r}, but this plan has {self.config}")
+        if target.context != own.target.context or target.cl_device != own.target.cl_device:
             raise InvalidProblemError(
-                f"the call is on {state.target.context}, but this plan was made for {own.target.context}; "
+                f"the call is on {target.context}, but this plan was made for {own.target.context}; "
                 "Plan.from_json(plan.to_json(), queue) moves a plan"
             )
-        executable = self._spellings.get(frozen(key))
-        if executable is None:
-            try:
-                problem, args = self._op.describe(call, state)
-            except ClkernError as error:
-                raise InvalidProblemError(f"this call does not fit the plan {self.name}: {error}") from None
-            if problem != own.problem or _difference(own.args, args):
-                difference = _difference(own.args, args) or f"its options differ from {self._stored_call['arguments']}"
-                raise InvalidProblemError(f"this call does not fit the plan {self.name}: {difference}")
-            executable = Executable(problem, own.schedule, own.origin, args, state.target)
-            self._spellings.add(frozen(key), executable)
-        self._latest = key, executable
-        return executable
+        try:
+            problem, args = self._op.described(signature)
+        except ClkernError as error:
+            raise InvalidProblemError(f"this call does not fit the plan {self.name}: {error}") from None
+        if problem != own.problem or _difference(own.args, args):
+            difference = _difference(own.args, args) or f"its options differ from {self._stored_call['arguments']}"
+            raise InvalidProblemError(f"this call does not fit the plan {self.name}: {difference}")
+        return Executable(problem, own.schedule, own.origin, args, target, own.device)
+
+
+def _is_part_of(config: object, whole: dict[str, Any]) -> bool:
+    if not isinstance(config, dict) or "schedule" not in config:
+        return False
+    return all(key in whole and exact(value) == exact(whole[key]) for key, value in config.items())
 
 
 def _difference(planned: Arguments, given: Arguments) -> str | None:

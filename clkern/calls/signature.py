@@ -1,58 +1,124 @@
-"""Turns the values of a call into `Arguments`, refusing what no op takes. This runs only for a new plan."""
+"""What a plan depends on. The checks of a new plan see nothing else, so a cached plan has passed the same ones."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
-from pyopencl.array import Array
 
-from clkern.calls.packed import Packed
-from clkern.dtypes import ALL_TYPES, scalar_type
+from clkern.dtypes import ALL_TYPES, BY_DTYPE, scalar_type
 from clkern.errors import InvalidProblemError
-from clkern.layout import MAX_RANK, Shape, Tensor
+from clkern.layout import MAX_RANK, Tensor
 from clkern.runtime.arguments import Arguments, Slot, result_name
 from clkern.runtime.target import Target
 
 MAX_OPERANDS = 32
+# Two values of one of these types are equal only if no check can tell them apart.
+EXACT_TYPES = frozenset({type(None), bool, int, str, type})
 
 
-def arguments_of(
-    names: Sequence[str], inputs: Sequence[Any], operands: Any, outs: Sequence[Any] | None, target: Target
-) -> Arguments:
-    """The values are numbered in this order: inputs, operands, outs. Inputs past `names` repeat the last."""
-    operands = operands or {}
-    if len(operands) > MAX_OPERANDS:
-        raise InvalidProblemError(f"operands has {len(operands)} entries; the limit is {MAX_OPERANDS}")
-    if strange := [key for key in operands if not isinstance(key, str)]:
-        raise InvalidProblemError(f"operands has the key {strange[0]!r}; expected names as str")
-    input_names = [*names[: len(inputs)], *(f"{names[-1]}{n + 1}" for n in range(len(inputs) - len(names)))]
-    labelled = [
-        *((name, name, value) for name, value in zip(input_names, inputs, strict=True)),
-        *((f"operand{n}", f"operand {key!r}", value) for n, (key, value) in enumerate(operands.items())),
-        *((result_name(n), f"out[{n}]" if len(outs or ()) > 1 else "out", out) for n, out in enumerate(outs or ())),
-    ]
-    slots = [_slot(*entry, position, target) for position, entry in enumerate(labelled)]
-    first_out = len(inputs) + len(operands)
-    return Arguments(
-        target.device,
-        dict(zip(input_names, slots, strict=False)),
-        dict(zip(operands, slots[len(inputs) : first_out], strict=True)),
-        None if outs is None else slots[first_out:],
-    )
+class Signature(NamedTuple):
+    """The key of the plan cache. A cached call makes it as a plain tuple, which is equal and quicker."""
+
+    op: Any
+    target: Target
+    options: Any  # as they are, or else `exact(options)`
+    option_types: tuple[type, ...] | None  # None for the latter
+    config: Hashable  # `exact(config)`, or None
+    operand_names: tuple[Any, ...]
+    out_count: int | None
+    # For the inputs, operands and outs in turn. An array has (shape, strides, dtype, context), a packed object the
+    # same and its layout, and anything else its type.
+    values: tuple[Any, ...]
+
+    @property
+    def given_options(self) -> tuple[Any, ...]:
+        return restored(self.options) if self.option_types is None else self.options  # type: ignore[no-any-return]
+
+    @property
+    def given_config(self) -> Any:
+        return self.config and restored(self.config)
+
+    def arguments(self, names: Sequence[str]) -> Arguments:
+        """`names` are those of the inputs. Inputs past them repeat the last."""
+        operands, outs = self.operand_names, range(self.out_count or 0)
+        if len(operands) > MAX_OPERANDS:
+            raise InvalidProblemError(f"operands has {len(operands)} entries; the limit is {MAX_OPERANDS}")
+        if strange := [key for key in operands if not isinstance(key, str)]:
+            raise InvalidProblemError(f"operands has the key {strange[0]!r}; expected names as str")
+        first_out = len(self.values) - len(outs)
+        count = first_out - len(operands)
+        inputs = [*names[:count], *(f"{names[-1]}{n + 1}" for n in range(count - len(names)))]
+        labelled = [
+            *((name, name) for name in inputs),
+            *((f"operand{n}", f"operand {key!r}") for n, key in enumerate(operands)),
+            *((result_name(n), f"out[{n}]" if len(outs) > 1 else "out") for n in outs),
+        ]
+        slots = [self._slot(name, label, position) for position, (name, label) in enumerate(labelled)]
+        return Arguments(
+            self.target.device,
+            dict(zip(inputs, slots, strict=False)),
+            dict(zip(operands, slots[count:first_out], strict=True)),
+            None if self.out_count is None else slots[first_out:],
+        )
+
+    def _slot(self, name: str, label: str, position: int) -> Slot:
+        value = self.values[position]
+        if isinstance(value, tuple):
+            layout = value[4] if len(value) > 4 else None
+            return Slot(name, label, self._tensor(name, label, *value[:4]), layout, position=position)
+        if value is None or value in (bool, int, float):
+            return Slot(name, label, scalar=value, position=position)
+        if issubclass(value, np.integer):
+            return Slot(name, label, scalar=int, position=position, dtype=BY_DTYPE[np.dtype(value)])
+        raise not_an_array(label, value)
+
+    def _tensor(self, name: str, label: str, shape: Any, strides: Any, dtype: Any, context: Any) -> Tensor:
+        if context != self.target.context:
+            raise InvalidProblemError(
+                f"{label} belongs to the context {context}, but the queue belongs to {self.target.context}; "
+                "all arrays of a call must share the queue's context"
+            )
+        scalar = BY_DTYPE.get(dtype) or scalar_type(dtype, f"the dtype of {label}", ALL_TYPES)
+        shape, strides = (tuple(n if isinstance(n, int) else int(n) for n in numbers) for numbers in (shape, strides))
+        if len(shape) > MAX_RANK:
+            raise InvalidProblemError(f"{label} has rank {len(shape)}; the limit is {MAX_RANK}")
+        if any(stride % scalar.size and size > 1 for size, stride in zip(shape, strides, strict=True)):
+            raise InvalidProblemError(f"{label} has byte strides {strides}; expected multiples of {scalar.size}")
+        return Tensor(name, scalar, shape, tuple(stride // scalar.size for stride in strides)).normalised()
 
 
-def _slot(name: str, label: str, value: Any, position: int, target: Target) -> Slot:
-    if isinstance(value, Packed):
-        return Slot(name, label, _tensor(name, label, value._storage, target), value._layout, position=position)
-    if isinstance(value, Array):
-        return Slot(name, label, _tensor(name, label, value, target), position=position)
-    scalar = python_scalar(value)
-    if value is None or scalar is not None:
-        return Slot(name, label, scalar=None if scalar is None else type(scalar), position=position)
-    raise not_an_array(label, value)
+class _Unhashable:
+    """Equals nothing but itself, so a call that has one is checked anew each time."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def exact(value: Any) -> Any:
+    """A snapshot that equals another only if the two agree in type all through: 1, 1.0 and True all differ."""
+    kind = type(value)
+    if kind in EXACT_TYPES:
+        return kind, value
+    if isinstance(value, (tuple, list)):
+        return list if isinstance(value, list) else tuple, tuple([exact(entry) for entry in value])
+    if kind is float:
+        return kind, value.hex()
+    if isinstance(value, Mapping):
+        return dict, tuple([exact(item) for item in value.items()])
+    with suppress(TypeError, ValueError):
+        hash(value)
+        return kind, value
+    return _Unhashable, _Unhashable(value)
+
+
+def restored(snapshot: Any) -> Any:
+    kind, content = snapshot
+    if kind in (tuple, list, dict):
+        return kind(map(restored, content))
+    return float.fromhex(content) if kind is float else content.value if kind is _Unhashable else content
 
 
 def python_scalar(value: object) -> bool | int | float | None:
@@ -63,32 +129,7 @@ def python_scalar(value: object) -> bool | int | float | None:
 
 
 def not_an_array(label: str, value: object) -> TypeError:
-    kind = "a NumPy array" if isinstance(value, np.ndarray) else f"of type {type(value).__name__}"
-    return TypeError(
-        f"{label} is {kind}; expected a device array, such as clkern.to_device or pyopencl.array.to_device makes"
-    )
-
-
-def _tensor(name: str, label: str, array: Array, target: Target) -> Tensor:
-    if array.context != target.context:
-        raise InvalidProblemError(
-            f"{label} belongs to the context {array.context}, but the queue belongs to {target.context}; "
-            "all arrays of a call must share the queue's context"
-        )
-    tensor = _checked_tensor(name, label, array.dtype, array.shape, array.strides)
-    # pyopencl's own empty_like makes such arrays from strided views.
-    low, high = (array.offset + reach * tensor.type.size for reach in tensor.span)
-    if tensor.size and (room := getattr(array.base_data, "size", None)) and (low < 0 or high > room):
-        raise InvalidProblemError(f"{label} spans the bytes {low} to {high}, but its buffer has {room}")
-    return tensor
-
-
-@lru_cache(maxsize=256)  # a growing cache is planned anew for each token, and its other arguments stay
-def _checked_tensor(name: str, label: str, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Tensor:
-    scalar = scalar_type(dtype, f"the dtype of {label}", ALL_TYPES)
-    shape = tuple(map(int, shape))
-    if len(shape) > MAX_RANK:
-        raise InvalidProblemError(f"{label} has rank {len(shape)}; the limit is {MAX_RANK}")
-    if any(size > 1 and stride % scalar.size for size, stride in zip(shape, strides, strict=True)):
-        raise InvalidProblemError(f"{label} has byte strides {strides}; expected multiples of {scalar.size}")
-    return Tensor(name, scalar, shape, tuple(int(stride) // scalar.size for stride in strides)).normalised()
+    """`value` may be the value's type."""
+    kind = value if isinstance(value, type) else type(value)
+    seen = "a NumPy array" if issubclass(kind, np.ndarray) else f"of type {kind.__name__}"
+    return TypeError(f"{label} is {seen}; expected a device array, from clkern.to_device or pyopencl.array.to_device")

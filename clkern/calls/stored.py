@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from clkern.calls.call import Call
 from clkern.calls.dispatch import OPERATIONS, Operation, public_names
 from clkern.calls.packed import Packed, placeholder
 from clkern.calls.signature import python_scalar
-from clkern.dtypes import ALL_TYPES, scalar_type
+from clkern.dtypes import ALL_TYPES, INTEGERS, scalar_type
 from clkern.errors import ClkernError, InvalidProblemError
 
 _NOT_STORED = ("queue", "wait_for", "config")
@@ -22,7 +23,7 @@ _MAX_ELEMENTS = 2**62
 
 
 def encode_call(op: Operation, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    bound = inspect.signature(op.bind).bind(*args, **kwargs).arguments
+    bound = inspect.signature(op.call_of).bind(*args, **kwargs).arguments
     return {"op": op.name, "arguments": {k: _encode(v) for k, v in bound.items() if k not in _NOT_STORED}}
 
 
@@ -35,7 +36,7 @@ def decode_call(stored: Any, queue: cl.CommandQueue) -> tuple[Operation, Call[An
         raise InvalidProblemError(f"a stored call has the op {name!r}; expected one of {public_names()}")
     try:
         arguments = {key: _decode(value, queue) for key, value in stored["arguments"].items()}
-        return OPERATIONS[name], OPERATIONS[name].bind(**arguments, queue=queue)
+        return OPERATIONS[name], OPERATIONS[name].call_of(**arguments, queue=queue)
     except ClkernError:
         raise
     except (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError) as error:
@@ -54,13 +55,23 @@ def _encode(value: Any) -> Any:
             }
         }
     if isinstance(value, Mapping):
-        return {"dict": {key: _encode(entry) for key, entry in value.items()}}
-    if isinstance(value, (tuple, list)):
+        return {"dict": {key: _encode_operand(entry) for key, entry in value.items()}}
+    if isinstance(value, np.ndarray):
+        return _encode(value.tolist())
+    if isinstance(value, Sequence) and not isinstance(value, str):
         return [_encode(entry) for entry in value]
     if value is None or isinstance(value, str):
         return value
     scalar = python_scalar(value)
-    return np.dtype(value).name if scalar is None else scalar
+    if scalar is None:
+        return np.dtype(value).name
+    # JSON has no infinity and no NaN.
+    return {"float": str(scalar)} if isinstance(scalar, float) and not math.isfinite(scalar) else scalar
+
+
+def _encode_operand(value: Any) -> Any:
+    """A NumPy integer keeps its type in an expression."""
+    return {"integer": [value.dtype.name, int(value)]} if isinstance(value, np.integer) else _encode(value)
 
 
 def _decode(value: Any, queue: cl.CommandQueue) -> Any:
@@ -71,11 +82,15 @@ def _decode(value: Any, queue: cl.CommandQueue) -> Any:
     ((tag, content),) = value.items()
     if tag == "dict":
         return {key: _decode(entry, queue) for key, entry in content.items()}
+    if tag == "float":
+        return float(content)
+    if tag == "integer":
+        return scalar_type(content[0], "a stored integer's type", INTEGERS).dtype.type(content[1])
     shape, strides = content["shape"], content.get("strides")
     if not all(type(n) is int and abs(n) < _MAX_ELEMENTS for n in [*shape, *(strides or ())]):
         raise ValueError(f"shape {shape} and strides {strides} must hold integers")
     if tag != "array":
-        return Packed._kinds[tag]._placeholder(content, queue)
+        return {kind.__name__: kind for kind in Packed._types}[tag]._placeholder(content, queue)
     if strides is not None and len(strides) != len(shape):
         raise ValueError(f"shape {shape} and strides {strides} differ in length")
     return placeholder(queue, shape, scalar_type(content["dtype"], "a stored dtype", ALL_TYPES).dtype, strides)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from clkern.calls.cache import AUTOTUNE_BUDGET_S, autotune_budgets, drop_plans
 from clkern.calls.call import Call
-from clkern.calls.dispatch import AUTOTUNE_BUDGET_S, Operation, autotune_budgets, operation_of, plans
+from clkern.calls.dispatch import Operation, operation_of
 from clkern.calls.signature import python_scalar
 from clkern.errors import InvalidProblemError
 from clkern.runtime.choose import choose
@@ -23,7 +24,7 @@ def tune(op: Callable[..., Any], /, *args: Any, budget_s: float = 10, **kwargs: 
     and buffers: only the shapes, strides and types of the arguments matter. Ctrl-C keeps what was found.
     """
     operation = operation_of(op)
-    return tune_call(operation, operation.bind(*args, **kwargs), budget_s, operation.name)
+    return tune_call(operation, operation.call_of(*args, **kwargs), budget_s, operation.name)
 
 
 @contextmanager
@@ -31,7 +32,7 @@ def autotune(*, budget_s: float = AUTOTUNE_BUDGET_S) -> Iterator[None]:
     """Inside the block, in every thread, each problem that has no record of yours is tuned on first use."""
     budget_s = _checked_budget(budget_s)
     autotune_budgets.append(budget_s)
-    plans.drop(lambda executable: executable.origin in ("heuristic", "shipped"))
+    drop_plans(lambda executable: executable.origin in ("heuristic", "shipped"))
     try:
         yield
     finally:
@@ -45,7 +46,7 @@ def tune_call(op: Operation, call: Call[Any], budget_s: float, label: str) -> Tu
     try:
         return tune_problem(choose(problem, args, state.target, call.config), values, budget_s, label)
     finally:
-        plans.drop(lambda executable: executable.problem.family == problem.family)
+        drop_plans(lambda executable: executable.family == problem.family)
 
 
 def _checked_budget(budget_s: object) -> float:

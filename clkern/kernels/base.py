@@ -16,6 +16,7 @@ from clkern.dtypes import BOOL, ScalarType
 from clkern.errors import InvalidProblemError
 from clkern.kernels.launch import Launch
 from clkern.layout import Tensor
+from clkern.symbolic import concrete
 
 Config = dict[str, Any]
 P = TypeVar("P", bound="Problem")
@@ -113,7 +114,7 @@ class Problem(ABC):
 def why_not(problem: Problem, schedule: Schedule[Any], device: Device) -> str | None:
     """Why `schedule` cannot compute `problem` on `device`, or None if it can."""
     for entry in fields(schedule):
-        value, allowed = getattr(schedule, entry.name), entry.metadata["allowed"]
+        value, allowed = concrete(getattr(schedule, entry.name)), entry.metadata["allowed"]
         if type(value) is not type(allowed[0]) or value not in allowed:
             return f"{entry.name} is {value!r}; expected one of {', '.join(map(repr, allowed))}"
     if reason := schedule.why_not(problem, device):

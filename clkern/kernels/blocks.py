@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from clkern.layout import ceil_div, round_up
+from clkern.symbolic import smallest
 
 
 class Blocks(NamedTuple):
@@ -19,13 +20,13 @@ def share_out(
 ) -> Blocks:
     """The fastest cut of `batch` grids. `tiles`, the `most` in a block and what `cost` takes are (down, across)."""
 
-    def counts(size: int, limit: int) -> set[int]:
+    def counts(size: int, limit: int) -> list[int]:
         least = ceil_div(size, limit)
         doublings = (least << shift for shift in range(cores.bit_length()))
-        return {min(size, count) for count in (least + 1, round_up(least, cores), *doublings)}
+        return [smallest(size, count) for count in (least + 1, round_up(least, cores), *doublings)]
 
     def cut(down: int, across: int) -> Blocks:
-        turns = ceil_div(batch * down * across, cores)
-        return Blocks(turns * cost(ceil_div(tiles[0], down), ceil_div(tiles[1], across)), down, across)
+        waves = ceil_div(batch * down * across, cores)
+        return Blocks(waves * cost(ceil_div(tiles[0], down), ceil_div(tiles[1], across)), down, across)
 
     return min(cut(down, across) for down in counts(tiles[0], most[0]) for across in counts(tiles[1], most[1]))

@@ -124,6 +124,16 @@ class Launch:
         self.local_bytes = local_bytes
         self.private_bytes = private_bytes
 
+    @property
+    def numbers(self) -> list[Constant | Variable]:
+        return [*self.variables, *self.constants]
+
+    @property
+    def program(self) -> tuple[Any, ...]:
+        """Two launches have the same source if this is equal."""
+        declarations = [param.declaration for param in (*self.pointers, *self.numbers)]
+        return self.template, self.name, self.local_size, declarations, self.arguments
+
     def why_not(self, device: Device) -> str | None:
         """The device limit that this launch passes, if any."""
         group = math.prod(self.local_size)
@@ -134,8 +144,7 @@ class Launch:
                 f"{device.max_group_size} items within {device.max_item_sizes}"
             )
         private = self.private_bytes * (group if device.is_cpu else 1)  # a CPU keeps a group on one stack
-        numbers: list[Constant | Variable] = [*self.variables, *self.constants]
-        parameters = 16 * len(self.pointers) + sum(max(4, number.type.size) for number in numbers)
+        parameters = 16 * len(self.pointers) + sum(max(4, number.type.size) for number in self.numbers)
         for what, needed, limit in (
             ("local memory", self.local_bytes, device.local_bytes),
             ("private memory", private, device.private_bytes),

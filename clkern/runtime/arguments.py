@@ -22,6 +22,7 @@ class Slot:
     layout: Any = None  # of a packed argument, whose tensor is then its storage
     scalar: type | None = None  # bool, int or float
     position: int | None = None  # among the call's values; None for a result that the call allocates
+    dtype: ScalarType | None = None  # of a NumPy integer, which keeps its type
 
 
 @dataclass

@@ -11,28 +11,31 @@ from clkern.errors import BuildError, InvalidProblemError, UnsupportedError
 from clkern.kernels.base import Problem, Schedule, heuristics, schedule_from, why_not
 from clkern.runtime import records
 from clkern.runtime.arguments import Arguments
-from clkern.runtime.executable import Executable
+from clkern.runtime.executable import Executable, GroupLimitError
 from clkern.runtime.target import Target
 
-_MAX_ATTEMPTS = 6
+_MAX_RECORDS = 2
+_MAX_GUESSES = 6
+
+Choice = tuple[Schedule[Any], str]  # and its origin
 
 
-def choose(problem: Problem, args: Arguments, target: Target, config: object = None) -> Executable:
-    """Compiles the first choice that the device takes."""
-    device = target.device
-    if config is not None:
-        return Executable(problem, schedule_from(config, problem, device), "explicit", args, target)
-    return first_that_builds(problem, args, target, with_records=True)
-
-
-def first_that_builds(problem: Problem, args: Arguments, target: Target, with_records: bool) -> Executable:
-    device = target.device
-    recorded = _recorded(problem, device) if with_records else ()
-    guessed = ((schedule, "heuristic") for schedule in heuristics(problem, device))
-    failures = []
-    for schedule, origin in itertools.chain(itertools.islice(recorded, 2), itertools.islice(guessed, _MAX_ATTEMPTS)):
+def choose(
+    problem: Problem,
+    args: Arguments,
+    target: Target,
+    config: object = None,
+    with_records: bool = True,
+    device: Device | None = None,
+) -> Executable:
+    """Compiles the first choice that the device takes. `device` is the target's, under a limit met on the way."""
+    device = device or target.device
+    failures: list[BuildError | UnsupportedError] = []
+    for schedule, origin in choices(problem, device, config, with_records):
         try:
-            executable = Executable(problem, schedule, origin, args, target)
+            executable = Executable(problem, schedule, origin, args, target, device)
+        except GroupLimitError as error:
+            return choose(problem, args, target, config, with_records, error.device)
         except (BuildError, UnsupportedError) as error:
             failures.append(error)
             continue
@@ -46,7 +49,16 @@ def first_that_builds(problem: Problem, args: Arguments, target: Target, with_re
     raise UnsupportedError(f"no config can run this on {device.name}: {why_not(problem, favourite, device)}")
 
 
-def _recorded(problem: Problem, device: Device) -> Iterator[tuple[Schedule[Any], str]]:
+def choices(problem: Problem, device: Device, config: object, with_records: bool = True) -> Iterator[Choice]:
+    """The legal configs to try, in order."""
+    if config is not None:
+        yield schedule_from(config, problem, device), "explicit"
+        return
+    yield from itertools.islice(_recorded(problem, device), _MAX_RECORDS * with_records)
+    yield from ((schedule, "heuristic") for schedule in itertools.islice(heuristics(problem, device), _MAX_GUESSES))
+
+
+def _recorded(problem: Problem, device: Device) -> Iterator[Choice]:
     for record in records.nearby(records.user_records(device), problem, records.USER_REACH):
         try:
             yield schedule_from(record["config"], problem, device), "tuned"

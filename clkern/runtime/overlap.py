@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -12,55 +12,34 @@ from clkern.layout import Tensor, may_overlap
 from clkern.runtime.arguments import Slot
 
 _PARENT = cl.mem_info.ASSOCIATED_MEMOBJECT
-_MAX_REMEMBERED = 64
 
 
-class Pair:
-    """An array that the call writes, and another of its arrays."""
+class Pair(NamedTuple):
+    """An array that the call writes and another of its arrays, by their places among its buffers."""
 
-    def __init__(self, written: Slot, other: Slot, may_coincide: bool) -> None:
-        assert written.tensor and other.tensor and written.position is not None and other.position is not None
-        self.labels = written.label, other.label
-        self.written, self.other = written.position, other.position
-        self._tensors = written.tensor, other.tensor
-        (low, high), (other_low, other_high) = map(_byte_span, self._tensors)
-        # The byte ranges meet when the other starts strictly between these distances from the written.
-        self.nearest, self.farthest = low - other_high, high - other_low
-        self.may_coincide = may_coincide and _same_elements(*self._tensors)
-        self._harmless = {0} if self.may_coincide else set()
-
-    def check(self, distance: int) -> None:
-        if distance in self._harmless:
-            return
-        if may_overlap(*self._tensors, distance):
-            written, other = self.labels
-            raise InvalidProblemError(
-                f"{written} overlaps {other} in memory ({other} starts {distance} bytes from it), and this op "
-                f"would read what it has already written; pass a separate {written}, or a copy of {other}"
-            )
-        if len(self._harmless) < _MAX_REMEMBERED:
-            self._harmless.add(distance)
+    written: int
+    other: int
+    may_coincide: bool
 
 
-def pairs_to_check(slots: Sequence[Slot], written: Collection[str], in_place: Collection[str]) -> list[Pair]:
+def pairs_to_check(arrays: Sequence[Slot], written: Collection[str], in_place: Collection[str]) -> tuple[Pair, ...]:
     # A packed argument's storage is private, so nothing can overlap it.
-    given = [s for s in slots if s.position is not None and s.tensor and s.tensor.size and s.layout is None]
-    return [
-        Pair(slot, other, other.name in in_place and other.name not in written)
-        for slot in given
-        for other in given
-        if slot.name in written and other is not slot
-    ]
+    plain = [(n, s.name, s.tensor) for n, s in enumerate(arrays) if s.tensor and s.tensor.size and s.layout is None]
+    return tuple(
+        Pair(n, m, other_name in in_place and other_name not in written and _same_elements(tensor, other))
+        for n, name, tensor in plain
+        for m, other_name, other in plain
+        if name in written and m != n
+    )
 
 
-def may_share_memory(pairs: Sequence[Pair], arrays: Sequence[Any]) -> bool:
+def may_share_memory(pairs: Sequence[Pair], buffers: Sequence[Any], offsets: Sequence[int]) -> bool:
     """False in the common case, found quickly: each pair lies in two buffers, and neither is part of another."""
     try:
-        for pair in pairs:
-            written, other = arrays[pair.written], arrays[pair.other]
-            if written is other and pair.may_coincide:
+        for n, m, may_coincide in pairs:
+            written, other = buffers[n], buffers[m]
+            if may_coincide and written is other and offsets[n] == offsets[m]:
                 continue
-            written, other = written.base_data, other.base_data
             if written.int_ptr == other.int_ptr or written.get_info(_PARENT) or other.get_info(_PARENT):
                 return True
     except AttributeError:  # shared virtual memory
@@ -68,26 +47,24 @@ def may_share_memory(pairs: Sequence[Pair], arrays: Sequence[Any]) -> bool:
     return False
 
 
-def check_overlap(pairs: Sequence[Pair], arrays: Sequence[Any]) -> None:
-    for pair in pairs:
-        (memory, start), (other_memory, other_start) = _place(arrays[pair.written]), _place(arrays[pair.other])
-        if memory == other_memory and pair.nearest < other_start - start < pair.farthest:
-            pair.check(other_start - start)
+def place(buffer: Any, offset: int) -> tuple[int, int]:
+    """The allocation that holds `buffer`, and where in it the byte `offset` is."""
+    if isinstance(buffer, cl.SVMPointer):
+        return 0, buffer.svm_ptr + offset
+    if parent := buffer.get_info(_PARENT):
+        return parent.int_ptr, buffer.get_info(cl.mem_info.OFFSET) + offset
+    return buffer.int_ptr, offset
 
 
-def _place(array: Any) -> tuple[int, int]:
-    """The allocation that holds `array`, and where in it element zero is."""
-    data = array.base_data
-    if isinstance(data, cl.SVMPointer):
-        return 0, data.svm_ptr + array.offset
-    if parent := data.get_info(_PARENT):
-        return parent.int_ptr, data.get_info(cl.mem_info.OFFSET) + array.offset
-    return data.int_ptr, array.offset
-
-
-def _byte_span(tensor: Tensor) -> tuple[int, int]:
-    low, high = tensor.span
-    return low * tensor.type.size, high * tensor.type.size
+def refuse_overlap(written: Slot, other: Slot, distance: int) -> None:
+    """`other` starts `distance` bytes after `written`."""
+    assert written.tensor and other.tensor
+    if may_overlap(written.tensor, other.tensor, distance):
+        raise InvalidProblemError(
+            f"{written.label} overlaps {other.label} in memory ({other.label} starts {distance} bytes from it), and "
+            f"this op would read what it has already written; pass a separate {written.label}, or a copy of "
+            f"{other.label}"
+        )
 
 
 def _same_elements(written: Tensor, other: Tensor) -> bool:

@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
 from clkern.kernels.launch import Launch
 from clkern.runtime.bounded import BoundedCache
+from clkern.runtime.commands import CompiledKernel, launching
 from clkern.runtime.fork import use_opencl
+from clkern.runtime.order import in_flight
 from clkern.runtime.probe import probe
 from clkern.runtime.programs import build_program
 
 MAX_PROGRAMS = 256
+MAX_IDLE_SCRATCH = 128 << 20  # for all queues together
+_MAX_KEPT_BUFFER = 64 << 20
 _MAX_TARGETS = 32
 _MAX_QUEUES = 64
-_MAX_KEPT_SCRATCH = 64 << 20
-
-
-class SharedKernel:
-    """A compiled kernel that many plans use. Set its arguments and enqueue it only under the launch lock."""
-
-    __slots__ = ("compiled", "numbers", "set_arg")
-
-    def __init__(self, compiled: cl.Kernel) -> None:
-        self.compiled = compiled
-        self.set_arg = compiled.set_arg
-        self.numbers: object = None  # stands for the offsets and constants that are set now
 
 
 class Target:
@@ -38,19 +28,17 @@ class Target:
         self.context = context
         self.cl_device = cl_device
         self.device = probe(cl_device, context)
-        self.kernels: BoundedCache[str, SharedKernel] = BoundedCache(MAX_PROGRAMS)
+        self.kernels: BoundedCache[str, CompiledKernel] = BoundedCache(MAX_PROGRAMS)
 
-    def kernel(self, launch: Launch) -> SharedKernel:
+    def kernel(self, launch: Launch) -> CompiledKernel:
         text = launch.text(self.device)
-        return self.kernels.get(text) or self.kernels.add(text, SharedKernel(self._build(launch, text)))
+        return self.kernels.get(text) or self.kernels.add(text, self._build(launch, text))
 
-    def _build(self, launch: Launch, text: str) -> cl.Kernel:
+    def _build(self, launch: Launch, text: str) -> CompiledKernel:
         program = build_program(self.context, self.cl_device, self.device, launch.name, text)
-        kernel = cl.Kernel(program, launch.name)
-        numbers = [v.type.dtype for v in launch.variables] + [c.type.dtype for c in launch.constants]
-        types = [np.dtype(np.uint8) if dtype == np.bool_ else dtype for dtype in numbers]
-        kernel.set_scalar_arg_dtypes([None, np.dtype(np.uint64)] * len(launch.pointers) + types)
-        return kernel
+        (kernel,) = program.all_kernels()
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.cl_device)
+        return CompiledKernel(program, launch, text, min(limit, self.device.kernel_group_limit or limit))
 
 
 class QueueState:
@@ -60,35 +48,49 @@ class QueueState:
         self.queue = queue
         self.target = target
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        self._kept: dict[int, tuple[int, cl.Buffer]] = {}
 
-    def scratch(self, sizes: Sequence[int]) -> list[Any]:
-        """A buffer and a zero offset for each size. OpenCL keeps a released buffer until its kernels end.
+    def scratch(self, sizes: Sequence[int]) -> list[cl.Buffer]:
+        """A buffer for each size. OpenCL keeps a released buffer until its kernels end.
 
         An in-order queue reuses its buffers, since fresh memory costs a CPU device a page fault every 4 KiB.
         """
-        arguments: list[Any] = []
+        buffers = []
         for slot, size in enumerate(sizes):
-            held, buffer = self._kept.get(slot, (-1, None))
+            held, buffer = _scratch.get((self, slot), (-1, None))
             if buffer is None or held < size:
                 buffer = cl.Buffer(self.target.context, cl.mem_flags.READ_WRITE, max(size, 1))
-                if self.in_order and size <= _MAX_KEPT_SCRATCH:
-                    self._kept[slot] = size, buffer
-            arguments += buffer, 0
-        return arguments
+                if self.in_order and size <= _MAX_KEPT_BUFFER:
+                    _keep(self, slot, size, buffer)
+            buffers.append(buffer)
+        return buffers
 
 
+_scratch: dict[tuple[QueueState, int], tuple[int, cl.Buffer]] = {}  # the oldest first
 _targets: BoundedCache[tuple[int, int], Target] = BoundedCache(_MAX_TARGETS)
 _targets.emptied_by_fork()
 queue_states: BoundedCache[cl.CommandQueue, QueueState] = BoundedCache(_MAX_QUEUES)
 queue_states.emptied_by_fork()
 
 
+def _keep(state: QueueState, slot: int, size: int, buffer: cl.Buffer) -> None:
+    with launching:
+        _scratch.pop((state, slot), None)
+        _scratch[state, slot] = size, buffer
+        while idle_scratch_bytes() > MAX_IDLE_SCRATCH or len(_scratch) > 8 * _MAX_QUEUES:
+            del _scratch[next(iter(_scratch))]
+
+
+def idle_scratch_bytes() -> int:
+    return sum(size for size, _ in _scratch.values())
+
+
 def state_of(queue: cl.CommandQueue) -> QueueState:
+    if queue is not None and not isinstance(queue, cl.CommandQueue):
+        raise TypeError(f"queue is {queue!r}; expected a pyopencl.CommandQueue")
     if state := queue_states.get(queue):
         return state
-    if not isinstance(queue, cl.CommandQueue):
-        raise TypeError(f"queue is {queue!r}; expected a pyopencl.CommandQueue")
+    if queue is None:
+        raise TypeError("queue is None; expected a pyopencl.CommandQueue")
     use_opencl()
     context, device = queue.context, queue.device
     key = context.int_ptr, device.int_ptr
@@ -97,5 +99,12 @@ def state_of(queue: cl.CommandQueue) -> QueueState:
 
 
 def drop_targets(context: cl.Context | None) -> None:
-    queue_states.drop(lambda state: context is None or state.target.context == context)
-    _targets.drop(lambda target: context is None or target.context == context)
+    def is_unwanted(target: Target) -> bool:
+        return context is None or target.context == context
+
+    queue_states.drop(lambda state: is_unwanted(state.target))
+    _targets.drop(is_unwanted)
+    with launching:
+        in_flight.release(thoroughly=True)
+        for key in [key for key in _scratch if is_unwanted(key[0].target)]:
+            del _scratch[key]

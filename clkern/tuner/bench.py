@@ -33,12 +33,14 @@ class DeviceBench:
         self._state = QueueState(cl.CommandQueue(default.target.context, default.target.cl_device), default.target)
         self._executables = {json.dumps(default.schedule.config): default}
         self._warm: dict[str, float] = {}
-        self._values: list[Any] = [None] * max(default.value_count, *(p + 1 for p in default.positions.values()))
+        self._values: list[Any] = [None] * max(
+            default.lowered.value_count, *(p + 1 for p in default.lowered.positions.values())
+        )
         self._outputs: list[tuple[ScalarType, NDArray[Any], Any]] = []
         rng = np.random.default_rng(0)
         results = {slot.name for slot in default.args.results}
         for slot in default.args.slots:
-            position = default.positions[slot.name]
+            position = default.lowered.positions[slot.name]
             if slot.tensor is None:
                 self._values[position] = values[position]
                 continue
@@ -48,7 +50,7 @@ class DeviceBench:
             else:
                 content = default.problem.sample(slot.tensor, high - low, rng)
             self._values[position] = array = self._upload(slot.tensor, content)
-            if slot.name in default.written and content.size:
+            if slot.name in default.lowered.written and content.size:
                 self._outputs.append((slot.tensor.type, content, array.base_data))
         self._expected: dict[Problem, list[NDArray[Any]]] = {}
 

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from clkern.kernels.base import candidates
 from clkern.runtime import records
-from clkern.runtime.choose import first_that_builds
+from clkern.runtime.choose import choose
 from clkern.runtime.executable import Executable
 from clkern.tuner.bench import DeviceBench
 from clkern.tuner.search import Search, TuneResult
@@ -19,7 +19,7 @@ from clkern.tuner.search import Search, TuneResult
 def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, label: str) -> TuneResult:
     """Searches from the heuristic's config and the `current` one. Ctrl-C stores the best so far, then raises."""
     problem, device = current.problem, current.target.device
-    default = first_that_builds(problem, current.args, current.target, with_records=False)
+    default = choose(problem, current.args, current.target, with_records=False)
     configs = [schedule.config for schedule in candidates(problem, device)]
     # The heuristic's second choice is worth an early trial. The rest suit other devices, and can be very slow.
     footholds = list({config["schedule"]: config for config in reversed(configs)}.values())[::-1]

@@ -11,7 +11,7 @@ import clkern as ck
 from tests.support import ROOT
 
 LAYERS = [
-    {"errors", "ctext", "resources", "files"},
+    {"errors", "symbolic", "ctext", "resources", "files"},
     {"dtypes", "settings"},
     {"device", "layout"},
     {"formats", "render"},

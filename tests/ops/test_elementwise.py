@@ -7,7 +7,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
-from clkern.calls.dispatch import plans
+from clkern.calls.cache import plans
 from clkern.dtypes import INT64
 from clkern.runtime.target import state_of
 from tests.numpy_expressions import TYPES, in_numpy, random_expression

@@ -138,7 +138,7 @@ def test_memory_stays_flat_over_many_shapes(shapes):
     """In a new process: what earlier tests left in Python's own tables would count as growth when those move."""
     result = run_python(f"""
         import gc, tracemalloc, numpy as np, clkern as ck
-        from clkern.calls.dispatch import MAX_PLANS, plans
+        from clkern.calls.cache import MAX_PLANS, plans
         from clkern.calls.packed import placeholder
 
         def plan_sizes(sizes):

@@ -62,7 +62,7 @@ def test_autotuning_applies_an_update_in_place_once(queue):
 
 def test_the_variable_turns_autotuning_on(queue, monkeypatch):
     monkeypatch.setenv("CLKERN_AUTOTUNE", "1")
-    monkeypatch.setattr("clkern.calls.dispatch.AUTOTUNE_BUDGET_S", 0.01)
+    monkeypatch.setattr("clkern.calls.cache.AUTOTUNE_BUDGET_S", 0.01)
     assert origin(queue, 1000) == "tuned"
 
 

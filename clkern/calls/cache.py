@@ -1,0 +1,65 @@
+"""The plan cache, and the making of a plan that is not in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import pyopencl as cl
+
+from clkern.calls.signature import Signature
+from clkern.calls.sizes import SizedPlans, size_free
+from clkern.runtime import records
+from clkern.runtime.bounded import BoundedCache
+from clkern.runtime.choose import choose
+from clkern.runtime.executable import Executable
+from clkern.runtime.target import drop_targets
+from clkern.settings import switch
+from clkern.tuner.winner import tune_problem
+
+MAX_PLANS = 1024
+AUTOTUNE_BUDGET_S = 3.0
+_MAX_SIZE_FREE = 256
+
+plans: BoundedCache[Hashable, Executable] = BoundedCache(MAX_PLANS)
+plans.emptied_by_fork()
+_by_size: BoundedCache[Hashable, SizedPlans] = BoundedCache(_MAX_SIZE_FREE)
+_by_size.emptied_by_fork()
+autotune_budgets: list[float] = []  # one for each open `autotune` block
+
+
+def plan_for(key: Any, values: list[Any]) -> Executable:
+    """From the plan of another size, or else newly chosen and, under autotuning, tuned."""
+    signature = Signature._make(key)
+    target = signature.target
+    budget_s = autotune_budgets[-1] if autotune_budgets else switch("CLKERN_AUTOTUNE") and AUTOTUNE_BUDGET_S
+    rest, sizes = size_free(signature)
+    rest = rest, records.stamp(target.device)
+    others = _by_size.get(rest) or _by_size.add(rest, SizedPlans(target, sizes))
+    describe = partial(signature.op.described, signature)
+    if not budget_s and (found := others.resized(sizes, describe)):
+        return plans.add(key, found)
+
+    problem, args = describe()
+    found = choose(problem, args, target, signature.given_config)
+    if not budget_s:
+        others.learn(signature, sizes, found)
+    elif found.origin not in ("explicit", "tuned") and all(problem.sizes.values()):
+        tune_problem(found, values, budget_s, signature.op.name)
+        found = choose(problem, args, target)
+    return plans.add(key, found)
+
+
+def drop_plans(unwanted: Callable[[Executable], bool]) -> None:
+    plans.drop(unwanted)
+    _by_size.drop(lambda others: True)
+
+
+def clear_caches(context: cl.Context | None = None) -> None:
+    """Drops the cached plans, programs and scratch memory of `context`, or of every context."""
+    if context is not None and not isinstance(context, cl.Context):
+        raise TypeError(f"context is {context!r}; expected a pyopencl.Context, or None")
+    plans.drop(lambda executable: context is None or executable.target.context == context)
+    _by_size.drop(lambda others: context is None or others.target.context == context)
+    drop_targets(context)

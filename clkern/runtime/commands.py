@@ -1,0 +1,76 @@
+"""Kernels with their arguments. A call enqueues its commands once, and a graph many times."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clkern.errors import UnsupportedError
+from clkern.kernels.launch import Launch
+
+# Kernel objects, scratch buffers and the arrays' event lists are all shared between threads.
+launching = threading.RLock()
+_enqueue = cl.enqueue_nd_range_kernel
+
+
+class CompiledKernel:
+    """A program's one kernel, which many plans share. Set its arguments and enqueue it only under `launching`."""
+
+    def __init__(self, program: cl.Program, launch: Launch, text: str, group_limit: int) -> None:
+        self.program = program
+        self.launch = launch  # the first that needed it; all others differ only in their numbers
+        self.text = text
+        self.group_limit = group_limit  # a kernel that needs many registers takes fewer items than the device does
+        self.shared = self.instance()
+        self.set_arg = self.shared.set_arg
+        self.numbers: Numbers | None = None  # that are set on `shared` now
+
+    def instance(self) -> cl.Kernel:
+        """A new kernel object, whose arguments are its own. `Kernel.clone` would need OpenCL 2.1."""
+        kernel = cl.Kernel(self.program, self.launch.name)
+        numbers = [number.type.dtype for number in self.launch.numbers]
+        types = [np.dtype(np.uint8) if dtype == np.bool_ else dtype for dtype in numbers]
+        kernel.set_scalar_arg_dtypes([None, np.dtype(np.uint64)] * len(self.launch.pointers) + types)
+        return kernel
+
+
+Numbers = tuple[Sequence[int], Sequence[Any], Sequence[Any]]  # a byte offset for each buffer, variables, constants
+Grid = tuple[int, ...]
+# The kernel, the global and local sizes, the buffers and the numbers. Every call makes these, so they are plain tuples.
+Command = tuple[CompiledKernel, Grid, Grid, Sequence[Any], Numbers]
+
+
+def set_arguments(kernel: cl.Kernel, buffers: Sequence[Any], numbers: Numbers) -> None:
+    offsets, variables, constants = numbers
+    kernel.set_args(*chain.from_iterable(zip(buffers, offsets, strict=True)), *variables, *constants)
+
+
+def enqueue(commands: Iterable[Command], queue: cl.CommandQueue, events: list[cl.Event]) -> list[cl.Event]:
+    """Enqueues the commands one after another, after `events`. Returns the event that follows them all."""
+    for kernel, global_size, local_size, buffers, numbers in commands:
+        # Setting the numbers is a third of a launch's cost, and a loop's calls seldom change them. A zero may
+        # have changed its sign unseen.
+        if numbers == kernel.numbers and 0 not in numbers[1]:
+            index, set_arg = 0, kernel.set_arg
+            for buffer in buffers:
+                set_arg(index, buffer)
+                index += 2
+        else:
+            kernel.numbers = None
+            set_arguments(kernel.shared, buffers, numbers)
+            kernel.numbers = numbers
+        try:
+            events = [_enqueue(queue, kernel.shared, global_size, local_size, None, events or None)]
+        except (cl.Error, RuntimeError) as error:
+            raise refusal(queue, kernel.launch.name, error) from error
+    return events
+
+
+def refusal(queue: cl.CommandQueue, kernel_name: str, error: Exception) -> UnsupportedError:
+    """Many drivers allocate a buffer only when a kernel first uses it."""
+    return UnsupportedError(f"{queue.device.name} could not launch {kernel_name}: {error}")

@@ -1,0 +1,20 @@
+"""The only use of pyopencl's private interface. tests/runtime/test_binding.py notices when that changes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyopencl as cl
+from pyopencl.array import Array
+
+ArrayLayout = tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides in bytes, and the number of elements
+
+
+def new_array(
+    queue: cl.CommandQueue, context: cl.Context, layout: ArrayLayout, dtype: Any, allocator: Any, data: Any = None
+) -> Array:
+    """An Array through its unchecked constructor. The public one takes five times as long as a launch."""
+    shape, strides, size = layout
+    return Array(
+        None, shape, dtype, "C", allocator, data, 0, strides, _fast=True, _size=size, _context=context, _queue=queue
+    )
