@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,21 +12,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.device import Device
-from clkern.dtypes import BOOL, ScalarType, index_type
-from clkern.kernels.base import GROUP_SIZES, WIDTHS, Problem, Schedule, option
+from clkern.dtypes import BOOL, INT32, ScalarType, index_type
+from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
 from clkern.kernels.fusion import Formula
 from clkern.kernels.indexing.places import Places
-from clkern.kernels.launch import Launch, Param, sizes
-from clkern.layout import Tensor, ceil_div, memory_order, merge_axes, next_power_of_two
+from clkern.kernels.launch import Launch, Param, sizes, workspace
+from clkern.kernels.order.keys import PlaceKeys
+from clkern.kernels.order.rankers import rankers
+from clkern.kernels.order.ranking import Ranking, RankingProblem
+from clkern.kernels.stream import Stream
+from clkern.kernels.view import View
+from clkern.layout import Tensor, ceil_div, contiguous_strides, memory_order, merge_axes, next_power_of_two
 
 _CPU_ELEMENTS_PER_ITEM = 16384
 _CPU_SHARED_COLS = 32  # under this, reading the indices again costs a core more than its share saves
 _GPU_ITEMS_PER_UNIT = 1024
+_GPU_WALKED = 512  # entries; more are sooner sorted
+_LEAST_CHUNK = 32
 
 
 @dataclass(frozen=True)
-class Put(Problem):
-    """Each row and column is a line of `x`, and has entries: pairs of an index and a value, in order."""
+class Put(RankingProblem):
+    """Each row and column is a line of `x`, and has entries: pairs of an index and a value, in order.
+
+    `Walk` takes them as they come. The other schedules sort them by place, so that each place is written once.
+    """
 
     family = "put"
 
@@ -68,7 +78,10 @@ class Put(Problem):
         return [width for width in reversed(WIDTHS) if width <= (widest if self.has_whole_rows else 1)]
 
     def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        return (Walk,)
+        rows, entries, cols = self.sizes.values()
+        is_wide = rows * cols >= device.compute_units * _GPU_ITEMS_PER_UNIT
+        sorting = rankers(self.ranking, device)
+        return (Walk, *sorting) if device.is_cpu or is_wide or entries <= _GPU_WALKED else (*sorting, Walk)
 
     def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
         if tensor.name == self.places.indices.name:
@@ -85,6 +98,47 @@ class Put(Problem):
         adds = ("|" if x.type is BOOL else "+") if self.accumulate else None
         arguments = {"x": x.accessor, "values": values.code, "adds": adds}
         return arguments, [*x.params(writes=True), *values.params(), *self.places.params()]
+
+    @cached_property
+    def _index_axes(self) -> list[int]:
+        """Those along which lines have indices of their own."""
+        return [axis for axis in (*self.axes["row"], *self.axes["col"]) if self.places.indices.strides[axis]]
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        indices = View.of(self.places.indices, row=self._index_axes, col=self.entry_axes)
+        params, entries = (*indices.params(), *self.places.params()), self.sizes["entries"]
+        lines = indices.size("row") if self.places.x.size else 0
+        return Ranking(PlaceKeys(indices.accessor), params, lines, entries, entries)
+
+    def afterwards(self, device: Device) -> list[Launch]:
+        rows, entries, cols = self.sizes.values()
+        # A run of every entry takes one work-item about two square roots of them.
+        chunk_entries = _LEAST_CHUNK
+        while chunk_entries * chunk_entries < entries:
+            chunk_entries *= 2
+        chunks = ceil_div(entries, chunk_entries)
+        heads = View.of(workspace("heads", self.accumulator, rows, chunks, cols), "heads", row=[0], chunk=[1], col=[2])
+        ranked = View.of(self._ranked(), "ranked", **self.axes)
+        arguments, params = self.operands()
+        arguments |= {"ranked": ranked.accessor, "heads": heads.accessor}
+        params += [*ranked.params(), *sizes(INT32, entries=entries, chunks=chunks, chunk_entries=chunk_entries)]
+        params += heads.params(writes=True) if self.accumulate else []
+        width = self.widths(device)[0]
+        stream = Stream(width, 2048 // width, 1) if device.is_cpu else Stream(width, 1, *device.fit_group(128))
+
+        def launch(name: str, parts: int, sums_heads: bool) -> Launch:
+            own = {**arguments, "sums_heads": sums_heads}
+            return stream.launch((rows * parts, cols), "indexing/runs", f"{self.label}_{name}", own, params)
+
+        runs = launch("runs", entries, False)
+        return [launch("heads", chunks, True), runs] if self.accumulate else [runs]
+
+    def _ranked(self) -> Tensor:
+        """The sorted entries, in the shape of the indices."""
+        shape, axes = self.places.indices.shape, [*self._index_axes, *self.entry_axes]
+        strides = dict(zip(axes, contiguous_strides(tuple(shape[axis] for axis in axes)), strict=True))
+        return replace(self.ranking.ranked, shape=shape, strides=tuple(strides.get(a, 0) for a in range(len(shape))))
 
 
 @dataclass(frozen=True)
@@ -120,6 +174,8 @@ class Walk(Schedule[Put]):
         return default.varied(shares=(1, 8, 64, 512), local_size=(32, 64, 256))
 
     def why_not(self, problem: Put, device: Device) -> str | None:
+        if problem.accumulate and problem.accumulator is not problem.places.x.type and problem.sizes["entries"] > 1:
+            return f"it would round each sum to {problem.places.x.type}"
         if self.width not in problem.widths(device):
             return f"width is {self.width}; expected one of {sorted(problem.widths(device))}"
         return None

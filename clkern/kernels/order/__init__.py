@@ -1,0 +1,1 @@
+"""Sorting, selecting and sampling. `put_along_axis` sorts its indices with these too."""

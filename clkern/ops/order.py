@@ -1,0 +1,170 @@
+"""`cumsum`, `sort`, `top_k` and `sample`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pyopencl.array import Array
+
+from clkern.calls.call import Call, Config, Events, Operands, Queue
+from clkern.calls.checks import integer, one_axis, require_lengths
+from clkern.calls.dispatch import operation
+from clkern.calls.expressions import Expression, epilogue_formula, run_time_scalar
+from clkern.calls.signature import python_scalar
+from clkern.dtypes import ALL_TYPES, FLOAT64, FLOATS, INT64, UINT64
+from clkern.errors import InvalidProblemError
+from clkern.expr.nodes import Input
+from clkern.kernels.launch import Variable
+from clkern.kernels.order.cumsum import Cumsum
+from clkern.kernels.order.sample import Sample
+from clkern.kernels.order.sort import Sort
+from clkern.runtime.arguments import Arguments
+
+Outs = tuple[Array | None, Array | None] | None
+
+_TEMPERATURE_RANGE = 1e-37, 1e37  # so that its inverse is a normal float32
+_JUST_UNDER = 2.0**64 * (1 - 2**-50)  # the double nearest to 0.1 is above it, yet one of ten equal tokens reaches it
+
+
+def _describe_cumsum(args: Arguments, axis: object, epilogue: object, dtype: object) -> Cumsum:
+    x, asked = args.tensor("x"), args.asked_type(dtype)
+    along = one_axis(axis, x.shape)
+    if x.type.is_float:
+        y = Input("y", FLOAT64 if asked is FLOAT64 else x.type)
+    else:
+        y = Input("y", UINT64 if x.type.kind == "u" else INT64)
+    natural = y if epilogue is None else Expression(args, epilogue, "epilogue", {"y": y}).node()
+    out = args.result(x.shape, asked or natural.type)
+    args.in_place.add("x")
+    return Cumsum(x, along, y.type.computed, epilogue_formula(args, epilogue, y, out))
+
+
+@operation(_describe_cumsum, "x")
+def cumsum(
+    x: Array,
+    axis: int = -1,
+    *,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call[Array]:
+    """The running sums along `axis`, of NumPy's type: 64 bits for bool and the integers. `out` may be `x`.
+
+    The error of a float sum does not grow with its length.
+    """
+    return Call((x,), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
+
+
+def _first_in_order(args: Arguments, axis: object, descending: bool, k: int | None) -> Sort:
+    x = args.tensor("x", ALL_TYPES)
+    along = one_axis(axis, x.shape)
+    others = [other for other in range(x.ndim) if other != along]
+    require_lengths(x, rows=math.prod(x.shape[other] for other in others), columns=x.shape[along])
+    if k is not None and k > x.shape[along]:
+        raise InvalidProblemError(f"k is {k}; expected at most {x.shape[along]}, as x has shape {x.shape}")
+    shape = x.shape if k is None else (*x.shape[:along], k, *x.shape[along + 1 :])
+    tensors = x, args.result(shape, x.type), args.result(shape, INT64)
+    x, values, indices = (tensor.transposed([*others, along]) for tensor in tensors)
+    return Sort(x, values, indices, descending)
+
+
+def _describe_sort(args: Arguments, axis: object, descending: bool) -> Sort:
+    return _first_in_order(args, axis, descending, None)
+
+
+@operation(_describe_sort, "x")
+def sort(
+    x: Array,
+    axis: int = -1,
+    *,
+    descending: bool = False,
+    out: Outs = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call[tuple[Array, Array]]:
+    """`(values, indices)`: `x` sorted along `axis`, and where each value was, as int64.
+
+    Ties keep their order in both directions. -0 equals 0, and NaN is largest.
+    """
+    return Call((x,), (axis, bool(descending)), queue, wait_for, config, out)
+
+
+def _describe_top_k(args: Arguments, k: object, axis: object, largest: bool) -> Sort:
+    return _first_in_order(args, axis, largest, integer(k, "k", 0))
+
+
+@operation(_describe_top_k, "x")
+def top_k(
+    x: Array,
+    k: int,
+    axis: int = -1,
+    *,
+    largest: bool = True,
+    out: Outs = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call[tuple[Array, Array]]:
+    """`(values, indices)`: the first `k` of `sort(x, axis, descending=largest)`, without sorting the rest."""
+    return Call((x,), (k, axis, bool(largest)), queue, wait_for, config, out)
+
+
+def _describe_sample(args: Arguments, top_k: object, is_greedy: bool) -> Sample:
+    logits, uniform = args.tensor("logits", FLOATS), args.tensor("uniform", FLOATS)
+    if logits.ndim == 0 or logits.shape[-1] == 0:
+        raise InvalidProblemError(f"logits has shape {logits.shape}; expected [..., V] with at least one token")
+    shape, keep = logits.shape[:-1], logits.shape[-1]
+    require_lengths(logits, rows=math.prod(shape), tokens=keep)
+    if not uniform.broadcasts_to(shape):
+        raise InvalidProblemError(f"uniform has shape {uniform.shape}; expected {shape}, one for each row of logits")
+    if top_k is not None:
+        keep = min(keep, integer(top_k, "top_k", 1))
+    coldness = Variable("coldness", run_time_scalar("temperature", logits.type.computed))
+    nucleus = Variable("nucleus", run_time_scalar("top_p", UINT64)) if args.inputs["top_p"].scalar else None
+    tokens = args.result(shape, INT64)
+    return Sample(logits, uniform.broadcast(shape), tokens, 1 if is_greedy else keep, coldness, nucleus)
+
+
+def _coldness(temperature: Any) -> float:
+    number = python_scalar(temperature)
+    if number is None or not 0 <= number < math.inf:
+        raise InvalidProblemError(f"temperature is {temperature!r}; expected a finite number that is not negative")
+    return 1 / min(max(number, _TEMPERATURE_RANGE[0]), _TEMPERATURE_RANGE[1])
+
+
+def _nucleus(top_p: Any) -> int | None:
+    if top_p is None:
+        return None
+    share = python_scalar(top_p)
+    if share is None or not 0 < share <= 1:
+        raise InvalidProblemError(f"top_p is {top_p!r}; expected None, or a number above 0 and at most 1")
+    return int(share * _JUST_UNDER)
+
+
+@operation(_describe_sample, "logits", "uniform", "temperature", "top_p")
+def sample(
+    logits: Array,
+    uniform: Array,
+    *,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call[Array]:
+    """An int64 token for each row of `logits[..., V]`, drawn by that row's `uniform[...]`, a float in [0, 1).
+
+    It ranks the row by falling logit, keeps the first `top_k`, takes their softmax over `temperature`, and keeps the
+    shortest head whose mass reaches `top_p`. The token is the first whose running share of the kept mass is above
+    `uniform`. Temperature 0 is argmax.
+    """
+    inputs = logits, uniform, _coldness(temperature), _nucleus(top_p)
+    return Call(inputs, (top_k, bool(temperature == 0)), queue, wait_for, config, out)

@@ -1,0 +1,80 @@
+## Keys, entries and masses. The type in an entry helper's name is the key's; clkern/kernels/order/keys.py has more.
+
+<%def name="float_key(v)">
+// An integer that rises with the float whose bits it is given. The two zeros are equal, and every NaN is largest.
+INLINE ${v} float_key_${v.tag}(${v} bits, ${v.one} sign, ${v.one} largest_number) {
+    const ${v} magnitude = bits & (sign - 1), key = bits >= sign ? sign - magnitude : sign + magnitude;
+    return magnitude > largest_number ? (${v})(sign + (sign - 1)) : key;
+}
+</%def>
+
+<%def name="entry_of(v)">
+% if v.scalar.size == 4:
+INLINE ulong entry_of_${v.tag}(uint key, int col) {
+    return (ulong)key << 32 | (uint)col;
+}
+% else:
+INLINE ulong2 entry_of_${v.tag}(ulong key, int col) {
+    return (ulong2)(col, key);
+}
+% endif
+</%def>
+
+<%def name="entry_key(v)">
+INLINE ${v} entry_key_${v.tag}(${_entry(v)} entry) {
+    return ${"entry >> 32" if v.scalar.size == 4 else "entry.hi"};
+}
+</%def>
+
+<%def name="entry_col(v)">
+INLINE int entry_col_${v.tag}(${_entry(v)} entry) {
+    return ${"entry" if v.scalar.size == 4 else "entry.lo"};
+}
+</%def>
+
+<%def name="precedes(v)">
+INLINE bool precedes_${v.tag}(${_entry(v)} a, ${_entry(v)} b) {
+    return ${"a < b" if v.scalar.size == 4 else "(a.hi < b.hi) | ((a.hi == b.hi) & (a.lo < b.lo))"};
+}
+</%def>
+
+<%def name="_entry(v)">${"ulong" if v.scalar.size == 4 else "ulong2"}</%def>
+
+<%def name="any_lane(v)">
+INLINE bool any_lane_${v.tag}(${v} mask) {
+    return ${f"any_lane_{v.half.tag}(mask.lo | mask.hi)" if v.width > 1 else "mask"};
+}
+</%def>
+
+<%def name="token_depth(v)">
+// How far a logit lies under its row's peak, over the temperature; at most 44, where no mass is left.
+// A NaN is the peak, and an infinite peak is as deep as its equals.
+INLINE ${v.of(f32)} token_depth_${v.tag}(${v} logit, ${v.one} peak, ${v.one} coldness) {
+    const ${v} depth = (logit == peak) | (logit != logit) ? ${v.constant(0)} : (peak - logit) * coldness;
+    return ${v.of(f32).convert(f"depth < 44 ? depth : {v.constant(44)}", v.scalar)};
+}
+</%def>
+
+<%def name="token_mass(v)">
+// To be cut to an integer.
+INLINE ${v} token_mass_${v.tag}(${v} depth, long unit) {
+    return exp_${v.tag}(-depth) * (float)unit;
+}
+</%def>
+
+<%def name="share_of(v)">
+// That much of `mass`, rounded down, and less than all of it whatever `share` is.
+INLINE ulong share_of_${v.tag}(${v} share, ulong mass) {
+    return mul_hi(share >= 1 ? ULONG_MAX : share > 0 ? (ulong)(share * 0x1p64f) : 0, mass);
+}
+</%def>
+
+<%def name="running_lanes(v)">
+// Each lane plus those before it. In a round, the upper half of each group of lanes gains the sum of the lower.
+INLINE ${v} running_lanes_${v.tag}(${v} a) {
+% for half in (half for half in (1, 2, 4, 8) if half < v.width):
+    a += ${v.join(v.lane("a", lane // half * half - 1) if lane & half else "0" for lane in range(v.width))};
+% endfor
+    return a;
+}
+</%def>

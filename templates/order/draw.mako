@@ -1,0 +1,52 @@
+## Draws a token from the `keep` ranked entries of each row. A group takes a row, and each member a part of it.
+<%page args="kernel, keys, logits, uniform, tokens, has_nucleus"/>\
+<%namespace name="masses" file="masses.mako"/>\
+// Finds the ranked token at which the running mass passes the row's uniform share.
+${kernel.signature} {
+    ${kernel.pointers}
+
+    const int row = get_group_id(0);
+    global const ${keys.entry} *entries = (global const ${keys.entry} *)ranked + (long)row * keep;
+    const ${logits.type.c} peak = ${masses.logit(keys, logits, "*entries")};
+% if kernel.local_size == (1,):
+    const int first = 0, last = keep;
+    ulong kept;
+% else:
+    const int member = get_local_id(0), part = (keep - 1) / ${kernel.local_size[0]} + 1;
+    const int first = member * part, last = min(first + part, keep);
+    local ulong kept, parts[${kernel.local_size[0]}];
+% endif
+    ulong own = 0;
+    for (int rank = first; rank < last; rank++) own += ${masses.mass(keys, logits, "entries[rank]")};
+% if kernel.local_size == (1,):
+    const ulong before = 0, total = own;
+% else:
+    parts[member] = own;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    ulong before = 0, total = 0;
+    for (int other = 0; other < ${kernel.local_size[0]}; other++) {
+        before += other < member ? parts[other] : 0;
+        total += parts[other];
+    }
+% endif
+
+% if has_nucleus:
+    ulong goal = mul_hi(nucleus, total);
+    <%self:where_passed>kept = running;</%self:where_passed>
+    % if kernel.local_size != (1,):
+    barrier(CLK_LOCAL_MEM_FENCE);
+    % endif
+    goal = ${masses.drawn_share(uniform, "kept")};
+% else:
+    const ulong goal = ${masses.drawn_share(uniform, "total")};
+% endif
+    <%self:where_passed>${tokens.write(f"entry_col_{keys.type.tag}x1(entries[rank])", 1, "row")}</%self:where_passed>
+}
+<%def name="where_passed()">\
+    if (before <= goal && goal < before + own) {
+        int rank = first;
+        ulong running = before;
+        ${masses.walk(keys, logits, "entries", "last")}
+        ${caller.body()}
+    }\
+</%def>\
