@@ -13,6 +13,7 @@ from clkern.ops.exchange import export_weight, import_weight
 from clkern.ops.indexing import put_along_axis, take, take_along_axis
 from clkern.ops.norm import group_norm, instance_norm, layer_norm, rms_norm
 from clkern.ops.norm_backward import group_norm_backward, layer_norm_backward, rms_norm_backward
+from clkern.ops.order import cumsum, sample, sort, top_k
 from clkern.ops.pack import pack_weight, q4gsw_requant, requantize
 from clkern.ops.pool import avg_pool, max_pool
 from clkern.ops.products import linear, linear_backward_input, matmul, quantized_matmul
@@ -47,6 +48,7 @@ __all__ = [
     "conv",
     "copy",
     "cross_entropy",
+    "cumsum",
     "default_queue",
     "dequantize",
     "elementwise",
@@ -75,11 +77,14 @@ __all__ = [
     "rms_norm",
     "rms_norm_backward",
     "rope",
+    "sample",
     "save_weights",
     "softmax",
+    "sort",
     "take",
     "take_along_axis",
     "to_device",
     "to_host",
+    "top_k",
     "tune",
 ]
