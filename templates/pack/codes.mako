@@ -1,3 +1,6 @@
+## Moves codes between two files of layouts/, whose defs layouts/panels.mako lists. `v` holds whole quads of one group.
+## With `transposes`, the source's rows are adjacent in memory, and the stream's columns count strips.
+<%page args="kernel, source_file, sink_file, strip, v, transposes"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 <%namespace name="source" file="${context['source_file']}"/>\
 <%namespace name="sink" file="${context['sink_file']}"/>\
@@ -9,11 +12,12 @@ ${kernel.signature} {
 
     <%stream:each_vector args="count">\
 % if transposes:
-        const ${index} first_n = col * ${strip}, first_k = row * ${v.width};
+        const int first_n = ${times("col", strip)}, first_k = row * ${v.width};
         ${source.transpose_strip()}\
-        ${sink.write_strip(source.words, "first_n", "first_k", "length - first_k")}\
+        ${sink.write_strip(source.words, "length - first_k")}\
 % else:
-        ${sink.write_strip(source.words, f"row * {strip}", "col", count)}\
+        const int first_n = ${times("row", strip)}, first_k = col;
+        ${sink.write_strip(source.words, count)}\
 % endif
     </%stream:each_vector>
 }

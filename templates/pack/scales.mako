@@ -1,3 +1,6 @@
+## Moves scales between two files of layouts/, whose defs layouts/panels.mako lists. The stream's width is 1.
+## With `transposes`, the source's rows are adjacent in memory, and a step takes a vector `v` of them.
+<%page args="kernel, source_file, sink_file, scale_type, v, transposes"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 <%namespace name="source" file="${context['source_file']}"/>\
 <%namespace name="sink" file="${context['sink_file']}"/>\
@@ -8,7 +11,7 @@ ${kernel.signature} {
     <%stream:each_vector args="count">\
 % if transposes:
         const int first_n = col * ${v.width}, group = row;
-        ${source.find_extremes("group")}
+        ${source.find_extremes()}
         for (int n = first_n; n < min(first_n + ${v.width}, padded_n); n++) {
             ${move_scale()}
         }\

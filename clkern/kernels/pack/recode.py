@@ -44,6 +44,10 @@ class Side:
         return self.layout == "latent" and self.data is not None and self.data.accessor.is_unit("n")
 
     @property
+    def description(self) -> str:
+        return f"{self.layout} transposed" if self.is_transposed else self.layout
+
+    @property
     def arguments(self) -> dict[str, Any]:
         views = {view.name: view.accessor for view in (self.data, self.scales) if view}
         return {**views, "p": self.packed[1].panels} if self.packed else views
@@ -85,9 +89,7 @@ class Recode(StreamProblem):
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
-        source = (
-            self.codes_from.layout + " transposed" * self.codes_from.is_transposed if self.codes_from else "nothing"
-        )
+        source = self.codes_from.description if self.codes_from else "nothing"
         return {"from": source, "to": self.sink.layout, "format": self.format.name, "group": self.depth.group or 0}
 
     def widths(self, device: Device) -> Sequence[int]:

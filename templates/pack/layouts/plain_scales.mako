@@ -1,4 +1,5 @@
 ## For layouts whose scales are an array of their own, seen along n and group.
+<%page args="scales"/>
 
 <%def name="functions()"></%def>
 
