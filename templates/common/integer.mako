@@ -65,7 +65,12 @@ INLINE ${v} power_${v.tag}(${v} base, ${v} exponent) {
 <%def name="shift_left(v)">
 INLINE ${v} shift_left_${v.tag}(${v} a, ${v} b) {
     const ${v.unsigned} count = as_${v.unsigned}(b);
+% if v.scalar.size == 1:
+    // Mesa's llvmpipe crashes on a choice between a shifted char and zero. Eight places leave zero anyway.
+    return convert_${v}(convert_${v.of(u32)}(a) << min(convert_${v.of(u32)}(count), 8u));
+% else:
     return count < (${v.unsigned})${8 * v.scalar.size} ? convert_${v}(as_${v.unsigned}(a) << count) : (${v})0;
+% endif
 }
 </%def>
 

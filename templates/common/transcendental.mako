@@ -2,8 +2,12 @@
 ## The coefficients are minimax fits. float64 takes the built-ins.
 <%namespace name="lanes" file="lanes.mako"/>
 
-<%def name="_horner(x, *coefficients)">\
-${" + ".join(f"{f32.literal(c)}" if n == 0 else f"{x} * ({f32.literal(c)}" for n, c in enumerate(coefficients))}${")" * (len(coefficients) - 1)}\
+<%def name="_horner(x, first, *rest)" filter="trim" buffered="True">
+% if rest:
+${f32.literal(first)} + ${x} * (${_horner(x, *rest)})
+% else:
+${f32.literal(first)}
+% endif
 </%def>
 
 ## Rounds a / ln 2 to `n`, and leaves n + 127 in the low bits of `shifted`. The clamps let NaN through.
@@ -13,6 +17,11 @@ ${" + ".join(f"{f32.literal(c)}" if n == 0 else f"{x} * ({f32.literal(c)}" for n
     const ${v} shifted = a * M_LOG2E_F + 0x1.8000fep23f, n = shifted - 0x1.8000fep23f;\
 </%def>
 
+## What is left of `a` after `n` octaves. The first product is exact, so it does not matter whether it is fused.
+<%def name="_remainder(v)">\
+    const ${v} coarse = a - n * 0x1.62e4p-1f, r = coarse - n * 0x1.7f7d1cp-20f;\
+</%def>
+
 <%def name="normal_exp(v)">
 // A quicker exp, good to a few ulp. Subnormal results may be 0, and those of the last octave infinite.
 INLINE ${v} normal_exp_${v.tag}(${v} a) {
@@ -20,9 +29,14 @@ INLINE ${v} normal_exp_${v.tag}(${v} a) {
     return exp(a);
 % else:
     ${_octave(v, -88)}
+#if defined(__FMA__) || defined(__aarch64__)
+    const ${v} r = a - n * M_LN2_F;  // good enough only where it is fused
+#else
+    ${_remainder(v)}
+#endif
     // The terms are paired, since a CPU waits on this chain far more than it counts its operations.
-    const ${v} r = a - n * M_LN2_F, square = r * r;
-    const ${v} low = 1 + r * 0.999999707f, middle = 0.499991493f + r * 0.166676355f, high = 0.0418979657f + r * 0.00829038373f;
+    const ${v} square = r * r, low = 1 + r * 0.999999707f;
+    const ${v} middle = 0.499991493f + r * 0.166676355f, high = 0.0418979657f + r * 0.00829038373f;
     const ${v} near_one = low + square * (middle + square * high);
     return near_one * as_${v}(as_${v.unsigned}(shifted) << 23);
 % endif
@@ -35,7 +49,7 @@ INLINE ${v} exp_${v.tag}(${v} a) {
     return exp(a);
 % else:
     ${_octave(v, -105)}
-    const ${v} coarse = a - n * 0x1.62e4p-1f, r = coarse - n * 0x1.7f7d1cp-20f;
+    ${_remainder(v)}
     const ${v} near_one = ${_horner("r", 1, 1, 0.499999935, 0.166665207, 0.0416683823, 0.00836870954, 0.00138148977)};
     // Two factors, since the power of two may itself be out of range.
     const ${v.unsigned} exponents = (as_${v.unsigned}(shifted) + 127) & 0x1ff, first = exponents >> 1;
@@ -64,7 +78,9 @@ INLINE ${v} erf_${v.tag}(${v} a) {
     return erf(a);
 % else:
     const ${v} s = a * a;
-    const ${v} ratio = ${_horner("s", 1.12837917, -0.376126258, 0.112835851, -0.026853812, 0.00518832771, -0.000801019369, 7.85386113e-05)};
+    const ${v} ratio = ${_horner(
+        "s", 1.12837917, -0.376126258, 0.112835851, -0.026853812, 0.00518832771, -0.000801019369, 7.85386113e-05
+    )};
     const ${v} far = 1 - 2 * normal_tail_${v.tag}(fabs(a) * M_SQRT2_F);
     return s < 1 ? a * ratio : a < 0 ? -far : far;
 % endif
@@ -85,7 +101,7 @@ INLINE ${v} tanh_${v.tag}(${v} a) {
 </%def>
 
 ## PoCL's vector sin and cos spoil the small lanes of a vector that also has a huge one, so those go lane by lane.
-<%def name="_wave(v, name, quarter_turns)">
+<%def name="_wave(v, name, quadrants)">
 INLINE ${v} ${name}_${v.tag}(${v} a) {
 % if v.width == 1:
     return ${name}(a);
@@ -97,10 +113,11 @@ INLINE ${v} ${name}_${v.tag}(${v} a) {
     return ${name}(a);
     % else:
     const ${v} shifted = a * M_2_PI_F + 0x1.8p23f, n = 0x1.8p23f - shifted;
-    const ${v} r = fma(n, (${v})(-0x1.ee59dap-50f), fma(n, (${v})(-0x1.777a5cp-25f), fma(n, (${v})(0x1.921fb6p+0f), a))), s = r * r;
+    const ${v} coarse = fma(n, (${v})(-0x1.777a5cp-25f), fma(n, (${v})(0x1.921fb6p+0f), a));
+    const ${v} r = fma(n, (${v})(-0x1.ee59dap-50f), coarse), s = r * r;
     const ${v} sine = r + r * s * (${_horner("s", -0.166666542, 0.00833212864, -0.000195104475)});
     const ${v} cosine = ${_horner("s", 1, -0.499999997, 0.0416666205, -0.00138866727, 2.43817545e-05)};
-    const ${v.unsigned} quadrant = as_${v.unsigned}(shifted) + ${quarter_turns};
+    const ${v.unsigned} quadrant = ${plus(f"as_{v.unsigned}(shifted)", quadrants)};
     return as_${v}(as_${v.unsigned}((quadrant & 1) != 0 ? cosine : sine) ^ (quadrant & 2) << 30);
     % endif
 % endif
