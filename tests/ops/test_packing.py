@@ -39,6 +39,16 @@ def test_packing_follows_the_rules_bit_for_bit(
         assert_equal(weight.dequantize(), expected)
 
 
+@pytest.mark.parametrize("format", ["int4", "int8", "float8_e5m2"])
+def test_the_rules_hold_down_to_the_documented_magnitude_even_if_subnormals_are_flushed(queue, rng, format):
+    w = (rng.choice([-1, 1], (37, 75)) * 10 ** rng.uniform(-44, -27, (37, 75))).astype(np.float32)
+    w[:, ::32] = 1e-27
+    flushed = np.where(np.abs(w) < np.finfo(np.float32).smallest_normal, 0, w)
+    expected = quantization.packed_values(w, format, 32).astype(np.float32)
+    np.testing.assert_array_equal(quantization.packed_values(flushed, format, 32).astype(np.float32), expected)
+    assert_equal(ck.pack_weight(to_device(w, queue), format, group_size=32).dequantize(), expected)
+
+
 def test_a_float_format_keeps_or_rounds_the_values(queue, rng):
     w = rng.standard_normal((19, 13), np.float32)
     kept = ck.pack_weight(to_device(w, queue))
