@@ -27,6 +27,7 @@ class Device:
     has_float64: bool = False
     has_exact_divide: bool = False  # takes -cl-fp32-correctly-rounded-divide-sqrt
     sub_group_extension: str = ""  # the extension that gives sub-groups, if there is one
+    language_version: str = ""  # the latest OpenCL C that the compiler takes, such as "3.0", if that is past 1.2
     # The rest comes from the probe: what the compiler targets, which is not always what the driver reports.
     vector_width: int = 4  # float32 lanes
     vector_registers: int = 32

@@ -21,6 +21,8 @@ _Helper = tuple[str, str, str]  # its def, its scalar's tag and its width
 
 _LOOKUP = TemplateLookup([str(TEMPLATES)], strict_undefined=True, filesystem_checks=False)
 _HELPER_CALL = re.compile(rf"\b(\w+?)_({'|'.join(dtypes.BY_TAG)})x(\d+)\(")
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_FLOAT64_TYPE = re.compile(r"\b(convert_|as_)?double(2|3|4|8|16)?\b")
 _DEF = re.compile(r'<%def name="(\w+)\(v\)"')
 _OWN_FUNCTION = re.compile(r"^(?:INLINE \w+|void) (\w+)\(", re.MULTILINE)
 _TYPES = {tag: dtypes.BY_TAG[tag] for tag in ("i8", "i16", "i32", "u32", "i64", "f32")}
@@ -38,8 +40,17 @@ def link(kernels: Iterable[str]) -> str:
     helpers: dict[_Helper, str] = {}
     _collect_helpers(body, helpers)
     text = "\n\n".join([*helpers.values(), body])
-    prelude = render("common/prelude", uses_double=bool(re.search(r"\bdouble", text)))
+    prelude = render("common/prelude", uses_double=needs_float64(text))
     return _indented(f"{prelude}\n{text}")
+
+
+def needs_float64(source: str) -> bool:
+    """Whether the code has a float64 type. Comments and longer names, such as `double_buffer`, do not count."""
+    return bool(_FLOAT64_TYPE.search(without_comments(source)))
+
+
+def without_comments(source: str) -> str:
+    return _COMMENT.sub(" ", source)
 
 
 def _with_distinct_names(kernels: Iterable[str]) -> Iterable[str]:
@@ -54,7 +65,7 @@ def _with_distinct_names(kernels: Iterable[str]) -> Iterable[str]:
 
 
 def _collect_helpers(text: str, found: dict[_Helper, str], own: _Helper | None = None) -> None:
-    for call in _HELPER_CALL.findall(text):
+    for call in _HELPER_CALL.findall(without_comments(text)):
         if call not in found and call != own and call[0] in _helper_files():
             definition = _helper(*call)
             _collect_helpers(definition, found, call)

@@ -1,3 +1,5 @@
+## The first kernel that a device runs. It reports an index into `isas`.
+<%page args="isas"/>\
 // Reports what the compiler targets, and does a little vector arithmetic that the host checks.
 kernel void probe(global const float *in, global float *out, global int *isa) {
 #if defined(__AVX512F__) && defined(__AVX512BW__)

@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from clkern.errors import NoDeviceError, UnsupportedError
 from clkern.runtime.fork import use_opencl
-from clkern.runtime.probe import probe
+from clkern.runtime.probe import probe, vendor_of
 
 INSTALL_ADVICE = (
     "Install your GPU's OpenCL driver, or a CPU runtime: Debian's `pocl-opencl-icd` "
@@ -18,6 +18,8 @@ INSTALL_ADVICE = (
     "or the `intel` extra (pip install '.[intel]'). PoCL also needs a cache folder that it can write: "
     "see XDG_CACHE_HOME."
 )
+
+_LANES_IN_A_UNIT = {"nvidia": 128, "apple": 128, "amd": 64, "intel": 8}  # roughly: a compute unit is no fixed size
 
 _lock = threading.Lock()
 _default: list[cl.CommandQueue] = []
@@ -38,7 +40,8 @@ def list_devices() -> dict[str, cl.Device]:
 def default_queue() -> cl.CommandQueue:
     """One shared in-order queue: on the device that PYOPENCL_CTX names, else on the best that works.
 
-    A GPU is preferred to a CPU. Raises NoDeviceError, which says what to install, if none works.
+    A discrete GPU is preferred, then an integrated one, then a CPU.
+    Raises NoDeviceError, which says what to install, if none works.
     """
     use_opencl()
     with _lock:
@@ -75,7 +78,18 @@ def _open_first_working(devices: list[cl.Device]) -> cl.CommandQueue:
     raise NoDeviceError(found + INSTALL_ADVICE)
 
 
-def _promise(device: cl.Device) -> tuple[bool, bool, int]:
-    is_gpu = not device.type & cl.device_type.CPU
-    is_pocl = device.platform.name == "Portable Computing Language"  # gives kernels the CPU's own built-ins
-    return is_gpu, not is_gpu and is_pocl, device.max_compute_units * device.max_clock_frequency
+def _promise(device: cl.Device) -> tuple[int, bool, int]:
+    """Discrete GPUs, then integrated ones, then CPUs, then accelerators, which are FPGAs or their emulators."""
+    cycles = device.max_compute_units * device.max_clock_frequency
+    if device.type & cl.device_type.CPU:
+        return 1, device.platform.name == "Portable Computing Language", cycles  # it has the CPU's own built-ins
+    if device.type & cl.device_type.GPU:
+        return 2, _is_discrete(device), cycles * _LANES_IN_A_UNIT.get(vendor_of(device), 16)
+    return 0, False, cycles
+
+
+def _is_discrete(gpu: cl.Device) -> bool:
+    try:
+        return not gpu.host_unified_memory
+    except cl.Error:  # OpenCL 2.0 deprecated the query
+        return vendor_of(gpu) == "nvidia"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 from dataclasses import replace
@@ -14,9 +15,10 @@ from numpy.typing import NDArray
 
 from clkern.device import Device
 from clkern.dtypes import INT32
-from clkern.errors import BuildError, UnsupportedError, ignoring
+from clkern.errors import BuildError, UnsupportedError
 from clkern.render import link, render
 from clkern.runtime.fork import use_opencl
+from clkern.runtime.programs import build, build_program
 
 _ISA_VECTORS = {"avx512": (16, 32), "avx2": (8, 16), "sse": (4, 16), "neon": (4, 32)}  # lanes, registers
 _ISAS = ("", *_ISA_VECTORS)
@@ -48,16 +50,8 @@ def probe(device: cl.Device, context: cl.Context | None = None) -> Device:
     return _known[device.int_ptr]
 
 
-def build(context: cl.Context, device: cl.Device, source: str, options: list[str]) -> cl.Program:
-    try:
-        with ignoring(cl.CompilerWarning):
-            program: cl.Program = cl.Program(context, source).build(["-w", *options], devices=[device])
-            return program
-    except cl.Error as error:
-        raise BuildError(f"{device.name} could not build a kernel", str(error), source) from None
-    except KeyError as error:
-        log = f"pyopencl's cache failed ({error}); point XDG_CACHE_HOME at a folder that can be written"
-        raise BuildError(f"{device.name} could not build a kernel", log, source) from None
+def vendor_of(device: cl.Device) -> str:
+    return next((short for word, short in _VENDORS.items() if word in device.vendor.lower()), "")
 
 
 def _queried(device: cl.Device) -> Device:
@@ -68,7 +62,7 @@ def _queried(device: cl.Device) -> Device:
         name=device.name.strip(),
         platform=device.platform.name.strip(),
         driver=device.driver_version.strip(),
-        vendor=next((short for word, short in _VENDORS.items() if word in device.vendor.lower()), ""),
+        vendor=vendor_of(device),
         is_cpu=is_cpu,
         compute_units=device.max_compute_units,
         max_group_size=device.max_work_group_size,
@@ -79,6 +73,7 @@ def _queried(device: cl.Device) -> Device:
         has_float64="cl_khr_fp64" in extensions,
         has_exact_divide=bool(exact_divide),
         sub_group_extension=next((name for name in _SUB_GROUP_EXTENSIONS if name in extensions), ""),
+        language_version=_language_version(device),
     )
     if not is_cpu:
         return facts
@@ -87,10 +82,19 @@ def _queried(device: cl.Device) -> Device:
     return replace(facts, private_bytes=_CPU_PRIVATE_BYTES, vector_width=width, vector_registers=registers)
 
 
+def _language_version(device: cl.Device) -> str:
+    """An OpenCL 3.0 driver may answer 1.2 to the old query, and list its later versions in a new one."""
+    versions = [(int(major), int(minor)) for major, minor in re.findall(r"C (\d+)\.(\d+)", device.opencl_c_version)]
+    with contextlib.suppress(cl.Error, AttributeError):
+        versions += [(entry.version >> 22, entry.version >> 12 & 0x3FF) for entry in device.opencl_c_all_versions]
+    major, minor = max(versions, default=(1, 2))
+    return f"{major}.{minor}" if major > 1 else ""
+
+
 def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
     _require_linker(facts)
     values, squares, isa = np.arange(5, dtype=np.float32), np.zeros(4, np.float32), np.zeros(1, np.int32)
-    _run(queue, render("probe", isas=_ISAS), values, squares, isa)
+    _run(queue, build(queue.context, queue.device, link([render("probe", isas=_ISAS)]), []), values, squares, isa)
     if squares.tolist() != [2, 5, 10, 17]:
         raise UnsupportedError(f"{facts.name} computed {squares.tolist()} where [2, 5, 10, 17] is right")
     if facts.is_cpu and (name := _ISAS[isa[0]]):
@@ -124,8 +128,9 @@ def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
     values = np.resize(np.array([127, 127, 127, 127, -127, -127, -127, 5], np.int8), 4 * width)
     sums = np.arange(width, dtype=np.int32)
     expected = sums + (codes.astype(np.int32) * values).reshape(width, 4).sum(axis=1)
+    text = render("probe_dot", name=name, v=INT32.vector(width))
     try:
-        _run(queue, render("probe_dot", name=name, v=INT32.vector(width)), codes, values, sums)
+        _run(queue, build_program(queue.context, queue.device, facts, "probe_dot", text), codes, values, sums)
     except (BuildError, cl.Error):
         return False
     return bool((sums == expected).all())
@@ -141,11 +146,11 @@ def _require_linker(facts: Device) -> None:
         raise UnsupportedError(f"{facts.name} needs the linker `ld`; install binutils, libgcc and libc6-dev")
 
 
-def _run(queue: cl.CommandQueue, kernel_text: str, *arrays: NDArray[Any]) -> None:
+def _run(queue: cl.CommandQueue, program: cl.Program, *arrays: NDArray[Any]) -> None:
     """Runs one work-item on copies of `arrays`, and copies them back."""
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     buffers = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
-    (kernel,) = build(queue.context, queue.device, link([kernel_text]), []).all_kernels()
+    (kernel,) = program.all_kernels()
     kernel(queue, (1,), (1,), *buffers).wait()
     for array, buffer in zip(arrays, buffers, strict=True):
         cl.enqueue_copy(queue, array, buffer)

@@ -28,10 +28,11 @@ INLINE ${v} khr_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values
 INLINE ${v} dp4a_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
 % if v.width == 1:
     __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(codes), "r"(values));
-    return sum;
 % else:
-    return (${v})(dp4a_dot_${v.half.tag}(sum.lo, codes.lo, values.lo), dp4a_dot_${v.half.tag}(sum.hi, codes.hi, values.hi));
+    sum.lo = dp4a_dot_${v.half.tag}(sum.lo, codes.lo, values.lo);
+    sum.hi = dp4a_dot_${v.half.tag}(sum.hi, codes.hi, values.hi);
 % endif
+    return sum;
 }
 </%def>
 

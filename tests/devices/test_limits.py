@@ -2,21 +2,36 @@
 
 import pytest
 
+import clkern as ck
 from clkern.selftest.case import cases_of, families
 from clkern.selftest.worker import check_family
 from tests.support import GPU_FACTS, queue_as
 
 LIMITS = {
     "one item": {"max_group_size": 1, "max_item_sizes": (1, 1, 1)},
+    # This ends at the kernels of "one item", which are then compiled already.
+    "kernels of one item": {"kernel_group_limit": 1},
+    "kernels of 64 items": {"kernel_group_limit": 64},
     "one axis": {"max_group_size": 1024, "max_item_sizes": (1024, 1, 1), "has_exact_divide": False},
 }
+QUICK = ("one item", "kernels of one item")
 
 
+def fault_of(case):
+    """A refusal is a fault too. Were it raised, a device that truly lacks float64 would skip the test."""
+    try:
+        return case.fault()
+    except ck.UnsupportedError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize(
+    "limits", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in LIMITS]
+)
 @pytest.mark.parametrize("family", families())
-@pytest.mark.parametrize("limits", ["one item", pytest.param("one axis", marks=pytest.mark.slow)])
-def test_tiny_work_groups_give_the_same_results(queue, family, limits):
-    poorer = queue_as(queue, **{**GPU_FACTS, **LIMITS[limits]})
-    assert [(case.label, fault) for case in cases_of(family, poorer) if (fault := case.fault())] == []
+def test_small_work_groups_and_no_float64_give_the_same_results(queue, family, limits):
+    poorer = queue_as(queue, **{**GPU_FACTS, "has_float64": False, **LIMITS[limits]})
+    assert [(case.label, fault) for case in cases_of(family, poorer) if (fault := fault_of(case))] == []
 
 
 @pytest.mark.slow
