@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import pyopencl as cl
 
 from clkern import __version__
 from clkern.cli import demo, devices, selftest, tune
+from clkern.cli.flags import Once
 from clkern.errors import ClkernError
 
 _INTERRUPTED = 130
@@ -24,9 +26,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )
+        command.register("action", None, Once)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, given={})
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names come from files and drivers, in any alphabet
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"clkern: warning: {message}", file=sys.stderr)
@@ -37,5 +42,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"clkern: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("clkern: interrupted" + "; what was found is kept" * (options.command == "tune"), file=sys.stderr)
+        kept = "; what was found is kept" if options.command == "tune" else ""
+        print(f"clkern: interrupted{kept}", file=sys.stderr)
         return _INTERRUPTED

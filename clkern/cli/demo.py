@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 import clkern as ck
 from clkern import to_device, to_host
+from clkern.cli.flags import refuse, require_budget
 from clkern.cli.output import device_title, duration, pairs, print_table
+from clkern.files import require_mappable
 from clkern.reference.quantization import packed_values
 from clkern.runtime.target import state_of
 
@@ -36,16 +38,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.rows < 1:
         raise ck.InvalidProblemError(f"--rows is {options.rows}; expected 1 or more")
-    if options.tensor and not options.file:
-        raise ck.InvalidProblemError(f"--tensor is {options.tensor!r}, but no file is given")
+    require_budget(options.budget)
+    if not options.file:
+        refuse(options, ["--tensor"], "without a file")
     rng = np.random.default_rng(0)
     if options.file:
         name, w = _layer_of(options.file, options.tensor)
     else:
         name, w = "seeded", rng.standard_normal(_SEEDED_SHAPE, np.float32) * np.float32(0.02)
+    queue = ck.default_queue()
+    device = state_of(queue).target.device
+    if options.rows > (most := device.max_allocation // (4 * max(w.shape))):
+        raise ck.UnsupportedError(f"--rows is {options.rows}; a buffer of {device.name} holds {most} at most")
     x, dense = rng.standard_normal((options.rows, w.shape[1]), np.float32), w.astype(np.float32)
 
-    queue = ck.default_queue()
     dx, weight = to_device(x, queue), ck.pack_weight(to_device(w, queue), "int4")
     tuned = ck.tune(ck.linear, dx, weight, budget_s=options.budget)
     plan, out = ck.plan(ck.linear, dx, weight), ck.linear(dx, weight)
@@ -65,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
     saved = w.nbytes - weight.nbytes
     print_table(
         [
-            ("device", device_title(state_of(queue).target.device)),
+            ("device", device_title(device)),
             ("layer", f"{name}, {w.dtype} {w.shape[0]} x {w.shape[1]}, M={options.rows}"),
             ("kernel", plan.name),
             ("tuning", f"{len(tuned.trials)} configs tried; chose {pairs(tuned.config)}"),
@@ -83,7 +89,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _layer_of(path: Path, wanted: str | None) -> tuple[str, NDArray[Any]]:
-    path.open("rb").close()  # for the usual OSError
+    require_mappable(path)
     try:
         with safetensors.safe_open(path, "numpy") as file:
             slices = {name: file.get_slice(name) for name in sorted(file.keys())}
@@ -92,9 +98,11 @@ def _layer_of(path: Path, wanted: str | None) -> tuple[str, NDArray[Any]]:
                 for name, part in slices.items()
                 if len(part.get_shape()) == 2 and part.get_dtype() in _FLOAT_CODES and all(part.get_shape())
             }
-            if not sizes or (wanted and wanted not in sizes):
-                some = f"; it has {', '.join(list(sizes)[:5])}{', ...' * (len(sizes) > 5)}" * bool(sizes)
-                raise ck.InvalidProblemError(f"{path} has no float matrix{f' named {wanted!r}' * bool(wanted)}{some}")
+            if not sizes:
+                raise ck.InvalidProblemError(f"{path} has no float matrix")
+            if wanted is not None and wanted not in sizes:
+                some = ", ".join([*sizes][:5]) + (", ..." if len(sizes) > 5 else "")
+                raise ck.InvalidProblemError(f"--tensor: {path} has no float matrix named {wanted!r}; it has {some}")
             name = wanted or max(sizes, key=lambda name: (not any(w in name for w in ("embed", "wte")), sizes[name]))
             w = file.get_tensor(name)
     except safetensors.SafetensorError as error:

@@ -1,32 +1,40 @@
-"""What `clkern tune` tunes: stored calls, from files or from shapes on the command line."""
+"""Workload files: lists of stored calls, for `clkern tune`."""
 
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from clkern.errors import InvalidProblemError
+from clkern.files import read_bounded
 from clkern.resources import TUNING
 
 FORMAT = "clkern-workloads"
 VERSION = 1
 _MAX_FILE_BYTES = 16 << 20
+# A misspelt key would tune another problem than the one that was meant.
+_KEYS = {
+    "array": ("dtype", "shape", "strides"),
+    "PackedWeight": ("shape", "format", "group_size", "scale_dtype"),
+    "PackedFilter": ("shape", "format", "groups", "channels_last"),
+}
 
 StoredCall = dict[str, Any]
 
 
+def standard_files() -> list[Path]:
+    return sorted((TUNING / "workloads").glob("*.json"))
+
+
 def standard_calls() -> list[StoredCall]:
-    return [call for path in sorted((TUNING / "workloads").glob("*.json")) for call in read_calls(path)]
+    return [call for path in standard_files() for call in read_calls(path)]
 
 
 def read_calls(path: Path) -> list[StoredCall]:
-    if path.stat().st_size > _MAX_FILE_BYTES:
-        raise InvalidProblemError(f"{path} is larger than the limit of {_MAX_FILE_BYTES} bytes")
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(read_bounded(path, _MAX_FILE_BYTES))
     except (ValueError, RecursionError) as error:
         raise InvalidProblemError(f"{path} is not JSON: {error}") from None
     if not isinstance(content, dict) or content.get("format") != FORMAT or not isinstance(content.get("calls"), list):
@@ -36,66 +44,32 @@ def read_calls(path: Path) -> list[StoredCall]:
     for position, call in enumerate(content["calls"], 1):
         try:
             label(call)
-        except (TypeError, ValueError, LookupError, AttributeError, RecursionError):
-            raise InvalidProblemError(
-                f"call {position} of {path} is malformed; expected an 'op' and its 'arguments'"
-            ) from None
+        except (InvalidProblemError, RecursionError) as error:
+            raise InvalidProblemError(f"call {position} of {path} is malformed: {error}") from None
     return list(content["calls"])
 
 
-def calls_for(op: str, shapes: Sequence[str], options: dict[str, Any]) -> list[StoredCall]:
-    """`options` has the dtype of the activations, and the weight's format, group_size and activations."""
-    if op not in _SHAPED:
-        raise InvalidProblemError(f"--shape serves {', '.join(_SHAPED)}; for {op}, give a file with --workloads")
-    names, arguments = _SHAPED[op]
-    calls = []
-    for shape in shapes:
-        parts = re.split(r"[x,]", shape.lower())
-        if len(parts) != names.count("x") + 1 or not all(re.fullmatch(r"[1-9][0-9]{0,9}", part) for part in parts):
-            raise InvalidProblemError(f"--shape is {shape!r}; {op} takes {names}, all positive")
-        calls.append({"op": op, "arguments": arguments(options, *map(int, parts))})
-    return calls
-
-
-def label(call: StoredCall) -> str:
-    return " ".join([str(call["op"]), *_described(call["arguments"])])
+def label(call: Any) -> str:
+    if not isinstance(call, dict) or not isinstance(call.get("op"), str) or not isinstance(call.get("arguments"), dict):
+        raise InvalidProblemError("expected an 'op' and its 'arguments'")
+    return " ".join([call["op"], *_described(call["arguments"])])
 
 
 def _described(arguments: dict[str, Any]) -> Iterator[str]:
-    for value in arguments.values():
-        if isinstance(value, dict):
-            ((tag, content),) = value.items()
-            if tag == "dict":
-                yield from _described(content)
-            else:
-                shape = "x".join(f"{size:d}" for size in content["shape"])
-                yield f"{content.get('dtype') or content.get('format')}[{shape}]"
-        elif isinstance(value, str):
+    for name, value in arguments.items():
+        if isinstance(value, str):
             yield value
+        elif isinstance(value, dict):
+            tag, content = next(iter(value.items()), (None, None))
+            if len(value) != 1 or tag not in (*_KEYS, "dict") or not isinstance(content, dict):
+                raise InvalidProblemError(f"{name} has the keys {list(value)}; expected one of {[*_KEYS, 'dict']}")
+            yield from _described(content) if tag == "dict" else [_typed_shape(name, content, _KEYS[tag])]
 
 
-def _array(options: dict[str, Any], *shape: int) -> dict[str, Any]:
-    return {"array": {"dtype": options["dtype"], "shape": list(shape)}}
-
-
-def _weight(options: dict[str, Any], n: int, k: int) -> dict[str, Any]:
-    if options["format"] == "plain":
-        return _array(options, n, k)
-    return {"PackedWeight": {"shape": [n, k], "format": options["format"], "group_size": options["group_size"]}}
-
-
-def _rows(options: dict[str, Any], rows: int, cols: int) -> dict[str, Any]:
-    return {"x": _array(options, rows, cols)}
-
-
-_SHAPED: dict[str, tuple[str, Callable[..., dict[str, Any]]]] = {
-    "matmul": ("MxNxK", lambda o, m, n, k: {"a": _array(o, m, k), "b": _array(o, k, n)}),
-    "linear": (
-        "MxNxK",
-        lambda o, m, n, k: {"x": _array(o, m, k), "weight": _weight(o, n, k), "activations": o["activations"]},
-    ),
-    "linear_backward_input": ("MxNxK", lambda o, m, n, k: {"dy": _array(o, m, n), "weight": _weight(o, n, k)}),
-    "requantize": ("NxK", lambda o, n, k: {"latent": _array(o, n, k), "weight": _weight(o, n, k)}),
-    "reduce": ("ROWSxCOLS", lambda o, *shape: {"op": "sum", **_rows(o, *shape), "axis": -1}),
-    **dict.fromkeys(("copy", "softmax", "layer_norm", "rms_norm"), ("ROWSxCOLS", _rows)),
-}
+def _typed_shape(name: str, content: dict[str, Any], keys: tuple[str, ...]) -> str:
+    if unknown := [key for key in content if key not in keys]:
+        raise InvalidProblemError(f"{name} has the key {unknown[0]!r}; expected only {', '.join(keys)}")
+    shape = content.get("shape")
+    if not isinstance(shape, list) or not all(type(size) is int and size >= 0 for size in shape):
+        raise InvalidProblemError(f"the shape of {name} is {shape!r}; expected a list of integers, zero or more")
+    return f"{content.get('dtype') or content.get('format')}[{'x'.join(map(str, shape))}]"

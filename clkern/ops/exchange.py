@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Queue
@@ -15,7 +18,7 @@ from clkern.formats.table import INT4
 from clkern.kernels.pack.recode import Recode
 from clkern.runtime.arguments import Arguments
 from clkern.weights.exchange import LAYOUTS, exported, imported
-from clkern.weights.weight import SCALE_TYPES, PackedWeight, require_packed, weight_layout
+from clkern.weights.weight import SCALE_TYPES, PackedWeight, as_tuple, require_packed, weight_layout
 
 
 def _describe_import(args: Arguments, name: object, shape: object, group_size: object) -> Recode:
@@ -32,7 +35,7 @@ def import_weight(
     layout: str,
     data: Array,
     scales: Array | None,
-    shape: Sequence[int],
+    shape: Sequence[int] | NDArray[np.integer[Any]],
     group_size: int,
     *,
     queue: Queue = None,
@@ -45,7 +48,7 @@ def import_weight(
     - "nibbles": uint8 `data[N, ceil(K/2)]`, and `scales[N, groups]`.
     - "gguf_q4_0": uint8 `data[N, 18*K/32]`, `scales=None` and `group_size=32`.
     """
-    return Call((data, scales), (layout, shape, group_size), queue, wait_for, config)
+    return Call((data, scales), (layout, as_tuple(shape), group_size), queue, wait_for, config)
 
 
 def _describe_export(args: Arguments, name: object) -> Recode:
@@ -69,5 +72,6 @@ def export_weight(
 
     "gguf_q4_0" rounds the scales to float16, puts them inside the data, and gives None for `scales`.
     """
-    outs = out[:1] if isinstance(out, tuple) and layout == "gguf_q4_0" and out[-1] is None else out
+    lacks_scales = isinstance(out, (tuple, list)) and len(out) == 2 and out[1] is None and layout == "gguf_q4_0"
+    outs = out[:1] if lacks_scales and out else out
     return Call((weight,), (layout,), queue, wait_for, config, outs)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from clkern.errors import ClkernError
 
-_STARTED_DRIVER = re.compile(r"libpocl|libintelocl|libigdrcl|libnvidia-opencl|libamdocl")
+_STARTED_DRIVER = re.compile(r"libpocl|libintelocl|libigdrcl|libnvidia-opencl|libamdocl|libRusticlOpenCL|libMesaOpenCL")
 
 
 class _State:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from clkern.device import Device
-from clkern.files import replace_atomically
+from clkern.files import read_bounded, saving
 
 FORMAT = "clkern-tuning"
 VERSION = 1
@@ -46,18 +46,21 @@ def is_record(entry: object) -> TypeGuard[Record]:
     return (
         all(type(size) is int and 0 < size <= _MAX_NUMBER for size in entry["sizes"].values())
         and all(isinstance(value, (str, int)) for value in entry["kind"].values())
+        and not any(isinstance(value, (list, dict)) for value in entry["config"].values())
         and all(0 <= seconds <= _MAX_NUMBER for seconds in times)
     )
 
 
-def merged(older: Iterable[Record], newer: Iterable[Record]) -> list[Record]:
-    """One record for each problem, in a fixed order."""
+def bucket(record: Record) -> str:
+    """Records of one bucket are for the same problem, as far as a look-up can tell. The first that can run serves."""
+    return json.dumps([record[part] for part in ("family", "family_version", "kind", "sizes")], sort_keys=True)
 
-    def key(record: Record) -> str:
-        return json.dumps([record[part] for part in ("family", "family_version", "kind", "sizes")], sort_keys=True)
 
-    by_key = {key(record): record for record in (*older, *newer)}
-    return [by_key[name] for name in sorted(by_key)]
+def by_bucket(records: Iterable[Record]) -> dict[str, list[Record]]:
+    buckets: dict[str, list[Record]] = {}
+    for record in records:
+        buckets.setdefault(bucket(record), []).append(record)
+    return buckets
 
 
 def header(device: Device) -> dict[str, Any]:
@@ -69,20 +72,18 @@ def write(path: Path, device: Mapping[str, Any], entries: Iterable[Any]) -> None
     lines = ",\n".join(f"  {json.dumps(entry)}" for entry in entries)
     head = f'"format": "{FORMAT}", "version": {VERSION},\n "device": {json.dumps(device)}'
     text = f'{{{head},\n "records": [\n{lines}\n]}}\n'
-    with replace_atomically(path) as temporary:
+    with saving(path) as temporary:
         temporary.write_text(text, "utf-8")
 
 
 def read(path: Path) -> RecordFile:
     """What can be used of a file. A missing one is empty."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            return RecordFile(damage=f"larger than the limit of {MAX_FILE_BYTES} bytes")
-        return parse(path.read_bytes())
+        return parse(read_bounded(path, MAX_FILE_BYTES))
     except FileNotFoundError:
         return RecordFile()
     except OSError as error:
-        return RecordFile(damage=str(error))
+        return RecordFile(damage=error.strerror or str(error))
 
 
 def parse(data: bytes) -> RecordFile:

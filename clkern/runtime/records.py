@@ -6,8 +6,9 @@ A bad file never stops a call.
 from __future__ import annotations
 
 import os
+import shutil
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from clkern.kernels.base import Config, Problem
 from clkern.layout import next_power_of_two
 from clkern.resources import TUNING
 from clkern.runtime import record_file
-from clkern.runtime.record_file import Record, RecordFile, merged
+from clkern.runtime.record_file import Record, RecordFile, by_bucket
 
 SHIPPED = TUNING / "db"
 # How many doublings of each size a record reaches. The heuristic knows the exact sizes, so a record that the user
@@ -29,7 +30,9 @@ SHIPPED = TUNING / "db"
 USER_REACH, SHIPPED_REACH = 3, 1
 _LOCK_TIMEOUT_S = 30
 
-_unsaved: dict[Path, list[Record]] = {}  # what could not be written still serves this process
+_Buckets = dict[str, list[Record]]
+
+_unsaved: dict[Path, _Buckets] = {}  # what could not be written still serves this process
 _changes = 0  # by this process: two writes within one tick of the file system's clock can look alike
 _warned: set[object] = set()
 
@@ -52,7 +55,7 @@ class Records:
             node = self.tree
             for branch in branches:
                 node = node.setdefault(branch, {})
-            node[last] = position
+            node.setdefault(last, []).append(position)
 
     def __len__(self) -> int:
         return len(self._records)
@@ -84,7 +87,7 @@ def nearby(records: Records, problem: Problem, reach: int) -> list[Record]:
             for gap in range(-reach, reach + 1)
             if wanted + gap in node
         ]
-    return [records[position] for _, position in sorted(found)]
+    return [records[position] for _, positions in sorted(found) for position in positions]
 
 
 def make_record(problem: Problem, config: Config, **measured: object) -> Record:
@@ -117,33 +120,39 @@ def path_for(slug: str) -> Path:
     return _beside_newer(path) if _read(path, _file_stamp(path)).is_newer else path
 
 
-def save(device: Device, records: Iterable[Record]) -> None:
-    """Merges `records` into the user's file: lock, reread, merge, rename. Raises OSError if it cannot."""
+def save(device: Device, records: Sequence[Record], falls: Callable[[Record], bool] = lambda held: True) -> None:
+    """Merges `records` into the user's file: lock, reread, merge, rename. Raises OSError if it cannot.
+
+    A record that is held for the same problem stays, ahead of the new one, unless it `falls`.
+    """
     path = path_for(device.slug)
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_suffix(".lock"), timeout=_LOCK_TIMEOUT_S):
         current = record_file.read(path)
         if current.damage:
-            path.with_suffix(".damaged").write_bytes(path.read_bytes())
-        kept = merged(current.records, [*_unsaved.get(path, ()), *records])
+            shutil.copyfile(path, path.with_suffix(".damaged"))
+        buckets = _held(path, current)
+        buckets |= _contested(buckets, records, falls)
+        kept = [record for name in sorted(buckets) for record in buckets[name]]
         record_file.write(path, record_file.header(device), kept + current.strays)
-    _note_change(path, unsaved=[])
+    _note_change(path, unsaved={})
 
 
-def store(device: Device, records: Iterable[Record]) -> None:
+def store(device: Device, records: Sequence[Record], falls: Callable[[Record], bool] = lambda held: True) -> None:
     """As `save`, but records that cannot be saved last for this process."""
-    path, records = path_for(device.slug), list(records)
+    path = path_for(device.slug)
     try:
-        save(device, records)
+        save(device, records, falls)
     except OSError as error:
-        _note_change(path, unsaved=merged(_unsaved.get(path, ()), records))
+        changed = _contested(by_bucket(user_records(device)), records, falls)
+        _note_change(path, unsaved=_unsaved.get(path, {}) | changed)
         warn_once((path, "write"), f"cannot save tuning records in {path} ({error}); they last for this process")
 
 
 def clear(device: Device) -> None:
     path = path_for(device.slug)
     path.unlink(missing_ok=True)
-    _note_change(path, unsaved=[])
+    _note_change(path, unsaved={})
 
 
 def warn_once(about: object, message: str) -> None:
@@ -160,7 +169,22 @@ def _doublings(size: int) -> int:
     return int(next_power_of_two(size)).bit_length()
 
 
-def _note_change(path: Path, unsaved: list[Record]) -> None:
+def _held(path: Path, file: RecordFile) -> _Buckets:
+    return by_bucket(file.records) | _unsaved.get(path, {})
+
+
+def _contested(held: _Buckets, records: Iterable[Record], falls: Callable[[Record], bool]) -> _Buckets:
+    """The buckets that `records` belong in, with them in the place of the first record that falls."""
+    changed = {}
+    for name, new in by_bucket(records).items():
+        old, configs = held.get(name, []), [record["config"] for record in new]
+        fallen = [record for record in old if record["config"] in configs or falls(record)]
+        place = old.index(fallen[0]) if fallen else len(old)
+        changed[name] = [*old[:place], *new, *(record for record in old[place:] if record not in fallen)]
+    return changed
+
+
+def _note_change(path: Path, unsaved: _Buckets) -> None:
     global _changes
     _unsaved[path] = unsaved
     _changes += 1
@@ -196,7 +220,7 @@ def _file_stamp(path: Path) -> Hashable:
 
 @lru_cache(maxsize=32)
 def _user_records(path: Path, file_stamp: Hashable, changes: int) -> Records:
-    return Records(merged(_read(path, file_stamp).records, _unsaved.get(path, ())))
+    return Records(record for bucket in _held(path, _read(path, file_stamp)).values() for record in bucket)
 
 
 @lru_cache(maxsize=32)

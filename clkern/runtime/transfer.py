@@ -25,9 +25,9 @@ def to_device(array: Any, queue: cl.CommandQueue | None = None) -> Array:
     if isinstance(array, (Array, cl.CommandQueue)):
         raise TypeError(f"array is a pyopencl {type(array).__name__}; expected to_device(host_array, queue)")
     state = state_of(default_queue() if queue is None else queue)
-    is_foreign = hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray)
-    host = np.asarray(from_dlpack(array) if is_foreign else array)
-    scalar = scalar_type(host.dtype.newbyteorder("="), "the dtype of array", ALL_TYPES)
+    host = _as_numpy(array)
+    native = host.dtype if host.dtype.isnative else host.dtype.newbyteorder()
+    scalar = scalar_type(native, "the dtype of array", ALL_TYPES)
     if host.nbytes > (device := state.target.device).max_allocation:
         raise UnsupportedError(f"array has {host.nbytes} bytes; {device.name} allows {device.max_allocation}")
     host = host.astype(scalar.dtype, order="C", copy=False)
@@ -50,5 +50,19 @@ def to_host(x: Array) -> NDArray[Any]:
     if room and not 0 <= start <= room - raw.size:
         raise InvalidProblemError(f"x spans the bytes {start} to {start + raw.size}, but its buffer has {room}")
     queue = x.queue or cl.CommandQueue(x.context)  # type: ignore[arg-type]
-    Array(queue, raw.shape, np.uint8, data=x.base_data, offset=start, events=[*x.events]).get(ary=raw)
+    if events := [*x.events]:
+        cl.wait_for_events(events)  # unlike a wait list, this flushes the queues that they belong to
+    data: Any = x.base_data  # pyopencl copies from SVM only at offset zero
+    cl.enqueue_copy(
+        queue, raw, data.as_buffer(x.context) if isinstance(data, cl.SVMPointer) else data, src_offset=start
+    )
     return np.ascontiguousarray(np.ndarray(x.shape, x.dtype, raw.data, before, x.strides)).reshape(x.shape)
+
+
+def _as_numpy(array: Any) -> NDArray[Any]:
+    if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
+        return from_dlpack(array)
+    try:
+        return np.asarray(array)
+    except ValueError as error:
+        raise InvalidProblemError(f"array is a {type(array).__name__} that NumPy cannot read: {error}") from None

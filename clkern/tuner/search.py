@@ -39,15 +39,24 @@ class TuneResult:
 
 
 class Search:
-    """Climbs from the best config so far to its untried neighbours. `result` is valid at any moment."""
+    """Climbs from the best config so far to its untried neighbours. `result` is valid at any moment.
 
-    def __init__(self, bench: Bench, default: Config, clock: Callable[[], float] = time.monotonic) -> None:
+    `recorded` is the config of a record that serves the problem now. It is timed whatever the budget.
+    """
+
+    def __init__(
+        self, bench: Bench, default: Config, clock: Callable[[], float] = time.monotonic, recorded: Config | None = None
+    ) -> None:
         self._bench = bench
         self._default = default
         self._clock = clock
         self._started = clock()
         self._trials: list[tuple[Config, float | None]] = []
         self._try(default)
+        if recorded and recorded != default:
+            self._try(recorded)
+        self._holder = recorded if recorded and self._trials[-1][1] is not None else default
+        self.has_begun = False  # whether any of the budget was left after these
 
     def run(
         self,
@@ -57,9 +66,10 @@ class Search:
         report: Callable[[float], None],
     ) -> None:
         """Tries `first` in order, then `others` nearest first, reporting the share of the work done."""
-        tried = [self._default]
-        total = 1 + len([config for config in (*first, *others) if config != self._default])
+        tried = [config for config, _ in self._trials]
+        total = len(tried) + len([config for config in (*first, *others) if config not in tried])
         while (spent := (self._clock() - self._started) / (_SEARCH_SHARE * budget_s)) < 1:
+            self.has_begun = True
             order = partial(_remoteness, best=self._ranked()[0][0], tried=tried)
             untried = [c for c in first if c not in tried] or sorted((c for c in others if c not in tried), key=order)
             if not untried:
@@ -69,26 +79,34 @@ class Search:
             self._try(untried[0])
 
     def result(self) -> TuneResult:
-        """Times the leaders in turn with the default, and prefers one only if it wins by more than the noise."""
-        leaders: list[Config] = []
-        for config, _ in self._ranked():
-            if config == self._default or len(leaders) == _FINALISTS:
-                break
-            if self._bench.check_off_tile(config):
-                leaders.append(config)
-            else:
-                self._trials = [(c, None if c == config else seconds) for c, seconds in self._trials]
-        entrants = [self._default, *leaders]
+        """Times the leaders in turn with the record's config, or else the default. One wins by more than the noise."""
+        leaders = self._leaders() if self.has_begun else []
         if not leaders:
-            default_s = self._ranked()[0][1]
-            return TuneResult(self._default, default_s, default_s, self._trials)
+            holder_s, default_s = (
+                next(s for c, s in self._ranked() if c == own) for own in (self._holder, self._default)
+            )
+            return TuneResult(self._holder, holder_s, default_s, self._trials)
+        entrants = [self._holder, *leaders]
+        if self._default not in entrants:
+            entrants.append(self._default)
         rounds = [[self._bench.time(config) for config in entrants] for _ in range(_FINAL_ROUNDS)]
         times = [sorted(column) for column in zip(*rounds, strict=True)]
         winner = min(range(len(entrants)), key=lambda entrant: times[entrant][1])
-        # Even its middle time must beat the default's best.
+        # Even its middle time must beat the holder's best.
         if times[winner][_FINAL_ROUNDS // 2] >= times[0][0] * (1 - _MARGIN):
             winner = 0
-        return TuneResult(entrants[winner], times[winner][0], times[0][0], self._trials)
+        return TuneResult(entrants[winner], times[winner][0], times[entrants.index(self._default)][0], self._trials)
+
+    def _leaders(self) -> list[Config]:
+        leaders: list[Config] = []
+        for config, _ in self._ranked():
+            if config == self._holder or len(leaders) == _FINALISTS:
+                break
+            if config == self._default or self._bench.check_off_tile(config):
+                leaders.append(config)
+            else:
+                self._trials = [(c, None if c == config else seconds) for c, seconds in self._trials]
+        return leaders
 
     def _ranked(self) -> list[tuple[Config, float]]:
         return sorted(((c, seconds) for c, seconds in self._trials if seconds is not None), key=lambda t: t[1])

@@ -8,39 +8,61 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from clkern.kernels.base import candidates
+from clkern.device import Device
+from clkern.errors import InvalidProblemError
+from clkern.kernels.base import Problem, candidates, schedule_from
 from clkern.runtime import records
 from clkern.runtime.choose import choose
 from clkern.runtime.executable import Executable
+from clkern.runtime.record_file import Record
 from clkern.tuner.bench import DeviceBench
 from clkern.tuner.search import Search, TuneResult
 
 
 def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, label: str) -> TuneResult:
-    """Searches from the heuristic's config and the `current` one. Ctrl-C stores the best so far, then raises."""
+    """Searches from the heuristic's config, the records' and the `current` one, and stores the winner.
+
+    Ctrl-C stores the best so far, then raises.
+    """
     problem, device = current.problem, current.target.device
     default = choose(problem, current.args, current.target, with_records=False)
+    serving = choose(problem, current.args, current.target)
+    recorded = None if serving.origin == "heuristic" else serving.schedule.config
     configs = [schedule.config for schedule in candidates(problem, device)]
     # The heuristic's second choice is worth an early trial. The rest suit other devices, and can be very slow.
     footholds = list({config["schedule"]: config for config in reversed(configs)}.values())[::-1]
+
+    def conclude() -> TuneResult:
+        result = search.result()
+        if search.has_begun or serving.origin != "tuned" or result.config != recorded:
+            _store(problem, device, result)
+        return result
 
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task(f"tuning {label}", total=1)
-        search = Search(DeviceBench(default, values), default.schedule.config)
+        search = Search(DeviceBench(default, values), default.schedule.config, recorded=recorded)
         try:
             first = [current.schedule.config, *footholds[:2]]
             search.run(first, configs, budget_s, lambda done: progress.update(task, completed=done))
-        finally:
-            result = search.result()
-            measured = {"seconds": result.best_s, "default_seconds": result.default_s}
-            record = records.make_record(
-                problem,
-                result.config,
-                **{name: float(f"{seconds:.4g}") for name, seconds in measured.items()},
-                measured_at=dict(problem.sizes),
-                trials=len(result.trials),
-            )
-            records.store(device, [record])
-    return result
+            return conclude()
+        except KeyboardInterrupt:
+            conclude()
+            raise
+
+
+def _store(problem: Problem, device: Device, result: TuneResult) -> None:
+    sizes = {name: int(size) for name, size in problem.sizes.items()}
+    tried = [config for config, _ in result.trials]
+
+    def falls(held: Record) -> bool:
+        """One that was not tried stays: another process has just stored it, or it is for sizes next to these."""
+        try:
+            return schedule_from(held["config"], problem, device).config in tried
+        except InvalidProblemError:
+            return bool(held.get("measured_at", sizes) == sizes)
+
+    times = {"seconds": float(f"{result.best_s:.4g}"), "default_seconds": float(f"{result.default_s:.4g}")}
+    record = records.make_record(problem, result.config, **times, measured_at=sizes, trials=len(result.trials))
+    records.store(device, [record], falls)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ from pyopencl.array import Array
 from clkern.calls.signature import not_an_array
 from clkern.dtypes import ALL_TYPES, E4M3, E5M2, scalar_type
 from clkern.errors import InvalidProblemError
-from clkern.files import replace_atomically
+from clkern.files import path_of, require_mappable, saving
+from clkern.runtime.fork import use_opencl
 from clkern.runtime.target import state_of
 from clkern.runtime.transfer import to_device, to_host
 from clkern.weights.exchange import _from_codes, _from_floats, _to_codes
@@ -31,8 +31,11 @@ VERSION = 1
 def save_weights(path: str | os.PathLike[str], weights: Mapping[str, PackedWeight | Array]) -> None:
     """Writes PackedWeights and plain arrays to a safetensors file that any device can load.
 
-    It waits for them to be ready. If it fails, a file that was at `path` is left whole.
+    It waits for them to be ready. If it fails, a file that was at `path` is left whole. A pipe or a device
+    is written through.
     """
+    use_opencl()
+    path = path_of(path)
     if not isinstance(weights, Mapping):
         raise InvalidProblemError(f"weights is a {type(weights).__name__}; expected a dict of weights by name")
     entries, tensors = {}, {}
@@ -42,25 +45,25 @@ def save_weights(path: str | os.PathLike[str], weights: Mapping[str, PackedWeigh
         entries[name], parts = _taken_apart(f"weights[{name!r}]", weight)
         tensors.update({f"{part}/{name}": values for part, values in parts.items()})
     metadata = {"format": FORMAT, "version": str(VERSION), "entries": json.dumps(entries)}
-    with replace_atomically(Path(path)) as temporary:
+    with saving(path) as temporary:
         try:
             safetensors.numpy.save_file(tensors, temporary, metadata)
         except safetensors.SafetensorError as error:
-            raise OSError(f"cannot write {os.fspath(path)}: {error}") from None
+            raise OSError(f"cannot write {path}: {error}") from None
 
 
 def load_weights(path: str | os.PathLike[str], queue: cl.CommandQueue) -> dict[str, PackedWeight | Array]:
     """What `save_weights` wrote, by name, on `queue`'s device."""
     state_of(queue)
-    Path(path).open("rb").close()  # for the usual OSError
+    require_mappable(path := path_of(path))
     try:
         with safetensors.safe_open(path, "numpy") as file:
             entries = _entries(file.metadata() or {})
             return {name: _put_together(name, entry, file, queue) for name, entry in entries.items()}
     except safetensors.SafetensorError as error:
-        raise InvalidProblemError(f"{os.fspath(path)} is cut off, damaged or not safetensors: {error}") from None
+        raise InvalidProblemError(f"{path} is cut off, damaged or not safetensors: {error}") from None
     except InvalidProblemError as error:
-        raise InvalidProblemError(f"{os.fspath(path)}: {error}") from None
+        raise InvalidProblemError(f"{path}: {error}") from None
 
 
 def _taken_apart(label: str, weight: object) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,7 @@ def described_layout(device: Device, description: Mapping[str, Any]) -> PackedLa
 
 def weight_layout(device: Device, shape: Any, format: Any, group_size: Any, scale_dtype: Any) -> PackedLayout:
     """Checks what a caller says of a weight, and fills in the defaults."""
-    if not isinstance(shape, (tuple, list)) or len(shape) != 2:
+    if not isinstance(shape := as_tuple(shape), tuple) or len(shape) != 2:
         raise InvalidProblemError(f"shape is {shape!r}; expected (N, K)")
     n, k = (integer(size, "an entry of shape", 0) for size in shape)
     if not isinstance(format, str):
@@ -104,6 +104,13 @@ def weight_layout(device: Device, shape: Any, format: Any, group_size: Any, scal
     if chosen is INT4 and group_size % QUAD:
         raise InvalidProblemError(f"group_size is {group_size}; int4 takes a positive multiple of 4")
     return PackedLayout.for_device(device, chosen, n, k, group_size, scale_type)
+
+
+def as_tuple(shape: Any) -> Any:
+    """Any sequence of sizes as a tuple, which can be part of a plan's key. Anything else is left to be refused."""
+    if isinstance(shape, np.ndarray):
+        shape = shape.tolist()
+    return tuple(shape) if isinstance(shape, Sequence) and not isinstance(shape, (str, bytes)) else shape
 
 
 def packed_weight(args: Arguments, name: str) -> tuple[Tensor, PackedLayout] | None:

@@ -24,8 +24,8 @@ class InventedBench:
         return self.cost(config)
 
 
-def search(bench, budget_s=1000):
-    running = Search(bench, GRID[0], lambda: bench.now)
+def search(bench, budget_s=1000, recorded=None):
+    running = Search(bench, GRID[0], lambda: bench.now, recorded)
     running.run([], GRID, budget_s, lambda done: None)
     return running.result()
 
@@ -62,3 +62,18 @@ def test_a_hopeless_candidate_is_timed_once():
     bench = InventedBench(lambda config: 1 if config == GRID[0] else 10)
     search(bench)
     assert bench.timed.count(GRID[1]) == 1
+
+
+def test_a_record_keeps_its_place_against_a_win_within_the_noise():
+    result = search(InventedBench(lambda config: 1 if config == GRID[9] else 0.99), recorded=GRID[9])
+    assert (result.config, result.best_s, result.default_s) == (GRID[9], 1, 0.99)
+
+
+def test_a_record_falls_to_a_faster_config_but_not_without_a_search():
+    assert search(InventedBench(bowl), recorded=GRID[7]).config == {"schedule": "s", "a": 5, "b": 3}
+    result = search(InventedBench(bowl), budget_s=1e-9, recorded=GRID[7])
+    assert (result.config, result.best_s, result.default_s) == (GRID[7], 10, 9)
+
+
+def test_a_record_that_gives_wrong_results_falls_at_once():
+    assert search(InventedBench(bowl, wrong=[GRID[9]]), budget_s=1e-9, recorded=GRID[9]).config == GRID[0]

@@ -30,6 +30,12 @@ def test_a_spare_nibble_is_ignored_and_exported_as_8(queue):
     ]
 
 
+@pytest.mark.parametrize("shape", [np.array([1, 3]), np.uint8([1, 3]), [np.int32(1), 3], range(1, 4, 2)], ids=repr)
+def test_a_shape_is_any_sequence_of_integers(queue, shape):
+    data, scale = to_device(np.uint8([[0x21, 0xF3]]), queue), to_device(np.float32([[1]]), queue)
+    assert to_host(ck.import_weight("nibbles", data, scale, shape, 4).dequantize()).tolist() == [[-7, -6, -5]]
+
+
 def test_gguf_agrees_with_the_gguf_package(queue, rng):
     kind = gguf.GGMLQuantizationType.Q4_0
     data = gguf.quantize(rng.standard_normal((37, 96), np.float32) * np.logspace(-8, 3, 37, dtype="f")[:, None], kind)
@@ -77,6 +83,10 @@ def test_bad_input_is_named(queue):
         (lambda: ck.import_weight("nibbles", w, scales, (6, 64), 32), "dtype of data is 'float32'"),
         (lambda: ck.import_weight("nibbles", data, None, (6, 64), 32), "scales is None"),
         (lambda: ck.import_weight("nibbles", data, scales, 6, 32), "shape is 6"),
+        (lambda: ck.import_weight("nibbles", data, scales, np.array([6.0, 64.0]), 32), "shape is 6.0"),
+        (lambda: ck.import_weight("nibbles", data, scales, np.array([[6, 64]]), 32), "shape is"),
+        (lambda: ck.import_weight("nibbles", data, scales, b"\6@", 32), "shape is"),
+        (lambda: ck.export_weight(weight, "gguf_q4_0", out=()), "out"),
         (lambda: ck.import_weight("w4x8", words, scales, (4, 8), 4), r"data has shape \(7,\); expected \(8,\)"),
         (lambda: ck.import_weight("gguf_q4_0", data[:, :18], scales, (6, 32), 32), "scales is given"),
     ]:

@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -35,21 +36,107 @@ def origin(queue, size):
     return ck.plan(ck.copy, placeholder(queue, size, np.float32)).origin
 
 
-def test_the_winner_serves_nearby_sizes_and_the_next_process(queue):
-    x, weight = ones(queue, 1, 256), ck.pack_weight(ones(queue, 200, 256), "int4")
-    assert ck.plan(ck.linear, x, weight).origin == "heuristic"
-    result = ck.tune(ck.linear, x, weight, budget_s=1.5)
-    assert 0 < result.best_s <= result.default_s
-    assert result.config in [config for config, seconds in result.trials if seconds]
-    near = ck.plan(ck.linear, x, ck.pack_weight(ones(queue, 300, 256), "int4"))
-    assert (near.origin, near.config) == ("tuned", result.config)
-    assert ck.plan(ck.linear, ones(queue, 64, 256), weight).origin == "heuristic"
+@pytest.fixture
+def favour(monkeypatch):
+    """Invents the times: the configs that it is given take one second, and all others two."""
+
+    def set_times(*fast):
+        monkeypatch.setattr(DeviceBench, "time", lambda bench, config: 1 if config in fast else 2)
+
+    return set_times
+
+
+@pytest.fixture
+def winner(queue, favour, monkeypatch):
+    """The config, not the heuristic's, that has won a search for a copy of 1000 floats."""
+    default, *others = ck.plan(ck.copy, ones(queue, 1000)).candidates
+    monkeypatch.setattr(DeviceBench, "check", lambda bench, config: True)
+    favour(others[0])
+    result = ck.tune(ck.copy, ones(queue, 1000), budget_s=600)
+    assert (result.config, result.best_s, result.default_s) == (others[0], 1, 2)
+    assert result.trials[0] == (default, 2)
+    return others[0]
+
+
+def served(queue, size):
+    plan = ck.plan(ck.copy, placeholder(queue, size, np.float32))
+    return plan.origin, plan.config
+
+
+def test_the_winner_serves_nearby_sizes_of_its_kind_and_the_next_process(queue, winner):
+    assert [served(queue, size) for size in (1000, 128, 8192)] == [("tuned", winner)] * 3
+    assert [served(queue, size)[0] for size in (64, 8193)] == ["heuristic"] * 2
+    assert ck.plan(ck.copy, placeholder(queue, 1000, np.int16)).origin == "heuristic"
     code = """
-        import numpy as np, pyopencl.array as cla, clkern as ck
-        w = cla.zeros(ck.default_queue(), (200, 256), np.float32)
-        print(ck.plan(ck.linear, w[:1], ck.pack_weight(w, "int4")).origin)
+        import json, numpy as np, clkern as ck
+        plan = ck.plan(ck.copy, ck.to_device(np.ones(1000, np.float32)))
+        print(json.dumps([plan.origin, plan.config]))
     """
-    assert run_python(code).stdout.strip() == "tuned"
+    assert json.loads(run_python(code).stdout) == ["tuned", winner]
+
+
+def test_a_real_search_stores_what_it_measured(queue, device):
+    x, weight = ones(queue, 1, 256), ck.pack_weight(ones(queue, 200, 256), "int4")
+    default = ck.plan(ck.linear, x, weight).config
+    result = ck.tune(ck.linear, x, weight, budget_s=1)
+    assert result.trials[0][0] == default
+    (record,) = records.user_records(device)
+    assert (record["config"], record["trials"]) == (result.config, len(result.trials))
+    assert (record["seconds"], record["default_seconds"]) == pytest.approx((result.best_s, result.default_s), 1e-3)
+    assert (to_host(ck.linear(x, weight)) == 256).all()
+
+
+@pytest.mark.parametrize("size", [1000, 4000])
+def test_no_budget_leaves_a_record_alone(queue, device, winner, favour, size):
+    before, default = records.path_for(device.slug).read_bytes(), ck.plan(ck.copy, ones(queue, size)).candidates[0]
+    favour(default)
+    for config in (None, default):
+        assert ck.tune(ck.copy, ones(queue, size), budget_s=0, config=config).config == winner
+    assert records.path_for(device.slug).read_bytes() == before
+
+
+@pytest.mark.parametrize("checks", [0, 1, 2])
+def test_an_early_ctrl_c_leaves_a_record_alone(queue, winner, monkeypatch, checks):
+    answers = [True] * checks
+
+    def check(bench, config):
+        if not answers:
+            raise KeyboardInterrupt
+        return answers.pop()
+
+    monkeypatch.setattr(DeviceBench, "check", check)
+    with pytest.raises(KeyboardInterrupt):
+        ck.tune(ck.copy, ones(queue, 1000), budget_s=600)
+    assert served(queue, 1000) == ("tuned", winner)
+
+
+def test_a_record_falls_to_one_that_was_timed_against_it(queue, device, winner, favour):
+    default = ck.plan(ck.copy, ones(queue, 1000)).candidates[0]
+    favour(default)
+    assert ck.tune(ck.copy, ones(queue, 1000), budget_s=600).config == default
+    assert [record["config"] for record in records.user_records(device)] == [default]
+
+
+def test_a_record_that_another_process_stores_meanwhile_stays(queue, device, winner, monkeypatch):
+    path = records.path_for(device.slug)
+    theirs = path.read_bytes()
+    records.clear(device)
+    monkeypatch.setattr(DeviceBench, "time", lambda bench, config: path.write_bytes(theirs))
+    assert ck.tune(ck.copy, ones(queue, 1000), budget_s=0).config != winner
+    assert served(queue, 1000) == ("tuned", winner)
+
+
+def test_a_record_that_cannot_run_at_this_size_stays_for_its_own(queue, device, winner):
+    (theirs,) = records.user_records(device)
+    theirs = {**theirs, "config": {"schedule": "fits only other sizes"}}
+    records.store(device, [theirs])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        ck.tune(ck.copy, ones(queue, 1001), budget_s=0)
+        assert theirs in records.user_records(device)
+        assert origin(queue, 1001) == "tuned"
+        ck.tune(ck.copy, ones(queue, 1000), budget_s=600)
+    assert [record["config"] for record in records.user_records(device)] == [winner]
 
 
 def test_autotuning_applies_an_update_in_place_once(queue):
@@ -86,14 +173,23 @@ def test_a_candidate_that_skips_work_is_never_chosen(queue, monkeypatch):
     assert all(seconds for config, seconds in result.trials if config["width"] in (2, 4, 8))
 
 
-def test_ctrl_c_keeps_what_was_found(queue, monkeypatch):
-    def interrupt(self, config):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("during", ["check", "check_off_tile"], ids=["the search", "the final"])
+def test_ctrl_c_keeps_what_was_found(queue, favour, monkeypatch, during):
+    default, *others = ck.plan(ck.copy, ones(queue, 1000)).candidates
+    calls = itertools.count()
 
-    monkeypatch.setattr(DeviceBench, "check", interrupt)
+    def check(bench, config):
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        return True
+
+    favour(*others)
+    monkeypatch.setattr(DeviceBench, "check", lambda bench, config: True)
+    monkeypatch.setattr(DeviceBench, "check_off_tile", lambda bench, config: True)
+    monkeypatch.setattr(DeviceBench, during, check)
     with pytest.raises(KeyboardInterrupt):
-        ck.tune(ck.copy, ones(queue, 1000))
-    assert origin(queue, 1000) == "tuned"
+        ck.tune(ck.copy, ones(queue, 1000), budget_s=600)
+    assert served(queue, 1000) in [("tuned", config) for config in others if config != default]
 
 
 @pytest.mark.parametrize("budget", [-1, float("nan"), "ten"])

@@ -1,0 +1,78 @@
+"""`clkern tune --show`, `--clear`, `--export` and `--import`."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from clkern.cli.flags import naming
+from clkern.cli.output import duration, pairs, print_table
+from clkern.device import Device
+from clkern.errors import ClkernError, InvalidProblemError
+from clkern.files import is_stream, read_bounded
+from clkern.runtime import record_file, records
+from clkern.runtime.record_file import Record
+
+
+def show(device: Device) -> None:
+    own = records.user_records(device)
+    print(f"{len(own)} record(s) of {device.name} in {records.path_for(device.slug)}")
+    if own:
+        print_table(map(_row, own), "family", "kind", "sizes", "config", "default", "tuned")
+
+
+def clear(device: Device) -> None:
+    count = len(records.user_records(device))
+    records.clear(device)
+    print(f"Deleted {count} record(s) of {device.name}")
+
+
+def export(device: Device, path: Path) -> None:
+    own = records.user_records(device)
+    with naming("--export", path):
+        record_file.write(path, record_file.header(device), own)
+    report = sys.stderr if is_stream(path, 1) else sys.stdout
+    print(f"Wrote {len(own)} record(s) to {path}; adopt them with `clkern tune --import FILE`", file=report)
+
+
+def adopt(device: Device, source: Path) -> None:
+    """A record that won a search here stays, since the other machine never timed it."""
+    with naming("--import", source):
+        file = record_file.parse(read_bounded(source, record_file.MAX_FILE_BYTES))
+    if file.is_newer or file.damage:
+        raise InvalidProblemError(f"{source} cannot be imported: {file.damage or 'a newer clkern wrote it'}")
+    if file.device.get("class") != device.device_class:
+        raise InvalidProblemError(
+            f"{source} is for the class {file.device.get('class')!r}, but {device.name} is {device.device_class!r}"
+        )
+    if file.strays:
+        warnings.warn(f"{source} has {len(file.strays)} damaged record(s); they are left out", stacklevel=1)
+    searched = record_file.by_bucket(filter(_had_rivals, records.user_records(device)))
+    adopted = [record for record in file.records if record_file.bucket(record) not in searched]
+    save(device, adopted, lambda held: not _had_rivals(held))
+    print(f"Adopted {len(adopted)} record(s) for {device.name}")
+    if others := len(file.records) - len(adopted):
+        print(f"Left out {others} for problems that were tuned here; to replace those, run `clkern tune --clear` first")
+
+
+def save(device: Device, new: Sequence[Record] = (), falls: Callable[[Record], bool] = lambda held: False) -> None:
+    """For a command, records that would last only as long as the process are lost."""
+    try:
+        records.save(device, new, falls)
+    except OSError as error:
+        raise ClkernError(
+            f"cannot save records in {records.path_for(device.slug).parent}: {error.strerror or error}; "
+            "set CLKERN_TUNING_DIR to a folder that can be written"
+        ) from None
+
+
+def _had_rivals(record: Record) -> bool:
+    return bool(record.get("trials") != 1)
+
+
+def _row(record: Record) -> list[str]:
+    times = (record.get(key) for key in ("default_seconds", "seconds"))
+    shown = (duration(seconds) if isinstance(seconds, (int, float)) else "" for seconds in times)
+    return [record["family"], pairs(record["kind"]), pairs(record["sizes"]), pairs(record["config"]), *shown]
