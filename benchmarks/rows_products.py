@@ -215,6 +215,8 @@ ROWS = [
     *Row("matmul-m1", "matmul 1 x 4096 x 4096", None, partial(matmul, m=1, n=4096, k=4096)).with_neighbours(
         t=("b transposed", {"transposed": "b"})
     ),
+    Row("matmul-deep", "matmul 64 x 65536 x 64", None, partial(matmul, m=64, n=64, k=65536)),
+    Row("matmul-dot", "a dot product of 16M", None, partial(matmul, m=1, n=1, k=1 << 24)),
     *Row("w8a8", "W8A8 linear 1024^3, float to float", 1.0, w8a8).with_neighbours(
         odd=_ODD_CUBE, **SIXTEEN_BIT, t=_TRANSPOSED, x10=_TEN_CUBES
     ),

@@ -13,6 +13,7 @@ from clkern.reference import quantization
 from clkern.selftest.case import Case
 
 M, N, K = 7, 21, 74
+LONG_K = 515  # one that work-groups can share
 
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
@@ -57,3 +58,7 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     yield Case(
         "int4 input gradient", ck.linear_backward_input, arguments, {}, [dy @ quantization.packed_values(w, "int4")]
     )
+
+    x, w = (rng.standard_normal((rows, LONG_K), np.float32) for rows in (2, 5))
+    arguments = [to_device(x, queue), to_device(w, queue)]
+    yield Case("linear with a long K", ck.linear, arguments, fused, [np.maximum(x.astype(np.float64) @ w.T, 0) * 2])
