@@ -33,7 +33,12 @@
         ${_locate_row(f"min({n}, N - 1)")}
         const ${v} values = ${_read(v, depth.source(k), depth.remaining(k) or (is_ragged and f"length - {k}"))};
 % endif
+% if format.is_integer:
+        // A zero scale gives zero codes, and so does the NaN that stands in for it here without a branch.
+        const ${v} quotient = ${kernel.exact_quotient(v, "values", f"({v})(scale == 0 ? NAN : scale)")};
+% else:
         const ${v} quotient = scale == 0 ? (${v})0 : ${kernel.exact_quotient(v, "values", f"({v})scale")};
+% endif
 % if format.element is None:
         const ${v.mask} codes = rounded_code_${v.tag}(quotient, -8, 7) + 8;
 % else:
