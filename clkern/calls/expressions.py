@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from clkern.dtypes import FLOAT64, ScalarType
 from clkern.errors import InvalidProblemError
+from clkern.expr.coordinates import coordinates_in
 from clkern.expr.inference import Typer, Value, Weak, casts_to_float64, convert
 from clkern.expr.nodes import Apply, HostScalar, Input, Node, walk
+from clkern.expr.operators import CONSTANTS
 from clkern.expr.parser import Name, Tree, names_in, parse
 from clkern.kernels.fusion import Formula
 from clkern.layout import Shape, Tensor, broadcast_shapes
@@ -23,10 +26,10 @@ class Expression:
         self._given = given or {}
         self._tree: Tree = parse(text, argument)
         names = [name for name in names_in(self._tree) if name not in self._given]
-        if missing := [name for name in names if name not in args.operands]:
+        if missing := [name for name in names if name not in args.operands and name not in CONSTANTS]:
             known = ", ".join([*self._given, *args.operands]) or "none"
             raise InvalidProblemError(f"{self._label} names {missing[0]!r}, which is not in operands; known: {known}")
-        self._slots = {name: args.operands[name] for name in names}
+        self._slots = {name: args.operands[name] for name in names if name in args.operands}
         self.arrays = [slot for slot in self._slots.values() if slot.scalar is None]
         self.tensors = [args.tensor_of(slot) for slot in self.arrays]
 
@@ -40,11 +43,22 @@ class Expression:
         ]
         if casts_to_float64(self._tree):
             types.append(self._args.supported(FLOAT64, f"a cast in {self._label}"))
-        try:
+        with self._naming_errors():
             node = Typer({**symbols, **self._given}, wide=FLOAT64 in types).node(self._tree)
+        return convert(node, output or node.type)
+
+    def sources(self, node: Node, shape: Shape) -> tuple[Tensor, ...]:
+        """The arrays and coordinates that this expression's `node` reads, when it is computed over `shape`."""
+        arrays = broadcast_to(self.arrays, shape)
+        with self._naming_errors():
+            return *arrays, *coordinates_in(node, shape)
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
         except InvalidProblemError as error:
             raise InvalidProblemError(f"{self._label}: {error}") from None
-        return convert(node, output or node.type)
 
 
 def broadcast_shape(slots: Iterable[Slot]) -> Shape:
@@ -81,7 +95,7 @@ def epilogue_formula(
     args.in_place.update(slot.name for slot in expression.arrays)
     root = expression.node(out.type)
     read = {node.name for node in walk([root]) if isinstance(node, Input)}
-    tensors = (*sources, *broadcast_to(expression.arrays, out.shape))
+    tensors = (*sources, *expression.sources(root, out.shape))
     return Formula((root,), tuple(tensor for tensor in tensors if tensor.name in read), (out,))
 
 

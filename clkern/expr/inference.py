@@ -7,11 +7,16 @@ from dataclasses import dataclass
 
 from clkern.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT64, ScalarType, promote
 from clkern.errors import InvalidProblemError
-from clkern.expr.nodes import Apply, Convert, HostScalar, Literal, Node, evaluate, to_type
-from clkern.expr.operators import OPERATORS, Rule
+from clkern.expr.coordinates import INDEX, PLACE
+from clkern.expr.nodes import Apply, Convert, HostScalar, Input, Literal, Node, evaluate, to_type
+from clkern.expr.operators import CONSTANTS, OPERATORS, Rule
 from clkern.expr.parser import CASTS, Call, Name, Number, Tree, names_in, number
 
 _CHEAP_POWERS: dict[float, tuple[str, ...]] = {0.5: ("sqrt",), 1: (), 2: ("** 2",), 3: ("** 3",), 4: ("** 2", "** 2")}
+_EXACT = {
+    "unary -", "unary +", "abs", "sign", "copysign", "floor", "ceil", "trunc", "round",
+    "where", "relu", "minimum", "maximum", "fmin", "fmax",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,12 @@ class Typer:
         if isinstance(tree, Number):
             return Weak(tree, type(tree.value))
         if isinstance(tree, Name):
-            if tree.name not in self._symbols:
+            if tree.name in self._symbols:
+                return self._symbols[tree.name]
+            if tree.name not in CONSTANTS:
                 known = ", ".join(self._symbols) or "none"
                 raise InvalidProblemError(f"{tree.name!r} is not in operands; the names here are: {known}")
-            return self._symbols[tree.name]
+            return _weak(CONSTANTS[tree.name])
         values = [self._value(argument) for argument in tree.arguments]
         if tree.function in CASTS:
             return self._cast(values[0], CASTS[tree.function])
@@ -64,6 +71,10 @@ class Typer:
             return self._where(*values)
         if tree.function == "clip":
             return self._clip(*values)
+        if tree.function == "index":
+            return _index(*values)
+        if tree.function == "random":
+            return _random(*values)
         return self._apply(tree.function, *values)
 
     def _common(self, values: Sequence[Value]) -> ScalarType:
@@ -89,7 +100,8 @@ class Typer:
     def _apply(self, name: str, *values: Value) -> Value:
         entry = OPERATORS[name]
         weak = [value for value in values if isinstance(value, Weak)]
-        if len(weak) == len(values) and entry.on_scalars:
+        strong = [value for value in values if not isinstance(value, Weak)]
+        if not strong and entry.on_scalars:
             return _on_host(name, *weak)
         if entry.rule is Rule.COMPARE and (exact := self._compare_integers(name, *values)):
             return exact
@@ -100,8 +112,10 @@ class Typer:
             raise InvalidProblemError(f"{name} does not take {working.name}")
         if name == "**" and (cheap := _constant_power(convert(values[0], working), values[1])):
             return cheap
+        if entry.rule is Rule.COMPARE and working is not working.computed and all(map(_is_rounded, strong)):
+            values = tuple(_on_host(working.name, value) if isinstance(value, Weak) else value for value in values)
         arguments = tuple(convert(value, working) for value in values)
-        return Apply(name, arguments, BOOL if entry.rule is Rule.COMPARE else working)
+        return Apply(name, arguments, BOOL if entry.rule in (Rule.COMPARE, Rule.TEST) else working)
 
     def _cast(self, value: Value, target: ScalarType) -> Node:
         if isinstance(value, Weak):
@@ -133,7 +147,7 @@ class Typer:
                     return compared
                 return self._where(fits, compared, _on_host(name, *(_weak(0), other)[::step]))
             if array.type is UINT64 and not isinstance(other, Weak) and other.type.kind == "i":
-                order = convert(Apply("order", (array, convert(other, UINT64)), UINT64), INT64)
+                order = convert(Apply("mixed order", (array, convert(other, UINT64)), UINT64), INT64)
                 return Apply(name, (order, convert(_weak(0), INT64))[::step], BOOL)
         return None
 
@@ -149,6 +163,32 @@ def _on_host(name: str, *values: Weak) -> Weak:
     # The kind of a result depends on the kinds of its arguments, and on the sign of a constant exponent.
     examples = tuple(v.tree if isinstance(v.tree, Number) else number(v.kind(1)) for v in values)
     return Weak(tree, type(evaluate(Call(name, examples), {})))
+
+
+def _index(axis: Value) -> Node:
+    known = axis.tree.value if isinstance(axis, Weak) and isinstance(axis.tree, Number) else None
+    if type(known) is not int or known not in INDEX:
+        raise InvalidProblemError(f"index takes an axis that is written out: an int from {min(INDEX)} to {max(INDEX)}")
+    return INDEX[known]
+
+
+def _random(seed: Value) -> Node:
+    if isinstance(seed, Weak) and seed.kind is int:
+        seed = _on_host("&", seed, _weak(UINT64.limits[1]))
+    elif isinstance(seed, Weak) or seed.type.kind not in "iu":
+        raise InvalidProblemError(
+            f"random takes an integer seed, not {seed.kind.__name__ if isinstance(seed, Weak) else seed.type.name}"
+        )
+    return Apply("philox uniform", (convert(seed, UINT64), convert(PLACE, UINT64)), FLOAT32)
+
+
+def _is_rounded(node: Node) -> bool:
+    """Whether a 16-bit value is an array's element, or as good as one. Arithmetic leaves the digits of a float32."""
+    if not node.type.is_float or isinstance(node, Input):
+        return True
+    if isinstance(node, Convert):
+        return node.rounds or not node.argument.type.is_float
+    return isinstance(node, Apply) and node.operator in _EXACT and all(map(_is_rounded, node.arguments))
 
 
 def _saturated(value: Weak, scalar: ScalarType) -> Weak:

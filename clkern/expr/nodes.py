@@ -14,7 +14,7 @@ import numpy as np
 from clkern.dtypes import BOOL, FLOAT64, ScalarType
 from clkern.errors import InvalidProblemError
 from clkern.expr.operators import OPERATORS
-from clkern.expr.parser import Call, Name, Tree
+from clkern.expr.parser import CASTS, Call, Name, Tree
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Literal:
 
 @dataclass(frozen=True)
 class HostScalar:
-    """Arithmetic on Python scalars, done on the host at each call and passed as an argument."""
+    """A scalar, or arithmetic on Python's, done on the host at each call and passed as an argument."""
 
     tree: Tree
     type: ScalarType
@@ -98,6 +98,9 @@ def evaluate(tree: Tree, scalars: Mapping[str, Any]) -> Any:
     values = [evaluate(argument, scalars) for argument in tree.arguments]
     if tree.function == "clip":
         return min(max(values[0], values[1]), values[2])
+    if tree.function in CASTS:  # to a 16-bit float
+        with np.errstate(over="ignore"):
+            return float(CASTS[tree.function].dtype.type(to_type(values[0], FLOAT64)))
     on_scalars = OPERATORS[tree.function].on_scalars
     assert on_scalars is not None
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ class Rule(Enum):
     FLOAT = auto()  # an integer becomes the narrowest float that holds it
     DIVIDE = auto()  # an integer becomes float64
     COMPARE = auto()  # the result is bool
+    TEST = auto()  # the same, of one argument
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,18 @@ def _float_function(form: str) -> Operator:
     return Operator(1, Rule.FLOAT, form)
 
 
+def _truth(condition: str) -> str:
+    """A true condition is -1 in a vector and 1 in a scalar."""
+    return f"convert_uchar{{v.suffix}}({condition}) & (uchar)1"
+
+
 def _comparison(symbol: str, on_scalars: Callable[..., Any]) -> Operator:
-    # A true comparison is -1 in a vector and 1 in a scalar.
-    form = f"convert_uchar{{v.suffix}}({{0}} {symbol} {{1}}) & (uchar)1"
+    form = _truth(f"{{0}} {symbol} {{1}}")
     return Operator(2, Rule.COMPARE, form, form, form, on_scalars)
+
+
+def _test(name: str, on_integer: str) -> Operator:
+    return Operator(1, Rule.TEST, _truth(f"{name}({{0}})"), on_integer, on_integer)
 
 
 def _bitwise(symbol: str, on_scalars: Callable[..., Any]) -> Operator:
@@ -91,6 +101,11 @@ def _shift_right(value: int, count: int) -> int:
 
 _FLOOR_DIVIDE = _division(operator.floordiv, np.floor_divide)
 _MODULO = _division(operator.mod, np.mod)
+_BUILT_IN = (
+    "sqrt", "rsqrt", "cbrt", "log", "log1p", "log2", "log10", "exp2", "expm1", "asin", "acos", "atan",
+    "sinh", "cosh", "asinh", "acosh", "atanh", "erfc", "lgamma",
+)  # fmt: skip
+_WITH_A_HELPER = ("exp", "sin", "cos", "tan", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "softplus")
 
 OPERATORS: dict[str, Operator] = {
     "+": Operator(2, Rule.COMMON, "{0} + {1}", _helper("add"), "{0} | {1}", operator.add),
@@ -119,20 +134,30 @@ OPERATORS: dict[str, Operator] = {
     "abs": Operator(1, Rule.COMMON, "fabs({0})", _helper("magnitude", 1), "{0}", abs),
     "floor": Operator(1, Rule.COMMON, "floor({0})", "{0}", "{0}"),
     "ceil": Operator(1, Rule.COMMON, "ceil({0})", "{0}", "{0}"),
+    "trunc": Operator(1, Rule.COMMON, "trunc({0})", "{0}", "{0}"),
     "round": Operator(1, Rule.COMMON, "rint({0})", "{0}", "{0}"),
     "minimum": Operator(2, Rule.COMMON, _helper("minimum"), "min({0}, {1})", "{0} & {1}"),
     "maximum": Operator(2, Rule.COMMON, _helper("maximum"), "max({0}, {1})", "{0} | {1}"),
+    "fmin": Operator(2, Rule.COMMON, "fmin({0}, {1})", "min({0}, {1})", "{0} & {1}"),
+    "fmax": Operator(2, Rule.COMMON, "fmax({0}, {1})", "max({0}, {1})", "{0} | {1}"),
+    "fmod": Operator(2, Rule.NUMERIC, _helper("truncated_mod"), _helper("truncated_rest")),
+    "sign": Operator(1, Rule.COMMON, _helper("sign", 1), _helper("sign", 1)),
+    "isnan": _test("isnan", "(uchar{v.suffix})0"),
+    "isinf": _test("isinf", "(uchar{v.suffix})0"),
+    "isfinite": _test("isfinite", "(uchar{v.suffix})1"),
+    "signbit": _test("signbit", _truth("{0} < ({v})0")),
     "relu": Operator(1, Rule.COMMON, _helper("relu", 1), _helper("relu", 1), "{0}"),
-    **{name: _float_function(f"{name}({{0}})") for name in ("log", "log1p", "sqrt", "rsqrt")},
-    **{
-        name: _float_function(_helper(name, 1))
-        for name in ("exp", "sin", "cos", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh")
-    },
-    # These are not in the language. The library's own formulas use them.
+    **{name: _float_function(f"{name}({{0}})") for name in _BUILT_IN},
+    **{name: _float_function(_helper(name, 1)) for name in _WITH_A_HELPER},
+    **{name: Operator(2, Rule.FLOAT, f"{name}({{0}}, {{1}})") for name in ("atan2", "hypot", "copysign")},
+    "logaddexp": Operator(2, Rule.FLOAT, _helper("logaddexp")),
+    # The library's own formulas use these. The space in their names keeps them out of the language.
     "normal exp": _float_function(_helper("normal_exp", 1)),
-    "order": Operator(2, Rule.COMMON, None, _helper("order")),
+    "mixed order": Operator(2, Rule.COMMON, None, _helper("order")),
+    "philox uniform": Operator(2, Rule.COMMON, None, _helper("uniform")),
     "multiply add": Operator(3, Rule.FLOAT, "{0} * {1} + {2}"),
 }
 
-# These are typed apart, because their arguments do not all share one type.
-TERNARY = ("where", "clip")
+# These functions are typed apart, because their arguments and result do not share one type. Each has its arity.
+TYPED_APART = {"where": 3, "clip": 3, "index": 1, "random": 1}
+CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}

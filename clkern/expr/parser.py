@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from clkern.dtypes import NUMBERS
 from clkern.errors import InvalidProblemError, ignoring
-from clkern.expr.operators import OPERATORS, TERNARY
+from clkern.expr.operators import OPERATORS, TYPED_APART
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 100
@@ -22,7 +22,7 @@ _SYMBOLS: dict[type[ast.AST], str] = {
 }  # fmt: skip
 _FUNCTIONS = {
     **{name: entry.arity for name, entry in OPERATORS.items() if name.isidentifier()},
-    **dict.fromkeys(TERNARY, 3),
+    **TYPED_APART,
     **dict.fromkeys(CASTS, 1),
 }
 
@@ -104,7 +104,7 @@ def _convert(node: ast.expr, depth: int) -> Tree:
             return call("where", condition, if_true, if_false)
         case ast.Call(ast.Name(function), arguments, []):
             if function not in _FUNCTIONS:
-                raise ValueError(f"unknown function {function!r}; expected one of {', '.join(_FUNCTIONS)}")
+                raise ValueError(f"unknown function {function!r}; expected one of {', '.join(sorted(_FUNCTIONS))}")
             if len(arguments) != _FUNCTIONS[function]:
                 raise ValueError(f"{function} takes {_FUNCTIONS[function]} argument(s), not {len(arguments)}")
             return call(function, *arguments)

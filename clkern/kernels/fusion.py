@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from clkern.ctext import plus
+from clkern.expr.coordinates import is_coordinate
 from clkern.expr.emit import emit
 from clkern.expr.nodes import HostScalar, Input, Node, walk
 from clkern.kernels.launch import Param, Variable
@@ -20,6 +21,7 @@ class Formula:
     """Expressions, the tensors that they read, and the tensors that the first of them are stored to.
 
     All the tensors have one shape. An Input that is not among `sources` is supplied by the kernel.
+    Some sources may be coordinates, which have no memory: see expr/coordinates.py.
     """
 
     roots: tuple[Node, ...]
@@ -30,6 +32,11 @@ class Formula:
     def tensors(self) -> tuple[Tensor, ...]:
         return self.sinks + self.sources
 
+    @property
+    def arrays(self) -> tuple[Tensor, ...]:
+        """The sources that are in memory."""
+        return tuple(tensor for tensor in self.sources if not is_coordinate(tensor))
+
     def map(self, change: Callable[[Tensor], Tensor]) -> Formula:
         """With every tensor changed alike, as by splitting an axis."""
         return Formula(self.roots, tuple(map(change, self.sources)), tuple(map(change, self.sinks)))
@@ -37,10 +44,11 @@ class Formula:
     def along(self, label: str = "", /, **axes: Sequence[int]) -> Fusion:
         """Seen along a kernel's axes. Two fusions in one kernel need different labels."""
 
-        def views(tensors: tuple[Tensor, ...]) -> tuple[View, ...]:
+        def views(tensors: Iterable[Tensor]) -> tuple[View, ...]:
             return tuple(View.of(tensor, label + tensor.name, **axes) for tensor in tensors)
 
-        return Fusion(label, self.roots, views(self.sources), views(self.sinks))
+        coordinates = views(filter(is_coordinate, self.sources))
+        return Fusion(label, self.roots, views(self.arrays), views(self.sinks), coordinates)
 
 
 @dataclass(frozen=True)
@@ -49,15 +57,16 @@ class Fusion:
     roots: tuple[Node, ...]
     sources: tuple[View, ...]
     sinks: tuple[View, ...]
+    coordinates: tuple[View, ...]
 
     @cached_property
     def code(self) -> FusionCode:
-        sources, sinks = (tuple(view.accessor for view in views) for views in (self.sources, self.sinks))
-        return FusionCode(self.label, self.roots, sources, sinks)
+        kinds = self.sources, self.sinks, self.coordinates
+        return FusionCode(self.label, self.roots, *(tuple(view.accessor for view in views) for views in kinds))
 
     def params(self) -> list[Param]:
         return [
-            *(param for view in self.sources for param in view.params()),
+            *(param for view in self.sources + self.coordinates for param in view.params()),
             *(param for view in self.sinks for param in view.params(writes=True)),
             *(Variable(name, scalar) for scalar, name in self.code.scalars.items()),
         ]
@@ -71,6 +80,7 @@ class FusionCode:
     roots: tuple[Node, ...]
     sources: tuple[Accessor, ...]
     sinks: tuple[Accessor, ...]
+    coordinates: tuple[Accessor, ...]
 
     @cached_property
     def scalars(self) -> dict[HostScalar, str]:
@@ -99,7 +109,7 @@ class FusionCode:
         `given` has the C text of the Inputs that the kernel supplies. The roots that have no sink become
         the variables named in `declares`. Every read comes before any write, so a sink may be a source.
         """
-        sources = {accessor.name: accessor for accessor in self.sources}
+        sources = {accessor.name: accessor for accessor in self.sources + self.coordinates}
         leaves: dict[Node, str] = {}
         for node in walk(self.roots):
             if isinstance(node, HostScalar):

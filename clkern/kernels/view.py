@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from clkern.ctext import grouped, plus, times
 from clkern.dtypes import ScalarType, index_type
+from clkern.expr.coordinates import is_coordinate
 from clkern.kernels.launch import Param, Pointer, sizes
 from clkern.layout import Tensor, merge_axes
 
@@ -37,7 +38,7 @@ class Accessor:
 
     def at(self, **coordinates: Any) -> str:
         """A pointer to one element."""
-        return plus(self.name, *(self.offset(axis, coordinates.get(axis, axis)) for axis, _ in self.runs))
+        return plus(self.name, *self._offsets(coordinates))
 
     def offset(self, axis: str, coordinate: object) -> str:
         """How many elements `coordinate` along `axis` moves the address: a term of a sum."""
@@ -101,6 +102,24 @@ class Accessor:
         """The stride of an axis that has only one."""
         return "0" if self.is_broadcast(axis) else "1" if self.is_unit(axis) else f"{self.name}_{axis}_stride"
 
+    def _offsets(self, coordinates: Mapping[str, Any]) -> list[str]:
+        return [self.offset(axis, coordinates.get(axis, axis)) for axis, _ in self.runs]
+
+
+@dataclass(frozen=True)
+class CoordinateAccessor(Accessor):
+    """Reads a tensor without memory: where another has an address, this has the value itself."""
+
+    index: ScalarType  # holds every value, and may be quicker to add up than `type`
+
+    def at(self, **coordinates: Any) -> str:
+        return plus(*self._offsets(coordinates))
+
+    def read_at(self, pointer: str, width: int, axis: str, count: str | None = None) -> str:
+        vector = self.index.vector(width)
+        steps = times(vector.lane_numbers, self.stride(axis)) if width > 1 else 0
+        return self.type.vector(width).convert(plus(vector.join([pointer]), steps), self.index)
+
 
 @dataclass(frozen=True)
 class View:
@@ -128,6 +147,8 @@ class View:
     @cached_property
     def accessor(self) -> Accessor:
         runs = ((axis, _UNIT if self._is_unit(axis) else len(dims)) for axis, dims in self._dims.items())
+        if is_coordinate(self.tensor):
+            return CoordinateAccessor(self.name, self.type, tuple(runs), self._index)
         return Accessor(self.name, self.type, tuple(runs))
 
     def params(self, writes: bool = False) -> list[Param]:
@@ -138,10 +159,14 @@ class View:
                 for run, (size, stride) in enumerate(dims[1:], 1):
                     numbers[f"{self.name}_{axis}_size{run}"] = size
                     numbers[f"{self.name}_{axis}_stride{run}"] = stride
-        # 64-bit strides make C do the products in 64 bits, whatever type the coordinates have.
+        pointers = [] if is_coordinate(self.tensor) else [Pointer(self.name, self.tensor, writes)]
+        return [*pointers, *sizes(self._index, **numbers)]
+
+    @property
+    def _index(self) -> ScalarType:
+        """Of the strides. In 64 bits they make C do the products so too, whatever type the coordinates have."""
         low, high = self.tensor.span
-        index = index_type(high - low, self.tensor.size)
-        return [Pointer(self.name, self.tensor, writes), *sizes(index, **numbers)]
+        return index_type(high - low, self.tensor.size)
 
     def _is_unit(self, axis: str) -> bool:
         return [stride for _, stride in self._dims[axis]] == [1]

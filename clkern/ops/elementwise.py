@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any, overload
 
+import numpy as np
 from pyopencl.array import Array
 from typing_extensions import Unpack
 
-from clkern.calls.call import Call, Config, Events, Keywords, Queue
+from clkern.calls.call import Call, Config, Events, Keywords, Operands, Queue
 from clkern.calls.dispatch import operation
 from clkern.calls.expressions import Expression, broadcast_shape, broadcast_to
 from clkern.dtypes import UINT16
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import convert
-from clkern.expr.nodes import Input, Node
+from clkern.expr.nodes import Input
 from clkern.kernels.elementwise import Elementwise
 from clkern.kernels.fusion import Formula
-from clkern.layout import Shape, Tensor
-from clkern.runtime.arguments import Arguments, Slot
+from clkern.layout import Shape
+from clkern.runtime.arguments import Arguments
 
 MAX_OUTPUTS = 16
+
+
+class ElementwiseKeywords(Keywords, total=False):
+    shape: int | Sequence[int] | None
+    dtype: Any
 
 
 def _describe_copy(args: Arguments, dtype: object) -> Elementwise:
@@ -49,23 +54,22 @@ def copy(
     return Call((x,), (dtype,), queue, wait_for, config, out)
 
 
-def _describe_elementwise(args: Arguments, expr: object, dtype: object) -> Elementwise:
+def _describe_elementwise(args: Arguments, expr: object, dtype: object, shape: object) -> Elementwise:
     texts = list(expr) if isinstance(expr, (tuple, list)) else [expr]
     if not 1 <= len(texts) <= MAX_OUTPUTS:
         raise InvalidProblemError(f"expr has {len(texts)} expressions; expected 1 to {MAX_OUTPUTS}")
     dtypes = list(dtype) if isinstance(dtype, (tuple, list)) else [dtype] * len(texts)
     if len(dtypes) != len(texts):
         raise InvalidProblemError(f"dtype has {len(dtypes)} entries; expected one type, or {len(texts)}")
-    by_shape: dict[Shape, list[tuple[Node, list[Slot], Tensor]]] = {}
+    asked = None if shape is None else _checked_shape(shape)
+    formulas: list[Formula] = []  # one for each shape
     for text, wanted in zip(texts, dtypes, strict=True):
         expression = Expression(args, text, "expr")
         root = expression.node(args.asked_type(wanted))
-        out = args.result(_output_shape(args, broadcast_shape(expression.arrays)), root.type)
-        by_shape.setdefault(out.shape, []).append((root, expression.arrays, out))
-    formulas = []
-    for shape, parts in by_shape.items():
-        roots, arrays, outs = zip(*parts, strict=True)
-        formulas.append(Formula(roots, broadcast_to(chain(*arrays), shape), outs))
+        out = args.result(
+            _output_shape(args, broadcast_shape(expression.arrays)) if asked is None else asked, root.type
+        )
+        _join(formulas, Formula((root,), expression.sources(root, out.shape), (out,)))
     # Each shape has its own launch, and a later one must not read what an earlier one overwrote.
     if len(formulas) == 1:
         args.in_place.update(tensor.name for tensor in formulas[0].sources)
@@ -75,16 +79,17 @@ def _describe_elementwise(args: Arguments, expr: object, dtype: object) -> Eleme
 
 
 @overload
-def elementwise(expr: str, operands: Mapping[str, Any], *, dtype: Any = ..., **keywords: Unpack[Keywords]) -> Array: ...
+def elementwise(expr: str, operands: Operands = ..., **keywords: Unpack[ElementwiseKeywords]) -> Array: ...
 @overload
 def elementwise(
-    expr: list[str] | tuple[str, ...], operands: Mapping[str, Any], *, dtype: Any = ..., **keywords: Unpack[Keywords]
+    expr: list[str] | tuple[str, ...], operands: Operands = ..., **keywords: Unpack[ElementwiseKeywords]
 ) -> tuple[Array, ...]: ...
 @operation(_describe_elementwise)
 def elementwise(
     expr: str | Sequence[str],
-    operands: Mapping[str, Any],
+    operands: Operands = None,
     *,
+    shape: int | Sequence[int] | None = None,
     dtype: Any = None,
     out: Array | Sequence[Array] | None = None,
     queue: Queue = None,
@@ -95,12 +100,30 @@ def elementwise(
 
     The result has the broadcast shape of the operands that `expr` names, and NumPy's type unless `dtype` or
     `out` gives another. A sequence of expressions gives a tuple, from one launch for each shape among
-    the results. `out` may be exactly an operand.
+    the results. `out` may be exactly an operand. `shape` or `out` may give a larger shape, which the operands
+    broadcast to, as a range or random numbers need: `elementwise("index(0)", shape=5)`.
     """
-    return Call((), (expr, dtype), queue, wait_for, config, out, operands)
+    return Call((), (expr, dtype, shape), queue, wait_for, config, out, operands)
 
 
 def _output_shape(args: Arguments, natural: Shape) -> Shape:
     """As in NumPy, `out` may be larger than the inputs, which then broadcast to it."""
     asked = args.asked_shape()
     return natural if asked is None else asked
+
+
+def _checked_shape(shape: object) -> Shape:
+    sizes = shape if isinstance(shape, (tuple, list)) else [shape]
+    if any(isinstance(size, bool) or not isinstance(size, (int, np.integer)) or size < 0 for size in sizes):
+        raise InvalidProblemError(f"shape is {shape!r}; expected an int or a tuple of ints, none of them negative")
+    return tuple(map(int, sizes))
+
+
+def _join(formulas: list[Formula], new: Formula) -> None:
+    """Adds `new` to the formula that has its shape, so that they share a launch, or else to the list."""
+    for position, old in enumerate(formulas):
+        if old.sinks[0].shape == new.sinks[0].shape:
+            sources = {tensor.name: tensor for tensor in old.sources + new.sources}
+            formulas[position] = Formula(old.roots + new.roots, tuple(sources.values()), old.sinks + new.sinks)
+            return
+    formulas.append(new)

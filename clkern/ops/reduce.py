@@ -12,7 +12,7 @@ from pyopencl.array import Array
 from clkern.calls.call import Call, Config, Events, Operands, Queue
 from clkern.calls.checks import some_axes
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import Expression, broadcast_shape, broadcast_to, epilogue_formula
+from clkern.calls.expressions import Expression, broadcast_shape, epilogue_formula
 from clkern.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, ScalarType
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import convert
@@ -22,7 +22,7 @@ from clkern.kernels.reduce import Reductions
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import Reduction, count_as, element, formula_over, kept_shape, with_axes
 from clkern.layout import Shape, Tensor
-from clkern.runtime.arguments import Arguments, Slot
+from clkern.runtime.arguments import Arguments
 
 MAX_STORES = 8
 _REDUCERS = {
@@ -47,12 +47,15 @@ def _describe_reduce(
         raise InvalidProblemError(f"op is {op!r}; expected one of {', '.join(_REDUCERS)}")
     asked = args.asked_type(dtype)
     value: Node
+    sources: tuple[Tensor, ...]
     if text is None:
-        slots, value = [args.inputs["x"]], element(args.tensor("x"))
+        x = args.tensor("x")
+        value, shape, sources = element(x), x.shape, (x,)
     else:
         expression = Expression(args, text, "x")
-        slots, value = expression.arrays, expression.node(FLOAT64 if op in _ARITHMETIC and asked is FLOAT64 else None)
-    shape = broadcast_shape(slots)
+        value = expression.node(FLOAT64 if op in _ARITHMETIC and asked is FLOAT64 else None)
+        shape = broadcast_shape(expression.arrays)
+        sources = expression.sources(value, shape)
     axes = some_axes(axis, shape)
     size = math.prod(shape[axis] for axis in axes)
     if op in _NEEDS_AN_ELEMENT and size == 0:
@@ -64,9 +67,10 @@ def _describe_reduce(
     out = args.result(kept if keepdims else tuple(n for a, n in enumerate(shape) if a not in axes), out_type)
     finish = epilogue_formula(args, epilogue, y, out)
 
-    stores, smaller, stored_slots = _stores(args, stored_texts, shape)
+    stores, smaller, stored_sources = _stores(args, stored_texts, shape)
     # A result may be an array that is read only where it is written: by the epilogue alone, or else element by element.
-    read = {slot.name: slot.tensor.size for slot in slots + stored_slots if slot.tensor}
+    names = {tensor.name for tensor in (*sources, *stored_sources)}
+    read = {slot.name: slot.tensor.size for slot in args.slots if slot.tensor and slot.name in names}
     args.in_place ^= {name for name, count in read.items() if count == math.prod(shape) or name in args.in_place}
     if smaller or (stores and size == 1):
         args.in_place.clear()
@@ -75,7 +79,7 @@ def _describe_reduce(
         shape,
         axes,
         (reducer,),
-        read=formula_over(shape, broadcast_to(slots + stored_slots, shape), stores, [value]),
+        read=formula_over(shape, (*sources, *stored_sources), stores, [value]),
         finish=finish if keepdims else finish.map(lambda tensor: with_axes(tensor, axes)),
     )
     return Reductions(op, (reduction, *smaller))
@@ -138,21 +142,22 @@ def _reducer(op: str, value: Node, asked: ScalarType | None, is_final: bool) -> 
 
 def _stores(
     args: Arguments, texts: Sequence[object], shape: Shape
-) -> tuple[dict[Tensor, Node], list[Formula], list[Slot]]:
-    """What the reduction's pass stores, formulas for arrays of other shapes, and the arrays that the first read."""
+) -> tuple[dict[Tensor, Node], list[Formula], list[Tensor]]:
+    """What the reduction's pass stores, formulas for arrays of other shapes, and the tensors that the first read."""
     if len(texts) > MAX_STORES:
         raise InvalidProblemError(f"store has {len(texts)} entries; the limit is {MAX_STORES}")
-    stores, smaller, slots = {}, [], []
+    stores, smaller = {}, []
+    sources: list[Tensor] = []
     for text, name in zip(texts, list(args.inputs)[1:], strict=True):
         slot = args.inputs[name] = replace(args.inputs[name], label=f"store[{text!r}]")
         target = args.writable(args.tensor_of(slot), slot.label)
         expression = Expression(args, text, "store")
-        own_shape = broadcast_shape(expression.arrays)
+        node, own_shape = expression.node(target.type), broadcast_shape(expression.arrays)
         if target.shape == shape and all(tensor.broadcasts_to(shape) for tensor in expression.tensors):
-            stores[target] = expression.node(target.type)
-            slots += expression.arrays
+            stores[target] = node
+            sources += expression.sources(node, shape)
         elif target.shape == own_shape:
-            smaller.append(formula_over(own_shape, expression.tensors, {target: expression.node(target.type)}))
+            smaller.append(formula_over(own_shape, expression.sources(node, own_shape), {target: node}))
         else:
             raise InvalidProblemError(f"{slot.label} has shape {target.shape}; expected its expression's, {own_shape}")
-    return stores, smaller, slots
+    return stores, smaller, sources

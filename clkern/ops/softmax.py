@@ -1,8 +1,8 @@
-"""`softmax` and `cross_entropy`."""
+"""`softmax`, `log_softmax` and `cross_entropy`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyopencl.array import Array
@@ -13,18 +13,28 @@ from clkern.calls.dispatch import operation
 from clkern.calls.expressions import epilogue_formula
 from clkern.dtypes import FLOATS, INTEGERS
 from clkern.errors import InvalidProblemError
+from clkern.expr.nodes import Node
+from clkern.kernels.fusion import Formula
 from clkern.kernels.norm import softmax as problems
+from clkern.layout import Tensor
 from clkern.runtime.arguments import Arguments
 
 MAX_CLASSES = 2**30
 
 
-def _describe_softmax(args: Arguments, axis: object, epilogue: object, dtype: object) -> problems.Softmax:
+def _parts(
+    args: Arguments, y_of: Callable[[Tensor], Node], axis: object, epilogue: object, dtype: object
+) -> tuple[Tensor, tuple[int, ...], Formula]:
+    """The input, the axes, and what is stored for each element."""
     x = args.tensor("x", FLOATS)
     axes = some_axes(axis, x.shape)
     out = args.result(x.shape, args.asked_type(dtype) or x.type)
     args.in_place.add("x")
-    return problems.softmax(x, axes, epilogue_formula(args, epilogue, problems.probability(x), out, [x]))
+    return x, axes, epilogue_formula(args, epilogue, y_of(x), out, [x])
+
+
+def _describe_softmax(args: Arguments, *options: object) -> problems.Softmax:
+    return problems.softmax(*_parts(args, problems.probability, *options))
 
 
 @operation(_describe_softmax, "x")
@@ -41,6 +51,27 @@ def softmax(
     config: Config = None,
 ) -> Call[Array]:
     """exp(x) over its sum along `axis`, without overflow. The result has the shape of `x`, and `out` may be `x`."""
+    return Call((x,), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
+
+
+def _describe_log_softmax(args: Arguments, *options: object) -> problems.Softmax:
+    return problems.log_softmax(*_parts(args, problems.log_probability, *options))
+
+
+@operation(_describe_log_softmax, "x")
+def log_softmax(
+    x: Array,
+    axis: int | Sequence[int] | None = -1,
+    *,
+    epilogue: str | None = None,
+    operands: Operands = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call[Array]:
+    """The logarithm of `softmax(x, axis)`, which stays finite where that rounds to zero. `out` may be `x`."""
     return Call((x,), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
 
 

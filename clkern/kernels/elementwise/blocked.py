@@ -29,7 +29,7 @@ def block_axes(formula: Formula, device: Device) -> tuple[Shape, Shape] | None:
     *others, last = runs
     if _size(first.shape, last) < device.vector_width <= _size(first.shape, others[-1]) and device.is_cpu:
         return last, others[-1]  # too short for a vector, so the vectors take the next run
-    strided = (tensor for tensor in formula.sources if abs(tensor.strides[last[-1]]) > 1)
+    strided = (tensor for tensor in formula.arrays if abs(tensor.strides[last[-1]]) > 1)
     return next(((run, last) for tensor in strided for run in others if tensor.strides[run[-1]] == 1), None)
 
 

@@ -61,7 +61,7 @@ class Expressions(StreamProblem):
         )
 
     def label(self, formula: Formula) -> str:
-        return "_".join([self.op, *dict.fromkeys(tensor.type.tag for tensor in formula.sources + formula.sinks)])
+        return "_".join([self.op, *dict.fromkeys(tensor.type.tag for tensor in formula.arrays + formula.sinks)])
 
 
 def _as_grid(formula: Formula) -> Fusion:

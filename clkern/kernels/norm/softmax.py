@@ -1,4 +1,4 @@
-"""Softmax, and the cross entropy of a softmax."""
+"""Softmax, its logarithm, and the cross entropy of a softmax."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from clkern.dtypes import INT32, INT64
 from clkern.expr.inference import convert
-from clkern.expr.nodes import Apply, Input, Literal, Node
+from clkern.expr.nodes import Apply, Input, Node
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import workspace
 from clkern.kernels.norm.formulas import read_as, typed
@@ -28,20 +28,34 @@ def probability(x: Tensor) -> Node:
     return Apply("*", (Apply("normal exp", (shifted,), working), Input("scale", working)), working)
 
 
+def log_probability(x: Tensor) -> Node:
+    """The same of the log-softmax, for a sweep that is given `peak` and `log_total`."""
+    working = x.type.computed
+    return typed("x - peak - log_total", x=read_as(x, working), **{n: Input(n, working) for n in ("peak", "log_total")})
+
+
 def softmax(x: Tensor, axes: tuple[int, ...], sweep: Formula) -> Softmax:
+    return Softmax("softmax", (_exponents(x, axes, sweep, scale="1 / total"),))
+
+
+def log_softmax(x: Tensor, axes: tuple[int, ...], sweep: Formula) -> Softmax:
+    return Softmax("log_softmax", (_exponents(x, axes, sweep, log_total="log(total)"),))
+
+
+def _exponents(x: Tensor, axes: tuple[int, ...], sweep: Formula, **of_total: str) -> Reduction:
+    """Sums exp(x - peak). The sweep is given `peak`, and the expressions `of_total` under their names."""
     working = x.type.computed
     total = Reducer("total", "exponents", working)
-    carry = [total["peak"], typed("1 / total", total=total["value"])]
-    reduction = Reduction(
+    carry = {"peak": total["peak"], **{name: typed(text, total=total["value"]) for name, text in of_total.items()}}
+    return Reduction(
         x.shape,
         axes,
         (total,),
         read=formula_over(x.shape, [x], {}, [read_as(x, working)]),
-        carry=formula_over(kept_shape(x.shape, axes), (), {}, carry),
-        carried=(Input("peak", working), Input("scale", working)),
+        carry=formula_over(kept_shape(x.shape, axes), (), {}, carry.values()),
+        carried=tuple(Input(name, working) for name in carry),
         sweep=sweep,
     )
-    return Softmax("softmax", (reduction,))
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, loss: Tensor, dlogits: Tensor) -> Softmax:
@@ -70,7 +84,6 @@ def cross_entropy(logits: Tensor, labels: Tensor, loss: Tensor, dlogits: Tensor)
         "label": label,
         "classes": count_as(INT32),
         "counted": element(counted),
-        "nan": Literal("NAN", working),
         "peak": total["peak"],
         "total": total["value"],
         "picked": picked["value"],

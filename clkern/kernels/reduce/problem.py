@@ -47,7 +47,7 @@ class Chain(Problem):
         across = is_adjacent(main, vector_axes(main, across=True))
         return {
             "op": self.op,
-            "reads": " ".join(sorted(tensor.type.name for tensor in main.read.sources)),
+            "reads": " ".join(sorted(tensor.type.name for tensor in main.read.arrays)),
             "adjacent": "both" if along and across else "along" if along else "across" if across else "neither",
             "outputs": "few" if main.outputs < _FEW_OUTPUTS else "many",
             "rows": "short" if main.size < _SHORT_ROW else "long",

@@ -67,7 +67,7 @@ class Reduction:
     @cached_property
     def lead(self) -> Tensor:
         """The tensor with the most bytes to move. The kernel follows its order in memory."""
-        tensors = (*self.read.sources, *self.read.sinks, *self.sweep.sources, *self.sweep.sinks, self._blank)
+        tensors = (*self.read.arrays, *self.read.sinks, *self.sweep.arrays, *self.sweep.sinks, self._blank)
         return max(tensors, key=lambda t: t.type.size * math.prod(size for size, stride in t.dims if stride))
 
     @cached_property
