@@ -103,6 +103,11 @@ def _softmax(queue: cl.CommandQueue, shape: tuple[int, int], axis: int) -> Conte
     return _against_torch(partial(ck.softmax, x, axis), lambda x: x.softmax(axis), tensors, 2, _EAGER)
 
 
+def _log_softmax(queue: cl.CommandQueue, shape: tuple[int, int], axis: int, dtype: str = "float32") -> Contest:
+    (x,), tensors = _operands(queue, dtype, shape)
+    return _against_torch(partial(ck.log_softmax, x, axis), lambda x: x.log_softmax(axis), tensors, 2, _EAGER)
+
+
 def _around_square(other_axis: int) -> dict[str, tuple[str, dict[str, Any]]]:
     return {
         "odd": ("4095 x 4097", {"shape": (4095, 4097)}),
@@ -131,4 +136,7 @@ ROWS = [
     *Row(
         "softmax", "softmax of rows, 1024 x 2048", None, partial(_softmax, shape=(1024, 2048), axis=1)
     ).with_neighbours(t=("the other axis", {"axis": 0})),
+    *Row(
+        "log-softmax", "log-softmax of rows, 128 x 49152", None, partial(_log_softmax, shape=(128, 49152), axis=1)
+    ).with_neighbours(t=("the other axis", {"axis": 0}), short=("rows of 10", {"shape": (629145, 10)}), **SIXTEEN_BIT),
 ]

@@ -92,7 +92,8 @@ class Typer:
         if common.is_float:
             return common
         if rule is Rule.FLOAT:
-            return {1: FLOAT16, 2: FLOAT32}.get(common.size, self._widest)
+            size = max(common.size if isinstance(value, Weak) else value.type.size for value in values)
+            return {1: FLOAT16, 2: FLOAT32}.get(size, self._widest)
         if rule is Rule.DIVIDE:
             return self._widest
         return INT8 if rule is Rule.NUMERIC and common is BOOL else common

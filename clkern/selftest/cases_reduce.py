@@ -29,6 +29,9 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
 
     yield Case("softmax of rows", ck.softmax, [on_device], {}, [reference.softmax(a)])
 
+    options = {"epilogue": "where(index(1) > index(0), y, 0)"}
+    yield Case("masked log-softmax", ck.log_softmax, [on_device], options, [np.triu(reference.log_softmax(a), 1)])
+
     labels = np.array([3, -1, 138, 0, 64])
     results = reference.cross_entropy(a, labels)
     yield Case("cross entropy", ck.cross_entropy, [on_device, to_device(labels, queue)], {}, results)

@@ -1,5 +1,6 @@
 import contextlib
 import random
+import re
 
 import pytest
 
@@ -8,7 +9,8 @@ from clkern.errors import InvalidProblemError
 from clkern.expr.emit import emit
 from clkern.expr.inference import Typer
 from clkern.expr.nodes import Input, walk
-from clkern.expr.parser import Call, Name, names_in, number, parse
+from clkern.expr.parser import CASTS, Call, Name, names_in, number, parse
+from tests.support import ROOT
 
 SYMBOLS = {name: Input(name, scalar) for name, scalar in zip("abcd", (FLOAT32, INT8, UINT64, BOOL), strict=True)}
 
@@ -64,6 +66,14 @@ def test_constants_and_operators_that_no_type_takes_are_refused(text):
         as_c(text)
 
 
+def test_an_unknown_function_is_told_those_of_the_manual_and_no_others():
+    with pytest.raises(InvalidProblemError) as refusal:
+        parse("order(a, b)", "expr")
+    listed = set(str(refusal.value).partition("expected one of ")[2].split(", "))
+    language = (ROOT / "docs" / "expressions.md").read_text().partition("## The language")[2].partition("\n## ")[0]
+    assert "exp" in listed and listed - set(CASTS) <= set(re.findall(r"\w+", " ".join(language.split("`")[1::2])))
+
+
 def test_a_repeated_subexpression_is_computed_once():
     statements, _ = as_c("exp(a) / (1 + exp(a))")
     assert sum("exp_" in statement for statement in statements) == 1
@@ -80,8 +90,10 @@ def test_deep_nesting_stays_linear(form):
 def test_random_text_is_typed_or_refused_cleanly():
     rng = random.Random(0)
     atoms = [*"abcde012", "-1", "300", "0.5", "-0.0", "1e999", "1e-999", "True", "2**63", "-2**63", "10**30", "None"]
+    atoms += ["inf", "nan", "index(0)"]
     binary = [*"+-*/%&|^<@,", "//", "**", "<<", ">>", "==", ">=", "and"]
     calls = [*"-~+", "abs", "exp", "round", "relu", "gelu", "int8", "uint64", "bool", "float16", "bfloat16", "not"]
+    calls += ["index", "random", "sign", "isnan"]
 
     def tree(depth):
         if depth == 0:

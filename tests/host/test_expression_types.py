@@ -29,7 +29,13 @@ def type_in_numpy(text, **types):
 
 
 @pytest.mark.parametrize(
-    "text", [*(f"a {symbol} b" for symbol in BINARY), "minimum(a, b)", "where(a, a, b)", "clip(a, b, b)"]
+    "text",
+    [
+        *(f"a {symbol} b" for symbol in BINARY),
+        *(f"{name}(a, b)" for name in ("minimum", "fmax", "fmod", "atan2", "hypot", "copysign", "logaddexp")),
+        "where(a, a, b)",
+        "clip(a, b, b)",
+    ],
 )
 def test_two_arrays(text):
     for a, b in itertools.product(EVERY_TYPE, repeat=2):
@@ -44,7 +50,11 @@ def test_an_array_and_a_python_scalar(symbol):
 
 
 @pytest.mark.parametrize(
-    "function", ["-", "+", "~", "abs", "exp", "log", "log1p", "sqrt", "sin", "cos", "tanh", "floor", "ceil", "round"]
+    "function",
+    [
+        *("-", "+", "~", "abs", "exp", "log", "log1p", "sqrt", "sin", "cos", "tanh", "floor", "ceil", "round"),
+        *("trunc", "sign", "signbit", "isnan", "isinf", "isfinite", "expm1", "log2", "tan", "asinh"),
+    ],
 )
 def test_one_array(function):
     for a in EVERY_TYPE:

@@ -68,7 +68,9 @@ def test_integer_edge_cases(queue, dtype, width):
     texts = [f"a {symbol} b" for symbol in ("+", "-", "*", "//", "%", "<<", ">>", "<")]
     texts += ["-a", "abs(a)", "~a", "a ** maximum(b, 0)", "a**3", "a < -1000", "a != 2**70", "uint64(a) > int8(b)"]
     width = min(width, state_of(queue).target.device.lanes(INT64))
-    assert_equal_to_numpy(queue, texts, {"a": a, "b": b}, config={"schedule": "stream", "width": width})
+    rarer = ["fmod(a, b)", "fmin(a, b)", "fmax(a, b)", "sign(a)", "signbit(a)", "isfinite(a)", "isnan(a)"]
+    for some in (texts, rarer):
+        assert_equal_to_numpy(queue, some, {"a": a, "b": b}, config={"schedule": "stream", "width": width})
 
 
 def test_float_edge_cases(queue):
@@ -76,31 +78,33 @@ def test_float_edge_cases(queue):
     a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
     texts = ["a // b", "a % b", "a / b", "minimum(a, b)", "maximum(a, b)", "a != b", "a <= b", "bool(a)", "round(a)"]
     assert_equal_to_numpy(queue, [*texts, "relu(a)", "clip(a, b, 1)", "a**2", "a**-1", "float16(a)"], {"a": a, "b": b})
+    texts = [
+        "fmod(a, b)",
+        "fmin(a, b)",
+        "fmax(a, b)",
+        "1 / copysign(a, b)",
+        "1 / sign(a)",
+        "1 / trunc(a)",
+        "signbit(a)",
+    ]
+    texts += ["isnan(a)", "isinf(a)", "isfinite(a)", "where(a > 0, a * pi, -inf)", "a + nan"]
+    assert_equal_to_numpy(queue, texts, {"a": a, "b": b})
+    texts = ["atan2(a, b)", "hypot(a, b)", "logaddexp(a, b)", "lgamma(a)"]
+    for text, got in zip(texts, computed(queue, texts, {"a": a, "b": b}), strict=True):
+        np.testing.assert_allclose(got, in_numpy(text, {"a": a, "b": b}), rtol=1e-6, atol=1e-7, err_msg=text)
 
 
-FUNCTIONS = [
-    "exp",
-    "log",
-    "log1p",
-    "sqrt",
-    "rsqrt",
-    "sin",
-    "cos",
-    "tanh",
-    "erf",
-    "sigmoid",
-    "silu",
-    "gelu",
-    "gelu_tanh",
-]
+COMMON = "exp log log1p sqrt rsqrt sin cos tanh erf sigmoid silu gelu gelu_tanh softplus"
+RARER = "cbrt log2 log10 exp2 expm1 tan asin acos atan sinh cosh asinh acosh atanh erfc"
 
 
+@pytest.mark.parametrize("names", [COMMON, RARER], ids=["common", "rarer"])
 @pytest.mark.parametrize(("dtype", "ulps"), [(np.float32, 6), pytest.param(np.float64, 16, marks=slow)])
-def test_functions_are_accurate_over_their_range(queue, rng, dtype, ulps):
+def test_functions_are_accurate_over_their_range(queue, rng, dtype, ulps, names):
     magnitudes = np.concatenate([np.geomspace(1e-30, 1e30, 3001), np.linspace(0, 8, 20_001), np.linspace(8, 110, 3001)])
     values = np.concatenate([magnitudes, -magnitudes, np.pi / 2 * np.arange(45_000), [np.inf, -np.inf, np.nan]])
     x = np.concatenate([values, rng.permutation(values)]).astype(dtype)  # a lane must not depend on its neighbours
-    texts, wide = [f"{name}(x)" for name in FUNCTIONS], x.astype(np.float64)
+    texts, wide = [f"{name}(x)" for name in names.split()], x.astype(np.float64)
     # In their negative tails the activations magnify the rounding of their own argument.
     tail = np.clip(np.nan_to_num(-wide), 0, 100)
     magnified = {"sigmoid(x)": tail / 4, "silu(x)": tail / 4, "gelu(x)": tail**2, "gelu_tanh(x)": tail**3}
@@ -128,6 +132,7 @@ def test_an_extreme_lane_leaves_its_neighbours_alone(queue, rng, dtype):
     is_extreme = rng.random(4000) < 0.1
     mixed = np.where(is_extreme, rng.choice(extremes, (2, 4000)) * rng.choice([-1, 1], (2, 4000)), ordinary)
     texts = ["a % b", "a // b", "a ** b", *(f"{name}(a)" for name in ("exp", "log", "log1p", "sin", "tanh", "erf"))]
+    texts += ["tan(a)", "atan2(a, b)", "hypot(a, b)", "logaddexp(a, b)", "expm1(a)", "cbrt(a)", "asinh(a)"]
     results = computed(queue, texts, dict(zip("ab", mixed.astype(dtype), strict=True)))
     for text, got in zip(texts, results, strict=True):
         expected = in_numpy(text, dict(zip("ab", ordinary[:, ~is_extreme], strict=True)))
@@ -150,6 +155,16 @@ def test_activations_do_not_overflow(queue):
 def test_16_bit_intermediates_stay_float32_unless_cast(queue):
     kept, cast = computed(queue, ["x * x / x", "float16(x * x) / x"], {"x": np.float16([300])})
     assert (kept.dtype, kept.item(), cast.item()) == (np.float16, 300, np.inf)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, bfloat16])
+def test_a_scalar_is_rounded_only_where_it_is_compared_with_a_16_bit_array(queue, dtype):
+    arrays = {"x": np.array([0.1, 2048], dtype), "s": 0.1, "n": 2049}
+    texts = ["x == 0.1", "s == x", "-x == -s", "(x > s) | (x < s)", "x >= n", "x * x < 1e5 * n", "float32(x) == s"]
+    got = [result.tolist() for result in computed(queue, texts, arrays)]
+    assert got == [[True, False]] * 3 + [[False, True]] * 2 + [[True, True], [False, False]]
+    (difference,) = computed(queue, ["x - s"], arrays, dtype="float32")
+    assert difference[0] == np.float32(dtype(0.1)) - np.float32(0.1) != 0
 
 
 def test_constants_ignore_the_locale(queue, tmp_path, monkeypatch):

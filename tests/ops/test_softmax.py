@@ -45,6 +45,27 @@ def test_softmax_epilogue(queue, rng):
     assert_close(got, reference.softmax(x) * scale)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "axis"), [(np.float32, 1), (np.float16, 0), pytest.param(np.float64, None, marks=pytest.mark.slow)]
+)
+def test_log_softmax_of_a_view_in_place(queue, rng, dtype, axis):
+    x = (4 * rng.standard_normal((7, 203))).astype(dtype)
+    view = scattered(queue, x, rng)
+    ck.log_softmax(view, axis, out=view)
+    assert_close(view, reference.log_softmax(x, axis))
+
+
+def test_log_softmax_keeps_its_digits_where_softmax_is_zero_or_one(queue, rng):
+    x = rng.standard_normal((6, 203), np.float32)
+    x[0] += 1e4
+    x[1, :200] = x[2] = -np.inf
+    x[3, 9], x[4, 9], x[5, 100] = np.nan, np.inf, 1e30
+    got = to_host(ck.log_softmax(to_device(x, queue)))
+    np.testing.assert_allclose(got, reference.log_softmax(x), rtol=1e-6, atol=1e-6)
+    assert got[5, 100] == 0
+    assert ck.log_softmax(to_device(np.zeros((3, 0), np.float32), queue)).shape == (3, 0)
+
+
 def test_softmax_of_nothing_and_of_bad_input(queue):
     for shape in ((0, 70), (3, 0)):
         assert ck.softmax(to_device(np.zeros(shape, np.float32), queue)).shape == shape

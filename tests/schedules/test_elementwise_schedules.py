@@ -1,4 +1,4 @@
-"""Streams and tiles, at sizes around their vectors and tiles."""
+"""Streams and blocks, at sizes around their vectors and tiles."""
 
 import numpy as np
 import pytest
@@ -36,6 +36,6 @@ def test_rows_shorter_than_a_vector(queue, rng):
 def test_every_candidate_of_a_transposed_copy(queue, gpu_queue, rng):
     x = rng.standard_normal((67, 131)).astype(np.float16)
     for on in (queue, gpu_queue):
-        turned = to_device(x, on).T
-        for config in ck.plan(ck.copy, turned).candidates:
-            assert_close(ck.copy(turned, out=to_device(np.zeros_like(x.T), on), config=config), x.T, 0)
+        transposed = to_device(x, on).T
+        for config in ck.plan(ck.copy, transposed).candidates:
+            assert_close(ck.copy(transposed, out=to_device(np.zeros_like(x.T), on), config=config), x.T, 0)
