@@ -20,7 +20,7 @@ from clkern.ops.products import linear, linear_backward_input, matmul, quantized
 from clkern.ops.quantization import dequantize, quantize
 from clkern.ops.reduce import reduce
 from clkern.ops.rope import rope
-from clkern.ops.softmax import cross_entropy, softmax
+from clkern.ops.softmax import cross_entropy, log_softmax, softmax
 from clkern.runtime.devices import default_queue
 from clkern.runtime.transfer import to_device, to_host
 from clkern.tuner.search import TuneResult
@@ -63,6 +63,7 @@ __all__ = [
     "linear",
     "linear_backward_input",
     "load_weights",
+    "log_softmax",
     "matmul",
     "max_pool",
     "pack_filter",
