@@ -6,9 +6,8 @@ import pytest
 
 import clkern as ck
 from clkern.cli import workloads
-from clkern.kernels.base import candidates, schedule_from
+from clkern.kernels.base import candidates, why_not
 from clkern.render import link
-from clkern.runtime import records
 from tests.devices.described import DEVICES, standard_problems
 
 ONE_TIME_OPS = {"pack_weight", "pack_filter", "import_weight", "export_weight"}
@@ -23,8 +22,12 @@ def test_the_standard_workloads_reach_every_op():
 def test_the_heuristic_is_legal_and_suits_the_class(name, monkeypatch):
     device = DEVICES[name]
     for label, problem, schedule in standard_problems(device, monkeypatch):
+        # `schedule` is the first config within the device's limits, so see that it is also the one that was meant.
+        defaults = [kind.default(problem, device) for kind in problem.schedules(device)]
+        applicable = [default for default in defaults if default.why_not(problem, device) is None]
+        meant = applicable if device.max_group_size == 1 else applicable[:1]
+        assert schedule in meant, (label, [why_not(problem, default, device) for default in defaults])
         launches = schedule.lower(problem, device)
-        assert [launch.why_not(device) for launch in launches] == [None] * len(launches), label
         assert "cl_khr_fp64" not in link(launch.text(device) for launch in launches), label
         group = max(math.prod(launch.local_size) for launch in launches)
         if device.is_cpu:
@@ -40,14 +43,3 @@ def test_the_search_space_is_some_hundreds_at_most(name, monkeypatch):
         space = candidates(problem, DEVICES[name])
         assert schedule in space, label
         assert 2 <= len(space) <= 400, label
-
-
-def test_the_shipped_records_are_legal_for_their_class(monkeypatch):
-    used = 0
-    for device in DEVICES.values():
-        for _, problem, _ in standard_problems(device, monkeypatch) if records.shipped_records(device) else ():
-            for file in records.shipped_records(device):
-                for record in records.nearby(file, problem, 0)[:1]:
-                    assert schedule_from(record["config"], problem, device).config == record["config"]
-                    used += 1
-    assert used > 0

@@ -2,8 +2,11 @@
 
 import ast
 import configparser
+import graphlib
+import importlib
 import inspect
 import re
+from typing import is_typeddict
 
 import pytest
 
@@ -11,8 +14,8 @@ import clkern as ck
 from tests.support import ROOT
 
 LAYERS = [
-    {"errors", "symbolic", "ctext", "resources", "files"},
-    {"dtypes", "settings"},
+    {"errors", "symbolic", "ctext", "resources"},
+    {"dtypes", "settings", "files"},
     {"device", "layout"},
     {"formats", "render"},
     {"expr"},
@@ -31,11 +34,17 @@ LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted((ROOT / "clkern").rglob("*.py"))
 
 
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
 def imports(path):
+    """All that a file imports, also inside functions and under TYPE_CHECKING."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
@@ -48,6 +57,32 @@ def test_each_layer_imports_only_from_those_before_it():
                 assert own != "reference", f"{path} shares {name} with the kernels"
                 assert LEVELS.get(used, LEVELS["__init__"]) < LEVELS[own], f"{path} imports {name}"
             assert package != "pyopencl" or LEVELS[own] > LEVELS["kernels"], path
+
+
+def test_no_imports_go_in_a_circle():
+    modules = {module_of(path): path for path in SOURCES}
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(path)} & modules.keys()
+        for module, path in modules.items()
+    }
+    assert "clkern.calls.call" in graph["clkern.calls.dispatch"]
+    graphlib.TopologicalSorter(graph).prepare()  # its error shows the circle
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "clkern" / "ops").rglob("[!_]*.py")), ids=lambda path: path.stem)
+def test_ops_holds_public_ops_alone(path):
+    own = vars(importlib.import_module(module_of(path)))
+    defined = {name: value for name, value in own.items() if getattr(value, "__module__", None) == module_of(path)}
+    ops = {name for name, value in defined.items() if hasattr(value, "_operation")}
+    assert ops, "a file without an op belongs in a lower layer"
+    assert ops <= set(ck.__all__)
+    # Beside its ops, a file has only its own helpers and the keywords of its overloads.
+    assert [name for name in defined.keys() - ops if name[0] != "_" and not is_typeddict(defined[name])] == []
+
+
+def test_every_public_op_is_in_ops():
+    exports = (getattr(ck, name) for name in ck.__all__)
+    assert [op for op in exports if hasattr(op, "_operation") and not op.__module__.startswith("clkern.ops.")] == []
 
 
 def test_setup_lists_every_package():
