@@ -1,7 +1,8 @@
-"""Convolutions, pooling and ResNet-18, beside PyTorch."""
+"""Convolutions, their transposes, pooling and ResNet-18, beside PyTorch."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -72,6 +73,46 @@ def conv(
     )
 
 
+def transposed(
+    queue: cl.CommandQueue,
+    shape: Shape,
+    padding: int,
+    is_gradient: bool,
+    channels_last: bool = True,
+    dtype: str = "float32",
+) -> Contest:
+    """The transpose of the convolution `shape`. Both sides take a plain filter, as they would in training."""
+    import torch
+
+    batch, channels, side, outputs, kernel, stride, groups = shape
+    cells = (side + 2 * padding - kernel) // stride + 1
+    dy = _normal(batch, outputs, cells, cells, dtype=dtype)
+    w = _normal(outputs, channels // groups, kernel, kernel, dtype=dtype)
+    order = (0, 2, 3, 1) if channels_last else (0, 1, 2, 3)
+    memory_format = torch.channels_last if channels_last else torch.contiguous_format
+    arrays = [to_device(array.transpose(order), queue) for array in (dy, w)]
+    tdy, tw = (torch.from_numpy(array.astype(np.float32)).contiguous(memory_format=memory_format) for array in (dy, w))
+    options = {"stride": stride, "padding": padding, "groups": groups}
+    ours: Callable[..., Any]
+    if is_gradient:
+        tx = torch.empty((batch, channels, side, side), memory_format=memory_format)
+        geometry = [stride] * 2, [padding] * 2, [1, 1], False, [0, 0], groups
+        backward = partial(torch.ops.aten.convolution_backward, tdy, tx, tw, None, *geometry, [True, False, False])
+        ours = partial(ck.conv_backward_input, *arrays, tuple(tx.permute(order).shape), **options)
+        peers = {"PyTorch": lambda: backward()[0].permute(order)}
+    else:
+        ours = partial(ck.conv_transpose, *arrays, **options)
+        peers = {"PyTorch": lambda: torch.conv_transpose2d(tdy, tw, **options).permute(order)}
+    out = ours(channels_last=channels_last)
+    return Contest(
+        partial(ours, channels_last=channels_last, out=out),
+        peers,
+        tolerance=1e-4 if dtype == "float32" else 1e-2,
+        bytes=(arrays[0].nbytes + out.nbytes) * (groups == channels),
+        elements=dy.size * channels // groups * kernel**2,
+    )
+
+
 def max_pool(queue: cl.CommandQueue, channels_last: bool) -> Contest:
     import torch
 
@@ -132,6 +173,11 @@ def _with_neighbours(name: str, shape: Shape) -> list[Row]:
     )
 
 
+def _input_gradient(name: str, shape: Shape, target: float | None) -> list[Row]:
+    prepare = partial(transposed, shape=shape, padding=shape.kernel // 2, is_gradient=True)
+    return Row(f"conv-dx-{name}", f"input gradient of {shape}", target, prepare).with_neighbours(first=_FIRST)
+
+
 ROWS = [
     *(row for name, shape in SHAPES.items() for row in _with_neighbours(name, shape)),
     Row("resnet18", "ResNet-18, batch 1", 1.3, resnet18),
@@ -142,6 +188,14 @@ ROWS = [
         None,
         partial(conv, shape=SHAPES["7"], channels_last=False, packed=False),
     ),
+    *(row for name, shape in SHAPES.items() for row in _input_gradient(name, shape, 0.8)),
+    *_input_gradient("stride2", _OTHERS["stride2"], None),
+    *Row(
+        "conv-transpose",
+        "conv_transpose 4 x 4, [8, 256, 16, 16] to 128, stride 2",
+        None,
+        partial(transposed, shape=Shape(8, 128, 32, 256, 4, stride=2), padding=1, is_gradient=False),
+    ).with_neighbours(**SIXTEEN_BIT, first=_FIRST),
     *Row(
         "pool", "max_pool 3 x 3, [8, 64, 112, 112], stride 2", None, partial(max_pool, channels_last=True)
     ).with_neighbours(first=_FIRST),

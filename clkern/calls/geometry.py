@@ -19,12 +19,12 @@ Padding = int | str | Sequence[int | Sequence[int]]
 _AXIS_NAMES = "dhw"
 
 
-def images(args: Arguments, channels_last: bool) -> Tensor:
-    """The input `x` as [N, *S, C]."""
-    x = args.tensor("x", FLOATS)
+def images(args: Arguments, channels_last: bool, name: str = "x") -> Tensor:
+    """The input `name` as [N, *S, C]."""
+    x = args.tensor(name, FLOATS)
     if not 3 <= x.ndim <= 5:
         layout = "[N, *S, C]" if channels_last else "[N, C, *S]"
-        raise InvalidProblemError(f"x has shape {x.shape}; expected {layout} with one to three spatial axes")
+        raise InvalidProblemError(f"{name} has shape {x.shape}; expected {layout} with one to three spatial axes")
     return with_channels_last(x, channels_last)
 
 
@@ -38,29 +38,61 @@ def arranged(shape: Shape, channels_last: bool) -> Shape:
     return shape if channels_last else (shape[0], shape[-1], *shape[1:-1])
 
 
+def input_size(input_shape: Any, images: int, rank: int, channels: int, channels_last: bool) -> Shape:
+    """The spatial part of a gradient's `input_shape`, whose other sizes are known."""
+    if isinstance(input_shape, (tuple, list)) and len(input_shape) == rank + 2:
+        shape = tuple(integer(entry, f"input_shape[{n}]", 0) for n, entry in enumerate(input_shape))
+        size = shape[1:-1] if channels_last else shape[2:]
+        if shape == arranged((images, *size, channels), channels_last):
+            return size
+    expected = f"({images}, *S, {channels})" if channels_last else f"({images}, {channels}, *S)"
+    raise InvalidProblemError(f"input_shape is {input_shape!r}; expected {expected} with {rank} spatial size(s)")
+
+
 def for_each_axis(value: Any, argument: str, rank: int) -> Shape:
     return tuple(integer(entry, label, 1) for entry, label in _entries(value, argument, rank))
 
 
-def window_of(size: Shape, kernel: Shape, stride: Any, padding: Any, dilation: Any, label: str) -> Window:
-    """The window over an input of `size`. `label` is what the caller calls the kernel."""
-    rank = len(size)
-    strides, dilations = for_each_axis(stride, "stride", rank), for_each_axis(dilation, "dilation", rank)
-    axes = tuple(map(Axis, _AXIS_NAMES[-rank:], kernel, strides, dilations))
+def window_of(
+    size: Shape, kernel: Shape, stride: Any, padding: Any, dilation: Any, label: str, input: str = "x"
+) -> Window:
+    """The window over an input of `size`. `label` and `input` are what the caller calls the kernel and that input."""
+    axes = _axes(kernel, stride, dilation)
     pairs = padding_pairs(padding, size, axes)
     padded = tuple(length + sum(pair) for length, pair in zip(size, pairs, strict=True))
     reach = tuple(axis.reach for axis in axes)
     if any(needed > length for needed, length in zip(reach, padded, strict=True)):
+        dilated = f" at dilation {tuple(axis.dilation for axis in axes)}" if reach != kernel else ""
         raise InvalidProblemError(
-            f"{label} spans {reach} cells" + f" at dilation {dilations}" * (reach != kernel) + f", but x has {size} "
-            f"and {padded} with its padding; expected it to fit in the padded input"
+            f"{label} spans {reach} cells{dilated}, but {input} has {size} and {padded} with its padding; "
+            "expected it to fit in the padded input"
         )
-    if any(length + MOST_LANES * axis.stride > MAX_EXTENT for length, axis in zip(padded, axes, strict=True)):
-        raise UnsupportedError(
-            f"x spans {padded} cells with its padding, at stride {strides}; "
-            f"an axis and {MOST_LANES} strides may be {MAX_EXTENT} long at most"
-        )
+    _require_short(input, padded, axes)
     out = tuple((length - axis.reach) // axis.stride + 1 for length, axis in zip(padded, axes, strict=True))
+    return Window(axes, size, tuple(before for before, _ in pairs), out)
+
+
+def transposed_window(
+    out: Shape, kernel: Shape, stride: Any, padding: Any, output_padding: Any, dilation: Any
+) -> Window:
+    """The window of the convolution that has `out` outputs, and whose input `conv_transpose` gives."""
+    axes = _axes(kernel, stride, dilation)
+    extra = [integer(entry, label, 0) for entry, label in _entries(output_padding, "output_padding", len(out))]
+    if any(cells >= max(axis.stride, axis.dilation) for cells, axis in zip(extra, axes, strict=True)):
+        raise InvalidProblemError(
+            f"output_padding is {output_padding!r}; expected less than the stride or the dilation along each axis"
+        )
+    scaled = tuple(length * axis.stride for length, axis in zip(out, axes, strict=True))
+    pairs = padding_pairs(padding, scaled, axes)
+    spanned = tuple(length - axis.stride + axis.reach for length, axis in zip(scaled, axes, strict=True))
+    cut = scaled if padding == "same" else (length - sum(pair) for length, pair in zip(spanned, pairs, strict=True))
+    size = tuple(length + cells for length, cells in zip(cut, extra, strict=True))
+    if min(size) < 1:
+        raise InvalidProblemError(
+            f"padding is {padding!r}, which leaves {size} of the {spanned} cells that x spreads to; "
+            "expected at least one along each axis"
+        )
+    _require_short("the result", tuple(length + sum(pair) for length, pair in zip(size, pairs, strict=True)), axes)
     return Window(axes, size, tuple(before for before, _ in pairs), out)
 
 
@@ -87,11 +119,25 @@ def countable(problem: Sliding) -> Sliding:
     return problem
 
 
+def _axes(kernel: Shape, stride: Any, dilation: Any) -> tuple[Axis, ...]:
+    rank = len(kernel)
+    strides, dilations = for_each_axis(stride, "stride", rank), for_each_axis(dilation, "dilation", rank)
+    return tuple(map(Axis, _AXIS_NAMES[-rank:], kernel, strides, dilations))
+
+
+def _require_short(label: str, padded: Shape, axes: tuple[Axis, ...]) -> None:
+    if any(length + MOST_LANES * axis.stride > MAX_EXTENT for length, axis in zip(padded, axes, strict=True)):
+        raise UnsupportedError(
+            f"{label} spans {padded} cells with its padding, at stride {tuple(axis.stride for axis in axes)}; "
+            f"an axis and {MOST_LANES} strides may be {MAX_EXTENT} long at most"
+        )
+
+
 def _entries(value: Any, argument: str, rank: int) -> list[tuple[Any, str]]:
     if not isinstance(value, (tuple, list)):
         return [(value, argument)] * rank
     if len(value) != rank:
-        raise InvalidProblemError(f"{argument} is {value!r}; expected an integer, or {rank} for x's spatial axes")
+        raise InvalidProblemError(f"{argument} is {value!r}; expected an integer, or {rank} for the spatial axes")
     return [(entry, f"{argument}[{position}]") for position, entry in enumerate(value)]
 
 

@@ -24,6 +24,28 @@ def conv(
     return np.reshape(total, (len(x), len(w), *total.shape[3:]))
 
 
+def conv_transpose(
+    x: NDArray[Any],
+    w: NDArray[Any],
+    size: Sequence[int],
+    stride: Sequence[int],
+    before: Sequence[int],
+    dilation: Sequence[int],
+    groups: int = 1,
+) -> Floats:
+    """`x[N, C, *S]` through `w[C, O/groups, *kernel]`, giving `size` cells after the first `before`."""
+    taps = w.astype(np.float64).reshape(groups, len(w) // groups, *w.shape[1:])
+    grouped = x.astype(np.float64).reshape(len(x), groups, len(w) // groups, *x.shape[2:])
+    lengths = np.multiply(x.shape[2:], stride)
+    total = np.zeros((len(x), groups, w.shape[1], *(lengths + np.multiply(w.shape[2:], dilation) + size + before)))
+    for tap in np.ndindex(*w.shape[2:]):
+        places = zip(np.multiply(tap, dilation), lengths, stride, strict=True)
+        cells = (slice(first, first + length, step) for first, length, step in places)
+        total[(..., *cells)] += np.einsum("ngc...,gco->ngo...", grouped, taps[(..., *tap)])
+    kept = total[(..., *(slice(first, first + length) for first, length in zip(before, size, strict=True)))]
+    return kept.reshape(len(x), groups * w.shape[1], *size)
+
+
 def max_pool(x: NDArray[Any], kernel: Sequence[int], stride: Sequence[int], padding: Pairs) -> Floats:
     stacked = [cells for _, cells in _cells(x, kernel, stride, padding, [1] * len(kernel), -np.inf)]
     return np.asarray(np.max(stacked, axis=0))

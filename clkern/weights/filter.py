@@ -72,5 +72,9 @@ def filter_layout(
         raise InvalidProblemError(f"groups is {groups}; expected a divisor of the {own[0]} output channels of {label}")
     require_countable(f"the taps and channels of {label}", *own[1:])
     layout = FilterLayout.for_device(device, scalar, own, groups)
-    require_countable(f"the output channels of {label}", groups, layout.panels.columns if layout.panels else 1)
+    require_columns(f"the output channels of {label}", layout)
     return layout
+
+
+def require_columns(what: str, layout: FilterLayout) -> None:
+    require_countable(what, layout.groups, layout.panels.columns if layout.panels else 1)

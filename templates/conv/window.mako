@@ -17,9 +17,14 @@ divide_by_i32x1(${n}, ${divisor}_magic, ${divisor}_shift)
 </%def>
 
 ## Declares tap_<axis><suffix>: how many cells the tap numbered `tap` lies from the window's corner.
+## The `taps` of an OpenAxis are the name of a divisor.
 <%def name="tap_cells(axes, tap, suffix='')">\
 % if len(axes) == 1:
     const int tap_${axes[0].name}${suffix} = ${times(tap, axes[0].dilation)};
+% elif axes and isinstance(axes[-1].taps, str):
+    const int line_${axes[-1].name}${suffix} = ${divide(tap, axes[-1].taps)};
+    ${tap_cells(axes[:-1], f"line_{axes[-1].name}{suffix}", suffix)}\
+    ${tap_cells(axes[-1:], f"{tap} - line_{axes[-1].name}{suffix} * {axes[-1].taps}", suffix)}\
 % elif axes:
     ${tap_cells(axes[:-1], over(tap, axes[-1].taps), suffix)}\
     const int tap_${axes[-1].name}${suffix} = ${times(modulo(tap, axes[-1].taps), axes[-1].dilation)};

@@ -42,11 +42,12 @@ class FilterLayout(NamedTuple):
     def for_device(device: Device, scalar: ScalarType, shape: Shape, groups: int) -> FilterLayout:
         """`shape` is [O, *kernel, C / groups]."""
         outputs, kernel, channels = shape[0], shape[1:-1], shape[-1]
-        panels = None
-        if channels != 1 or outputs >= groups * _LEAST_PRODUCT_COLUMNS:
-            depth = math.prod(kernel) * channels
-            panels = PackedLayout.for_device(device, FORMATS[scalar.name], outputs // groups, depth, batch=groups)
-        return FilterLayout(scalar, outputs, kernel, channels, groups, panels)
+        depthwise = FilterLayout(scalar, outputs, kernel, channels, groups, None)
+        return depthwise if channels == 1 and outputs < groups * _LEAST_PRODUCT_COLUMNS else depthwise.in_panels(device)
+
+    def in_panels(self, device: Device) -> FilterLayout:
+        shape = self.outputs // self.groups, math.prod(self.kernel) * self.channels
+        return self._replace(panels=PackedLayout.for_device(device, FORMATS[self.type.name], *shape, batch=self.groups))
 
     @property
     def storage(self) -> Tensor:
@@ -84,15 +85,31 @@ class Filter:
         wanted = self.layout.storage
         return self.given if self.is_packed else workspace("filter", wanted.type, *wanted.shape)
 
+    @property
+    def matrices(self) -> View | None:
+        """A plain filter as a matrix for each group, if its K is one run in memory. Else a product needs it packed."""
+        view = None if self.is_packed else as_matrices(self.given, "w", "col")
+        return view if view and view.accessor.is_unit("depth") else None
+
+    @property
+    def in_memory(self) -> Tensor:
+        """The taps where they lie, packed or not, as [groups, panels, outputs of a panel, *kernel, C / groups]."""
+        layout, panels = self.layout, self.layout.panels
+        if not self.is_packed:
+            return self.given.with_axis(1)
+        if not panels:
+            return layout.split(self.given.transposed([self.given.ndim - 1, *range(self.given.ndim - 1)])).with_axis(1)
+        count, length = panels.columns // panels.panel, panels.quads * QUAD * panels.panel
+        depth = (*layout.kernel, layout.channels)
+        strides = count * length, length, 1, *(step * panels.panel for step in contiguous_strides(depth))
+        return Tensor(
+            self.given.name, layout.type, (layout.groups, count, min(panels.n, panels.panel), *depth), strides
+        )
+
     def spread(self) -> Filter:
         """In the depthwise layout. A group must fit one panel."""
-        layout, taps = self.layout, self.given
-        if self.is_packed and (panels := layout.panels):
-            depth = (*layout.kernel, layout.channels)
-            steps = (step * panels.panel for step in contiguous_strides(depth))
-            strides = panels.quads * QUAD * panels.panel, 1, *steps
-            taps = Tensor(taps.name, layout.type, (layout.groups, panels.n, *depth), strides)
-        return Filter(taps, layout._replace(panels=None), is_packed=False)
+        taps = self.in_memory
+        return Filter(taps.transposed([0, *range(2, taps.ndim)]), self.layout._replace(panels=None), is_packed=False)
 
     def prologue(self, device: Device) -> list[Launch]:
         if self.is_packed:

@@ -23,10 +23,12 @@ class Im2colLhs(Lhs):
 
     view: View  # along image, the spatial axes, batch and channel
     window: Window
+    bakes_taps: bool = True
 
     @property
     def tag(self) -> str:
-        return f"{self.view.type.tag}_{'x'.join(str(axis.taps) for axis in self.window.axes)}"
+        kernel = "x".join(str(axis.taps) for axis in self.window.axes) if self.bakes_taps else f"{self.window.rank}d"
+        return f"{self.view.type.tag}_{kernel}"
 
     @property
     def kind(self) -> str:
@@ -39,13 +41,12 @@ class Im2colLhs(Lhs):
     @property
     def joins_taps(self) -> bool:
         """Whether the taps along the last axis, with their channels, are one run in memory."""
-        is_dense = self.code.is_unit("channel") and self.view.tensor.strides[-3] == self.view.size("channel")
-        return is_dense and self.window.axes[-1].dilation == 1
+        is_dense = self.view.tensor.strides[self.window.rank] == self.view.size("channel")
+        return self.code.is_unit("channel") and is_dense and self.window.axes[-1].dilation == 1
 
     def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
         return {
-            "x": self.code,
-            "axes": self.window.axes,
+            "axes": self.window.axes if self.bakes_taps else self.window.open_axes,
             "joins_taps": self.joins_taps,
             "has_whole_quads": self.view.size("channel") % QUAD == 0,  # whether no quad of K spans two taps
         }
@@ -62,6 +63,7 @@ class Im2colLhs(Lhs):
         return [
             *self.window.params(self.view),
             *self.window.output_divisors(),
+            *([] if self.bakes_taps else self.window.tap_params()),
             *divisors(channels=channels, run=run),
             *sizes(INT64, corner_low=low, corner_high=high),
         ]

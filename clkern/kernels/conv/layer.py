@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,11 +17,22 @@ from clkern.layout import Tensor, odd
 
 @dataclass(frozen=True)
 class Layer:
-    x: Tensor  # [N, *S, groups, C / groups]
+    """The groups, and the output's channels in one, may each count through several axes."""
+
+    x: Tensor  # [N, *S, *groups, C / groups]
     filter: Filter
     window: Window
-    formula: Formula  # on [N, *S, groups, O / groups]; it is given the sum as `y`
+    formula: Formula  # on [N, *S, *groups, *columns]; it is given the sum as `y`
     accumulator: ScalarType
+    bakes_taps: bool = True  # else a product takes the kernel's sizes at run time
+
+    @property
+    def group_axes(self) -> range:
+        return range(1 + self.window.rank, self.x.ndim - 1)
+
+    @property
+    def column_axes(self) -> range:
+        return range(self.x.ndim - 1, self.formula.sinks[0].ndim)
 
     @property
     def images(self) -> int:
@@ -28,7 +40,7 @@ class Layer:
 
     @property
     def groups(self) -> int:
-        return self.x.shape[-2]
+        return math.prod(self.x.shape[1 + self.window.rank : -1])
 
     @property
     def channels(self) -> int:
@@ -38,23 +50,23 @@ class Layer:
     @property
     def columns(self) -> int:
         """The output's channels in one group."""
-        return self.formula.sinks[0].shape[-1]
+        return math.prod(self.formula.sinks[0].shape[self.x.ndim - 1 :])
 
     @cached_property
     def input(self) -> View:
         """Seen along image, the spatial axes, batch (the group) and channel."""
-        return View.of(self.x, **self.window.named_axes, batch=[self.x.ndim - 2], channel=[self.x.ndim - 1])
+        return View.of(self.x, "x", **self.window.named_axes, batch=self.group_axes, channel=[self.x.ndim - 1])
 
     @property
     def epilogue(self) -> Fusion:
         """Seen along image, the spatial axes, batch and col."""
-        return self.formula.along(**self.window.named_axes, batch=[self.x.ndim - 2], col=[self.x.ndim - 1])
+        return self.formula.along(**self.window.named_axes, batch=self.group_axes, col=self.column_axes)
 
     def off_tile(self) -> Layer:
         window = self.window.off_tile()
 
         def cut(tensor: Tensor) -> Tensor:
-            return window.cut(replace(tensor, shape=(*tensor.shape[:-1], odd(self.columns))))
+            return window.cut(replace(tensor, shape=(*tensor.shape[:-1], odd(tensor.shape[-1]))))
 
         return replace(self, window=window, formula=self.formula.map(cut))
 

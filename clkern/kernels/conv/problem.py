@@ -1,4 +1,4 @@
-"""A convolution that mixes channels. It is lowered as a product, or by Winograd's method."""
+"""A convolution. One that mixes channels is lowered as a product, or by Winograd's method."""
 
 from __future__ import annotations
 
@@ -11,16 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.device import Device
-from clkern.kernels.base import Schedule, heuristics
+from clkern.kernels.base import Problem, Schedule, heuristics
 from clkern.kernels.conv.borrowed import Borrower, borrowed
-from clkern.kernels.conv.layer import LayerProblem
+from clkern.kernels.conv.layer import Layer, LayerProblem
 from clkern.kernels.conv.product import as_product
+from clkern.kernels.conv.sliding import Sliding, has_narrow_groups
 from clkern.kernels.conv.winograd.base import Winograd
 from clkern.kernels.conv.winograd.lines import Lines
 from clkern.kernels.conv.winograd.squares import Squares
 from clkern.kernels.gemm.gemm import Gemm
 from clkern.kernels.gemm.rhs import PackedRhs
 from clkern.kernels.launch import Launch
+from clkern.kernels.view import View
 from clkern.layout import Tensor
 
 _WINOGRADS: tuple[type[Winograd], ...] = (Squares, Lines)
@@ -57,7 +59,7 @@ class Convolution(LayerProblem, Borrower):
         return Convolution(self.layer.off_tile())
 
     def reference(self, device: Device) -> Schedule[Any]:
-        return next(schedule for schedule in heuristics(self, device) if not isinstance(schedule, Winograd))
+        return direct_sum(self, device)
 
     def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
         return self.lender.sample(tensor, count, rng)
@@ -67,3 +69,27 @@ class Convolution(LayerProblem, Borrower):
         if isinstance(schedule, Winograd):
             precision["rounding"] = f"Winograd {schedule.method(self.layer)}: it rounds differently from a direct sum"
         return precision
+
+
+@dataclass(frozen=True)
+class _SlidingFilter(Sliding):
+    @property
+    def input(self) -> View:
+        return View.of(self.x, "x", **self.axes)  # the template's name for it, even where the caller's is dy
+
+
+def is_sliding(layer: Layer, device: Device) -> bool:
+    return not layer.filter.layout.panels or has_narrow_groups(layer, device)
+
+
+def problem_of(layer: Layer, device: Device) -> Convolution | Sliding:
+    if not is_sliding(layer, device):
+        return Convolution(layer)
+    x = layer.x.broadcast((*layer.x.shape[:-1], layer.columns))
+    taps = layer.filter.spread() if layer.filter.layout.panels else layer.filter
+    return _SlidingFilter("depthwise", x, layer.window, layer.formula, layer.accumulator, taps)
+
+
+def direct_sum(problem: Problem, device: Device) -> Schedule[Any]:
+    """The heuristic's choice among the schedules that are not Winograd's."""
+    return next(schedule for schedule in heuristics(problem, device) if not isinstance(schedule, Winograd))

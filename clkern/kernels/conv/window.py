@@ -28,11 +28,21 @@ class Axis(NamedTuple):
         return (self.taps - 1) * self.dilation + 1
 
 
+class OpenAxis(NamedTuple):
+    """An Axis whose taps are not baked in. It has the names of their parameters instead."""
+
+    name: str
+    taps: str
+    stride: int
+    dilation: int
+    reach: str
+
+
 @dataclass(frozen=True)
 class Window:
     axes: tuple[Axis, ...]
     size: Shape  # of the input
-    before: Shape  # the padding in front; what lies behind follows from `out`
+    before: Shape  # the padding in front, or minus the cells that are skipped; what lies behind follows from `out`
     out: Shape
 
     @property
@@ -80,12 +90,21 @@ class Window:
         """The input and its geometry."""
         low, high = x.tensor.span
         places = zip(self.axes, self.before, self.covered, x.tensor.strides[1:], strict=False)
-        padded = sum((before + covered + MOST_LANES * a.stride) * abs(step) for a, before, covered, step in places)
+        padded = sum((abs(before) + covered + MOST_LANES * a.stride) * abs(step) for a, before, covered, step in places)
         index = index_type(high - low + padded, x.tensor.size)
         params = [replace(param, type=index) if isinstance(param, Constant) else param for param in x.params()]
         for axis, size, before in zip(self.axes, self.size, self.before, strict=True):
             params += sizes(INT32, **{f"size_{axis.name}": size, f"before_{axis.name}": before})
         return params
+
+    @property
+    def open_axes(self) -> tuple[OpenAxis, ...]:
+        return tuple(OpenAxis(a.name, f"taps_{a.name}", a.stride, a.dilation, f"reach_{a.name}") for a in self.axes)
+
+    def tap_params(self) -> list[Param]:
+        """What `open_axes` name."""
+        reaches = sizes(INT32, **{f"reach_{axis.name}": axis.reach for axis in self.axes})
+        return [*divisors(**{f"taps_{axis.name}": axis.taps for axis in self.axes}), *reaches]
 
     def output_divisors(self) -> list[Param]:
         return divisors(**{f"outputs_{axis.name}": out for axis, out in zip(self.axes, self.out, strict=True)})

@@ -113,5 +113,5 @@ def _depth(layer: Layer) -> int:
 
 def _adjacent(layer: Layer, device: Device) -> int:
     """The K that is read as one stretch. Few channels share a vector with those of the next phases."""
-    is_one_run = layer.input.accessor.is_unit("channel") and layer.x.strides[-3] == layer.channels
+    is_one_run = layer.input.accessor.is_unit("channel") and layer.x.strides[layer.window.rank] == layer.channels
     return _run(layer) if is_one_run and layer.channels < device.vector_width else layer.channels

@@ -1,0 +1,78 @@
+"""A transposed convolution, under the schedules of its largest phases."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clkern.device import Device
+from clkern.dtypes import ScalarType
+from clkern.kernels.base import Problem, Schedule, why_not
+from clkern.kernels.conv.borrowed import Borrower, borrowed
+from clkern.kernels.conv.problem import Convolution, direct_sum
+from clkern.kernels.conv.sliding import Sliding
+from clkern.kernels.conv.transposed.layers import TransposedLayer
+from clkern.kernels.launch import Launch
+from clkern.layout import Tensor
+
+
+@dataclass(frozen=True)
+class Transposed(Borrower):
+    family = "conv_transpose"
+
+    layer: TransposedLayer
+    parts: tuple[Problem, ...]
+
+    @cached_property
+    def lender(self) -> Problem:
+        return max(self.parts, key=_taps)
+
+    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        return [borrowed(kind) for kind in self.lender.schedules(device)]
+
+    def lower(self, schedule: Schedule[Any], device: Device) -> list[Launch]:
+        def schedule_of(part: Problem) -> Schedule[Any]:
+            if part is self.lender or (
+                type(schedule) in part.schedules(device) and not why_not(part, schedule, device)
+            ):
+                return schedule
+            return direct_sum(part, device)
+
+        return [launch for part in self.parts for launch in schedule_of(part).lower(part, device)]
+
+    @property
+    def kind(self) -> Mapping[str, str | int | bool]:
+        return {**self.lender.kind, "phases": self.lender.family, "window": self.layer.window.kind}
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return self.lender.sizes
+
+    @property
+    def accumulator(self) -> ScalarType:
+        return self.layer.accumulator
+
+    def off_tile(self) -> Transposed:
+        return replace(self, parts=tuple(part.off_tile() or part for part in self.parts))
+
+    def reference(self, device: Device) -> Schedule[Any]:
+        return direct_sum(self, device)
+
+    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        # A filter that is packed in panels is stored as words.
+        held = self.layer.filter.in_memory if tensor.name == self.layer.filter.given.name else tensor
+        return super().sample(held, count * tensor.type.size // held.type.size, rng).view(tensor.type.dtype)
+
+    def precision(self, schedule: Schedule[Any]) -> dict[str, Any]:
+        return self.lender.precision(schedule) | super().precision(schedule)
+
+
+def _taps(part: Problem) -> int:
+    if isinstance(part, Convolution):
+        return part.layer.window.taps * part.layer.groups * part.layer.columns
+    return part.window.taps if isinstance(part, Sliding) else 0
