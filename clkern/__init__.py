@@ -6,7 +6,7 @@ from clkern.calls.tuning import autotune, tune
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, NoDeviceError, UnsupportedError
 from clkern.ops.adamw import adamw_step
 from clkern.ops.attention import attention
-from clkern.ops.conv import conv, pack_filter
+from clkern.ops.conv import conv, conv_backward_input, conv_transpose, pack_filter
 from clkern.ops.elementwise import copy, elementwise
 from clkern.ops.embedding import embedding
 from clkern.ops.exchange import export_weight, import_weight
@@ -46,6 +46,8 @@ __all__ = [
     "avg_pool",
     "clear_caches",
     "conv",
+    "conv_backward_input",
+    "conv_transpose",
     "copy",
     "cross_entropy",
     "cumsum",
