@@ -1,62 +1,113 @@
-"""`attention`."""
+"""`attention` and `attention_backward`."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, overload
 
 from pyopencl.array import Array
+from typing_extensions import Unpack
 
-from clkern.calls.call import Call, Config, Events, Queue
-from clkern.calls.checks import require_lengths, shaped
+from clkern.calls.call import Call, Config, Events, Keywords, Queue
+from clkern.calls.checks import integer, require_lengths, shaped
 from clkern.calls.dispatch import operation
 from clkern.calls.expressions import run_time_scalar
 from clkern.calls.signature import python_scalar
-from clkern.dtypes import FLOATS, INTEGERS, accumulator
+from clkern.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, accumulator
 from clkern.errors import InvalidProblemError
-from clkern.kernels.attention.attention import Attention
-from clkern.layout import broadcast_shapes
+from clkern.kernels.attention import Attention, AttentionBackward
+from clkern.layout import Shape, Tensor, broadcast_shapes
 from clkern.runtime.arguments import Arguments
 
+_INPUTS = "q", "k", "v", "mask", "lengths", "scale"
 
-def _describe_attention(args: Arguments, causal: bool) -> Attention:
-    q, k = args.tensor("q", FLOATS), args.tensor("k", FLOATS)
+
+class Scoring(Keywords, total=False):
+    causal: bool
+    scale: float | None
+    mask: Array | None
+    lengths: Array | None
+    window: int | None
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """The arrays of either direction, checked, as the caller gave them."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    mask: Tensor | None
+    lengths: Tensor | None
+    batch: Shape
+
+    @property
+    def rows(self) -> Shape:
+        return (*self.batch, *self.q.shape[-3:-1])
+
+    def as_rows(self, tensor: Tensor) -> Tensor:
+        """[..., Hq, T, any] as [..., Hkv, T, members, any]. Its axes of size one stay so."""
+        rank, key_heads = len(self.batch), self.k.shape[-3]
+        tensor = _with_rank(tensor, rank + 3)
+        heads = tensor.shape[rank]
+        grouped = tensor.split(rank, *((1, 1) if heads == 1 else (key_heads, heads // max(1, key_heads))))
+        return grouped.transposed([*range(rank + 1), rank + 2, rank + 1, rank + 3])
+
+    def as_keys(self, tensor: Tensor) -> Tensor:
+        return _with_rank(tensor, len(self.batch) + 3)
+
+    def shared(self, args: Arguments, causal: bool, window: int | None) -> dict[str, Any]:
+        """The fields that both problems have. The results must have been declared."""
+        mask, lengths, heads = self.mask, self.lengths, (*self.batch, self.k.shape[-3])
+        real = accumulator(*(slot.tensor.type for slot in args.slots if slot.tensor))
+        return {
+            "q": self.as_rows(self.q.broadcast((*self.rows, self.q.shape[-1]))),
+            "k": self.k.broadcast((*heads, *self.k.shape[-2:])),
+            "v": self.v.broadcast((*heads, *self.v.shape[-2:])),
+            "mask": mask and self.as_rows(mask.broadcast((*self.rows, self.k.shape[-2]))),
+            "lengths": lengths and lengths.with_axis(lengths.ndim).broadcast(heads),
+            "causal": causal,
+            "window": window,
+            "scale": run_time_scalar("scale", real) if args.inputs["scale"].scalar else None,
+        }
+
+
+def _with_rank(tensor: Tensor, rank: int) -> Tensor:
+    return tensor.broadcast((1,) * (rank - tensor.ndim) + tensor.shape)
+
+
+def _checked_inputs(args: Arguments, causal: bool) -> _Inputs:
+    q, k, v = (args.tensor(name, FLOATS) for name in "qkv")
+    mask, lengths = args.optional("mask", (BOOL, *FLOATS)), args.optional("lengths", INTEGERS)
     if q.ndim < 3:
         raise InvalidProblemError(f"q has shape {q.shape}; expected [..., Hq, T, D]")
     heads, queries, depth = q.shape[-3:]
     if k.ndim < 3 or k.shape[-1] != depth:
         raise InvalidProblemError(f"k has shape {k.shape}; expected [..., Hkv, S, {depth}] for q of shape {q.shape}")
-    v = shaped(args, "v", k.shape, "that of k")
+    if v.shape[:-1] != k.shape[:-1]:
+        raise InvalidProblemError(f"v has shape {v.shape}; expected that of k, {k.shape}, but for its last axis")
     key_heads, keys = k.shape[-3:-1]
-    members = heads // max(1, key_heads)
-    if members * key_heads != heads:
+    if heads // max(1, key_heads) * key_heads != heads:
         raise InvalidProblemError(f"k has {key_heads} heads; expected a number that divides the {heads} heads of q")
-    lengths = args.optional("lengths", INTEGERS)
     if causal and queries > keys and not lengths:
         raise InvalidProblemError(f"q has {queries} queries and k has {keys} keys; with causal, T may not exceed S")
     try:
-        batch = q.shape[:-3] if q.shape[:-3] == k.shape[:-3] else broadcast_shapes(q.shape[:-3], k.shape[:-3])
+        batch = broadcast_shapes(q.shape[:-3], k.shape[:-3])
     except ValueError:
         raise InvalidProblemError(
             f"q has shape {q.shape} and k has shape {k.shape}; their batches do not broadcast"
         ) from None
-    out = args.result((*batch, heads, queries, depth), args.asked_type(None, FLOATS) or q.type)
-    if out.size and not keys:
+    rows = math.prod(batch) * heads * queries
+    if rows and v.shape[-1] and not keys and not lengths:
         raise InvalidProblemError(f"k has shape {k.shape}; expected at least one key")
-    require_lengths(q, queries=math.prod(out.shape[:-1]))
+    for tensor, shape in (mask, (*batch, heads, queries, keys)), (lengths, batch):
+        if tensor and not tensor.broadcasts_to(shape):
+            raise InvalidProblemError(f"{tensor.name} has shape {tensor.shape}; expected it to broadcast to {shape}")
+    require_lengths(q, queries=rows)
     require_lengths(k, keys=keys)
-
-    if lengths and not lengths.broadcasts_to(batch):
-        raise InvalidProblemError(f"lengths has shape {lengths.shape}; expected one that broadcasts to {batch}")
-
-    rank = len(batch)
-    lengths = lengths and lengths.with_axis(lengths.ndim).broadcast((*batch, key_heads))
-    order = [*range(rank + 1), rank + 2, rank + 1, rank + 3]
-    q, out = (t.broadcast(out.shape).split(rank, key_heads, members).transposed(order) for t in (q, out))
-    k, v = (t.broadcast((*batch, key_heads, keys, depth)) for t in (k, v))
-    real = accumulator(q.type, k.type, v.type, out.type)
-    scale = run_time_scalar("scale", real) if args.inputs["scale"].scalar else None
-    return Attention(q, k, v, out, causal, scale, lengths)
+    return _Inputs(q, k, v, mask, lengths, batch)
 
 
 def _checked_scale(scale: Any) -> float:
@@ -66,7 +117,27 @@ def _checked_scale(scale: Any) -> float:
     return float(value)
 
 
-@operation(_describe_attention, "q", "k", "v", "scale", "lengths")
+def _describe_attention(args: Arguments, causal: bool, window: int | None, return_stats: bool) -> Attention:
+    given = _checked_inputs(args, causal)
+    out = args.result((*given.rows, given.v.shape[-1]), args.asked_type(None, FLOATS) or given.q.type)
+    real = accumulator(*(slot.tensor.type for slot in args.slots if slot.tensor))
+    lse = args.result(given.rows, real).with_axis(len(given.rows)) if return_stats else None
+    return Attention(**given.shared(args, causal, window), out=given.as_rows(out), lse=lse and given.as_rows(lse))
+
+
+@overload
+def attention(
+    q: Array, k: Array, v: Array, *, return_stats: Literal[False] = ..., **keywords: Unpack[Scoring]
+) -> Array: ...
+@overload
+def attention(
+    q: Array, k: Array, v: Array, *, return_stats: Literal[True], **keywords: Unpack[Scoring]
+) -> tuple[Array, Array]: ...
+@overload
+def attention(
+    q: Array, k: Array, v: Array, *, return_stats: bool, **keywords: Unpack[Scoring]
+) -> Array | tuple[Array, Array]: ...
+@operation(_describe_attention, *_INPUTS)
 def attention(
     q: Array,
     k: Array,
@@ -74,17 +145,92 @@ def attention(
     *,
     causal: bool = False,
     scale: float | None = None,
+    mask: Array | None = None,
     lengths: Array | None = None,
-    out: Array | None = None,
+    window: int | None = None,
+    return_stats: bool = False,
+    out: Array | Sequence[Array | None] | None = None,
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
-) -> Call[Array]:
-    """`softmax(scale * q @ k.T) @ v` for `q[..., Hq, T, D]` and `k`, `v` `[..., Hkv, S, D]`, shaped and typed as `q`.
+) -> Call[Array | tuple[Array, Array]]:
+    """`softmax(scale * q @ k.T + mask) @ v` for `q[..., Hq, T, D]`, `k[..., Hkv, S, D]` and `v[..., Hkv, S, Dv]`.
 
-    Head h uses key head `h // (Hq / Hkv)`, and `scale` defaults to `1 / sqrt(D)`. With `causal`, query t sees
-    the keys up to `S - T + t`. `k` and `v` may be 16-bit views into a larger cache; a new S builds no program.
-    `lengths` holds each batch's number of keys, which then stands for S.
+    The result is `[..., Hq, T, Dv]`, typed as `q`. Head h uses key head `h // (Hq / Hkv)`, and `scale` defaults to
+    `1 / sqrt(D)`. `mask` broadcasts to `[..., Hq, T, S]`, and holds floats to add or bools that say what is seen.
+    `lengths` holds each batch's number of keys L, which is otherwise S. Query t stands at `p = L - T + t`: `causal`
+    sees the keys up to p, and `window` those above `p - window`. A query that sees nothing gives zeros.
+    `return_stats` also gives `lse[..., Hq, T]`, the log of each softmax's denominator, for `attention_backward`.
     """
     scale = None if scale is None else _checked_scale(scale)
-    return Call((q, k, v, scale, lengths), (bool(causal),), queue, wait_for, config, out)
+    options = bool(causal), None if window is None else integer(window, "window", 1), bool(return_stats)
+    return Call((q, k, v, mask, lengths, scale), options, queue, wait_for, config, out)
+
+
+def _describe_backward(args: Arguments, causal: bool, window: int | None, mask_grad: bool) -> AttentionBackward:
+    given = _checked_inputs(args, causal)
+    dy, y = (shaped(args, name, (*given.rows, given.v.shape[-1]), "that of the result") for name in ("dy", "y"))
+    lse = shaped(args, "lse", given.rows, "as return_stats gives it", (FLOAT32, FLOAT64))
+    if mask_grad and not (given.mask and given.mask.type.is_float):
+        raise InvalidProblemError(f"mask_grad needs a float mask, but mask is {given.mask and given.mask.type}")
+    require_lengths(given.k, keys=math.prod(given.batch) * math.prod(given.k.shape[-3:-1]))
+
+    def gradient(tensor: Tensor) -> Tensor:
+        return args.result(tensor.shape, args.asked_type(None, FLOATS) or tensor.type)
+
+    dq, dk, dv = gradient(given.q), gradient(given.k), gradient(given.v)
+    dmask = given.as_rows(gradient(given.mask)) if mask_grad and given.mask else None
+    return AttentionBackward(
+        **given.shared(args, causal, window),
+        dy=given.as_rows(dy),
+        y=given.as_rows(y),
+        lse=given.as_rows(lse.with_axis(lse.ndim)),
+        dq=given.as_rows(dq),
+        dk=given.as_keys(dk),
+        dv=given.as_keys(dv),
+        dmask=dmask,
+    )
+
+
+@overload
+def attention_backward(
+    dy: Array, q: Array, k: Array, v: Array, y: Array, lse: Array,
+    *, mask_grad: Literal[False] = ..., **keywords: Unpack[Scoring],
+) -> tuple[Array, Array, Array]: ...  # fmt: skip
+@overload
+def attention_backward(
+    dy: Array, q: Array, k: Array, v: Array, y: Array, lse: Array,
+    *, mask_grad: Literal[True], **keywords: Unpack[Scoring],
+) -> tuple[Array, Array, Array, Array]: ...  # fmt: skip
+@overload
+def attention_backward(
+    dy: Array, q: Array, k: Array, v: Array, y: Array, lse: Array, *, mask_grad: bool, **keywords: Unpack[Scoring]
+) -> tuple[Array, ...]: ...
+@operation(_describe_backward, "dy", "y", "lse", *_INPUTS)
+def attention_backward(
+    dy: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    y: Array,
+    lse: Array,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    window: int | None = None,
+    mask_grad: bool = False,
+    out: Sequence[Array | None] | None = None,
+    queue: Queue = None,
+    wait_for: Events = None,
+    config: Config = None,
+) -> Call[tuple[Array, ...]]:
+    """`(dq, dk, dv)`, each shaped and typed as its input, from the gradient `dy` of `attention`'s result.
+
+    `y` and `lse` are what `attention` returned with `return_stats`, and the other keywords are those that it had.
+    `mask_grad` adds the gradient of a float `mask`, in the mask's shape.
+    """
+    scale = None if scale is None else _checked_scale(scale)
+    options = bool(causal), None if window is None else integer(window, "window", 1), bool(mask_grad)
+    return Call((dy, y, lse, q, k, v, mask, lengths, scale), options, queue, wait_for, config, out)

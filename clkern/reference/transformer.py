@@ -1,4 +1,4 @@
-"""`rope` and `attention` in plain NumPy, in float64."""
+"""`rope`, `attention` and its gradients in plain NumPy, in float64."""
 
 from __future__ import annotations
 
@@ -30,12 +30,86 @@ def rope(
     return result
 
 
-def attention(q: Values, k: Values, v: Values, causal: bool = False, scale: float | None = None) -> Values:
-    (heads, queries, depth), keys = q.shape[-3:], k.shape[-2]
-    k, v = (np.repeat(array.astype(np.float64), heads // array.shape[-3], axis=-3) for array in (k, v))
-    scores = q.astype(np.float64) @ k.swapaxes(-1, -2) * (depth**-0.5 if scale is None else scale)
-    if causal:
-        scores = np.where(np.tri(queries, keys, keys - queries, dtype=bool), scores, -np.inf)
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    result: Values = weights / weights.sum(axis=-1, keepdims=True) @ v
-    return result
+def attention(
+    q: Values,
+    k: Values,
+    v: Values,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    return_stats: bool = False,
+    **seen: Any,
+) -> Any:
+    """`seen` holds `mask`, `lengths` and `window`."""
+    weights, lse = _softmax(_scores(q, k, causal, scale, **seen))
+    y = weights @ _for_each_head(v, q)
+    return (y, lse) if return_stats else y
+
+
+def attention_backward(
+    dy: Values,
+    q: Values,
+    k: Values,
+    v: Values,
+    causal: bool = False,
+    scale: float | None = None,
+    *,
+    mask_grad: bool = False,
+    **seen: Any,
+) -> tuple[Values, ...]:
+    weights, _ = _softmax(_scores(q, k, causal, scale, **seen))
+    dy, scale = dy.astype(np.float64), _scale(q, scale)
+    dweights = dy @ _for_each_head(v, q).swapaxes(-1, -2)
+    dscores = weights * (dweights - (weights * dweights).sum(axis=-1, keepdims=True))
+
+    def for_each_key_head(gradient: Values, shape: tuple[int, ...]) -> Values:
+        grouped = gradient.reshape(*gradient.shape[:-3], shape[-3], q.shape[-3] // shape[-3], *shape[-2:])
+        return _summed_to(grouped.sum(axis=-3), shape)
+
+    dq = _summed_to(scale * dscores @ _for_each_head(k, q), q.shape)
+    dk = for_each_key_head(scale * dscores.swapaxes(-1, -2) @ q.astype(np.float64), k.shape)
+    dv = for_each_key_head(weights.swapaxes(-1, -2) @ dy, v.shape)
+    return (dq, dk, dv, _summed_to(dscores, seen["mask"].shape)) if mask_grad else (dq, dk, dv)
+
+
+def _scores(
+    q: Values,
+    k: Values,
+    causal: bool,
+    scale: float | None,
+    mask: Values | None = None,
+    lengths: Values | None = None,
+    window: int | None = None,
+) -> Values:
+    queries, keys = q.shape[-2], k.shape[-2]
+    scores = q.astype(np.float64) @ _for_each_head(k, q).swapaxes(-1, -2) * _scale(q, scale)
+    length = np.clip(keys if lengths is None else lengths.astype(np.int64), 0, keys)[..., None, None, None]
+    key, place = np.arange(keys), length - queries + np.arange(queries)[:, None]
+    is_seen = (key < length) & ((key <= place) | (not causal))
+    if window is not None:
+        is_seen = is_seen & (key > place - window)
+    if mask is not None:
+        scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask.astype(np.float64))
+    return np.where(is_seen, scores, -np.inf)
+
+
+def _softmax(scores: Values) -> tuple[Values, Values]:
+    peak = scores.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min)
+    weights = np.exp(scores - peak)
+    total = weights.sum(axis=-1, keepdims=True)
+    with np.errstate(divide="ignore"):
+        return weights / np.where(total == 0, 1, total), (peak + np.log(total))[..., 0]
+
+
+def _scale(q: Values, scale: float | None) -> float:
+    return max(1, q.shape[-1]) ** -0.5 if scale is None else scale
+
+
+def _for_each_head(array: Values, q: Values) -> Values:
+    return np.repeat(array.astype(np.float64), q.shape[-3] // array.shape[-3], axis=-3)
+
+
+def _summed_to(gradient: Values, shape: tuple[int, ...]) -> Values:
+    """Over the axes along which an array of `shape` was broadcast."""
+    padded = (1,) * (gradient.ndim - len(shape)) + shape
+    return np.reshape(gradient.sum(axis=tuple(axis for axis, size in enumerate(padded) if size == 1)), shape)

@@ -1,122 +1,96 @@
+## Attention with a lane for each row. It needs groups of one item.
+<%page args="kernel, vec, real, q, k, v, depth, value_depth, vectors, step, padded, block_rows, block_keys"/>\
+<%namespace name="lanes" file="lanes.mako"/>\
+<%namespace name="scores" file="scores.mako"/>\
+<%namespace name="softmax" file="softmax.mako"/>\
 <%namespace name="steps" file="steps.mako"/>\
 // Attention for many queries. A work-item gives each of ${block_rows} rows a lane, and takes ${block_keys} keys at a time.
 //
-//     keys (${step} at a time) x queries (${h.depth} x ${block_rows} lanes)  ->  weights (${block_keys} x ${block_rows} lanes)
-//     values (${step} columns at a time) x weights  ->  sums (${h.depth} x ${block_rows} lanes)
+//     keys (${step} at a time) x queries (${depth} x ${block_rows} lanes)  ->  weights
+//     values (${step} columns at a time) x weights (${block_keys} x ${block_rows} lanes)  ->  sums
 ${kernel.signature} {
     ${kernel.pointers}
 
-    ${steps.locate()}
+    ${steps.enter_head()}
+    ${steps.find_rows()}
+    ${steps.share_keys()}
+    ${lanes.find_limits()}
 
-    ${h.real.c} queries[${padded}][${block_rows}] __attribute__((aligned(64)));
-    ${h.real.c} sums[${padded}][${block_rows}] __attribute__((aligned(64)));
-    ${h.real.c} staged[${block_keys}][${padded}] __attribute__((aligned(64)));
-    ${h.real.c} peak[${block_rows}], total[${block_rows}];
-    ${vec.mask.scalar.c} seen[${block_rows}];
-    for (int r = 0; r < ${block_rows}; r++) {
-        <%steps:each_vector args="tail">\
-            const ${vec} query = ${steps.query("first_row + r", "d", tail)};
-            ${" ".join(f"queries[d + {lane}][r] = {vec.lane('query', lane)};" for lane in range(vec.width))}\
-        </%steps:each_vector>
-        peak[r] = ${steps.lowest()};
-        total[r] = 0;
-        seen[r] = ${steps.seen("first_row + r")};
-    }
-    for (int i = 0; i < ${padded * block_rows}; i += ${vec.width}) ${vec.vstore(vec.constant(0), "&sums[0][0] + i")};
-% if padded >= h.depth + vec.width:
-    for (int i = 0; i < ${padded * block_keys}; i++) (&staged[0][0])[i] = 0;
-% endif
+    ${lanes.declare("queries", padded, block_rows)}
+    ${lanes.declare("sums", padded, block_rows)}
+    ${lanes.declare("staged", max(block_rows, block_keys), padded)}
+    ${lanes.declare("peak", block_rows)}
+    ${lanes.declare("total", block_rows)}
+    ${lanes.stage(q, depth, "staged", "first_row", "last_row", block_rows, "scale")}
+    ${lanes.transpose("staged", "queries", block_rows, depth)}
+    ${lanes.clear("sums")}
+    for (int r = 0; r < ${block_rows}; r++) peak[r] = ${softmax.lowest()}, total[r] = 0;
 
     for (int key = begin; key < end; key += ${block_keys}) {
-        const int count = min(${block_keys}, end - key);
-        ${vec} weights[${block_keys}][${vectors}], fade[${vectors}];
+        ${scores.survey()}
+        ${lanes.declare("weights", block_keys, block_rows)}
+        ${lanes.stage(k, depth, "staged", "key", "end - 1", capture(lanes.whole_steps))}
+        ${lanes.meet("weights", "staged", "queries", depth)}
+        ${lanes.hook()}
 
-        ${stage(h.k, f"(count + {step - 1}) / {step} * {step}")}
-        for (int j = 0; j < count; j += ${step}) {
-            ${clear_tile()}\
-            for (int d = 0; d < ${h.depth}; d++) {
-% for n in range(vectors):
-                const ${vec} lanes${n} = ${vec.vload(f"queries[d] + {n * vec.width}")};
-% endfor
-                ${multiply("staged[j + {}][d]")}\
+        ${vec} fade[${vectors}];
+        ${update_softmax()}
+        ${lanes.stage(v, value_depth, "staged", "key", "end - 1", "count")}
+        ${vec.mask} is_wild = 0;
+        for (int j = open; j < count; j++) {
+            for (int d = 0; d < ${value_depth}; d += ${vec.width}) {
+                is_wild |= !(fabs(${vec.vload("staged[j] + d")}) < INFINITY);
             }
-% for i in range(step):
-            ${" ".join(f"weights[j + {i}][{n}] = tile{i}_{n};" for n in range(vectors))}
-% endfor
         }
-        for (int j = max(0, open - key); j < count; j++) {
-% for n in range(vectors):
-            weights[j][${n}] = ${sees(n)} ? weights[j][${n}] : ${vec.constant(-float("inf"))};
-% endfor
-        }
-
-        for (int n = 0; n < ${vectors}; n++) {
-            const ${vec} before = ${vec.vload(f"peak + n * {vec.width}")};
-            ${vec} top = before, added = 0;
-            for (int j = 0; j < count; j++) top = weights[j][n] > top ? weights[j][n] : top;
-            for (int j = 0; j < count; j++) added += weights[j][n] = normal_exp_${vec.tag}(weights[j][n] - top);
-            fade[n] = normal_exp_${vec.tag}(before - top);
-            ${vec.vstore(f"{vec.vload(f'total + n * {vec.width}')} * fade[n] + added", f"total + n * {vec.width}")};
-            ${vec.vstore("top", f"peak + n * {vec.width}")};
-        }
-
-        ${stage(h.v, "count")}
-        const int unmasked = clamp(open - key, 0, count);
-        for (int d = 0; d < ${h.depth}; d += ${step}) {
-            ${clear_tile()}\
-            for (int j = 0; j < unmasked; j++) {
-                const ${vec} ${", ".join(f"lanes{n} = weights[j][{n}]" for n in range(vectors))};
-                ${multiply("staged[j][d + {}]")}\
-            }
-            ${add_tile(" * fade[{}]")}\
-        }
-        // A weight of zero would not hide a NaN. In a loop of their own, the masks take no register from the one above.
-        for (int d = 0; d < ${h.depth} && unmasked < count; d += ${step}) {
-            ${clear_tile()}\
-            for (int j = unmasked; j < count; j++) {
-% for n in range(vectors):
-                const ${vec.mask} sees${n} = ${sees(n)};
-    % for i in range(step):
-                tile${i}_${n} += weights[j][${n}] * (sees${n} ? (${vec})staged[j][d + ${i}] : (${vec})0);
-    % endfor
-% endfor
-            }
-            ${add_tile("")}\
+        if (has_true_${vec.mask.tag}(is_wild)) {
+            ${weigh_with_care()}\
+        } else {
+            ${lanes.weigh("sums", "weights", "staged", value_depth, fades=True)}
         }
     }
 
-    for (int r = 0; r < ${block_rows} && first_row + r < rows; r++) {
-        <%steps:each_vector args="tail">\
-            const ${vec} sum = ${vec.join(f"sums[d + {lane}][r]" for lane in range(vec.width))};
-            ${steps.finish("sum", "total[r]", "first_row + r", "d", tail)}\
+    ${lanes.transpose("sums", "staged", value_depth, block_rows)}
+    for (int row = first_row; row <= last_row; row++) {
+        const int r = row - first_row;
+        <%steps:each_vector depth="${value_depth}" args="cut">\
+            ${softmax.finish(vec.vload("staged[r] + d"), "total[r]", "row", cut)}\
         </%steps:each_vector>
-        ${steps.keep_stats("peak[r]", "total[r]", "first_row + r")}
+        ${softmax.keep_stats("peak[r]", "total[r]", "row")}
     }
 }
-## Decodes the block's keys or values once for all the rows. Keys past the end repeat the last.
-<%def name="stage(accessor, count)">\
-    for (int j = 0; j < ${count}; j++) {
-        global const ${accessor.type.stored} *line = ${accessor.name} + min(key + j, end - 1) * ${accessor.name}_key_stride;
-        <%steps:each_vector args="tail">\
-            ${vec.vstore(capture(steps.read, accessor, "line", "d", tail), "staged[j] + d")};\
-        </%steps:each_vector>
-    }\
-</%def>\
-<%def name="clear_tile()">\
-% for i in range(step):
-    ${vec} ${", ".join(f"tile{i}_{n} = 0" for n in range(vectors))};
+<%def name="update_softmax()">\
+% for n in range(vectors):
+    ${vec} top${n} = ${lanes.load("peak", n)}, added${n} = 0;
+% endfor
+    for (int j = 0; j < count; j++) {
+% for n in range(vectors):
+        const ${vec} score${n} = ${lanes.load("weights[j]", n)};
+        top${n} = score${n} > top${n} ? score${n} : top${n};
+% endfor
+    }
+    for (int j = 0; j < count; j++) {
+% for n in range(vectors):
+        const ${vec} weight${n} = normal_exp_${vec.tag}(${lanes.load("weights[j]", n)} - top${n});
+        ${lanes.store(f"weight{n}", "weights[j]", n)}
+        added${n} += weight${n};
+% endfor
+    }
+% for n in range(vectors):
+    fade[${n}] = normal_exp_${vec.tag}(${lanes.load("peak", n)} - top${n});
+    ${lanes.add("total", n, f"added{n}", f"fade[{n}]")}
+    ${lanes.store(f"top{n}", "peak", n)}
 % endfor
 </%def>\
-<%def name="add_tile(faded)">\
-% for i in range(step):
-    % for n in range(vectors):
-    ${vec.vstore(f"{vec.vload(f'sums[d + {i}] + {n * vec.width}')}{faded.format(n)} + tile{i}_{n}", f"sums[d + {i}] + {n * vec.width}")};
-    % endfor
-% endfor
+<%def name="weigh_with_care()">\
+    // A weight of zero would not hide a value that is not finite.
+    for (int d = 0; d < ${value_depth}; d++) {
+        for (int n = 0; n < ${vectors}; n++) {
+            ${vec} sum = 0;
+            for (int j = 0; j < count; j++) {
+                const ${vec} weight = ${lanes.load("weights[j]", "n")};
+                sum += (weight != 0 ? (${vec})staged[j][d] : ${vec.constant(0)}) * weight;
+            }
+            ${lanes.add("sums[d]", "n", "sum", "fade[n]")}
+        }
+    }
 </%def>\
-<%def name="multiply(element)">\
-% for i in range(step):
-    ${" ".join(f"tile{i}_{n} += {element.format(i)} * lanes{n};" for n in range(vectors))}
-% endfor
-</%def>\
-<%def name="sees(n)">key + j < ${vec.mask.vload(f"seen + {n * vec.width}")}</%def>\

@@ -1,120 +1,96 @@
+## Attention for a group of `down` by `across` items. `line` and `value_line` are odd numbers of vectors.
+<%page args="kernel, vec, real, q, k, v, stats, lse, depth, value_depth, line, value_line, down, across, item_held,
+             item_walked, cells, block_rows, block_keys"/>\
+<%namespace name="group" file="group.mako"/>\
+<%namespace name="softmax" file="softmax.mako"/>\
 <%namespace name="steps" file="steps.mako"/>\
-// Attention through local memory. A group of ${down} x ${across} work-items takes ${block_rows} rows, ${block_keys} keys at a time.
+// Attention through local memory. A group of ${down} x ${across} work-items takes ${block_rows} rows,
+// ${block_keys} keys at a time. An item has ${item_held} row(s), and of each ${item_walked} key(s) and then some columns.
 //
-//               across: ${item_keys} key(s) each         across: ${item_columns} vector(s) each
-//     down:     +------+------+               +------+------+
-//     ${item_rows} row(s)  |   weights   |  x values ->  |    sums     |
-//     each      +------+------+               +------+------+
+//                across                        across
+//            +------+------+               +------+------+
+//      down  |   weights   |  x values ->  |    sums     |
+//            +------+------+               +------+------+
 ${kernel.signature} {
     ${kernel.pointers}
 
-    ${steps.locate()}
-    const int item = get_local_id(0), x = item % ${across}, y = item / ${across} * ${item_rows};
-
+    ${steps.enter_head()}
+    ${steps.find_rows()}
+    ${steps.share_keys()}
+    ${group.enter()}
     // Odd lengths put the lines in different banks.
-    local ${vec} queries[${block_rows}][${(vectors | 1)}], staged[${block_keys}][${(vectors | 1)}];
-    local ${h.real.c} weights[${block_rows}][${(block_keys | 1)}], shares[${block_rows}][${(across | 1)}];
+    local ${vec} queries[${block_rows}][${line}], staged[${block_keys}][${max(line, value_line)}];
+    local ${real} weights[${block_rows}][${(block_keys | 1)}], shares[${block_rows}][${(across | 1)}];
+    local int is_wild;  // whether a value so far was not finite
 
-    for (int i = item; i < ${block_rows * vectors}; i += ${down * across}) {
-        const int r = i / ${vectors}, d = i % ${vectors} * ${vec.width};
-        queries[r][i % ${vectors}] = ${steps.query("first_row + r", "d", h.depth % vec.width)};
-    }
-% for r in range(item_rows):
-    const int seen${r} = min(${steps.seen(f"first_row + y + {r}")}, end);
-    ${h.real.c} peak${r} = ${steps.lowest()}, total${r} = 0;
-    ${vec} ${", ".join(f"sum{r}_{c} = 0" for c in range(item_columns))};
+    if (item == 0) is_wild = 0;
+    ${group.stage(q, depth, "queries", block_rows, "first_row", "last_row", "value *= scale;")}
+% for r in range(item_held):
+    ${group.find_row(r, f"min({plus('first_row + own', r)}, last_row)", "end")}\
+    ${real} peak${r} = ${softmax.lowest()}, total${r} = 0;
 % endfor
-
+    ${group.declare_sums("sum", value_depth)}
     for (int key = begin; key < end; key += ${block_keys}) {
-        ${stage(h.k)}
+        const int count = min(${block_keys}, end - key);
+        const int ${", ".join(f"key{i} = {plus('key + lane', i * across)}" for i in range(item_walked))};
+        ${group.survey("key")}\
+        ${group.stage(k, depth, "staged", block_keys, "key", "end - 1")}
         barrier(CLK_LOCAL_MEM_FENCE);
 
-% for r in range(item_rows):
-        ${h.real.c} ${", ".join(f"score{r}_{i} = 0" for i in range(item_keys))};
+        ${group.meet("score", "queries", depth)}
+        ${group.hook()}\
+        ${real} ${", ".join(f"top{r} = peak{r}" for r in range(item_held))};
+% for cell in cells:
+        top${cell.row} = fmax(top${cell.row}, score${cell.name});
 % endfor
-        for (int d = 0; d < ${vectors}; d++) {
-            const ${vec} ${", ".join(f"k{i} = staged[x + {i * across}][d]" for i in range(item_keys))};
-% for r in range(item_rows):
-            const ${vec} q${r} = queries[y + ${r}][d];
-    % for i in range(item_keys):
-            ${" ".join(f"score{r}_{i} += {vec.lane(f'q{r}', n)} * {vec.lane(f'k{i}', n)};" for n in range(vec.width))}
-    % endfor
-% endfor
-        }
-% for r in range(item_rows):
-        ${h.real.c} top${r} = peak${r};
-    % for i in range(item_keys):
-        score${r}_${i} = key + x + ${i * across} < seen${r} ? score${r}_${i} : -INFINITY;
-        top${r} = fmax(top${r}, score${r}_${i});
-    % endfor
-        shares[y + ${r}][x] = top${r};
+% for r in range(item_held):
+        shares[${plus("own", r)}][lane] = top${r};
 % endfor
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        ${stage(h.v)}
-% for r in range(item_rows):
-        for (int other = 0; other < ${across}; other++) top${r} = fmax(top${r}, shares[y + ${r}][other]);
-        const ${h.real.c} fade${r} = normal_exp_${h.real.tag}x1(peak${r} - top${r});
+        ${group.stage(
+            v, value_depth, "staged", block_keys, "key", "end - 1",
+            f"if (has_true_{vec.mask.tag}(!isfinite(value))) atomic_xchg(&is_wild, 1);",
+        )}
+% for r in range(item_held):
+        for (int other = 0; other < ${across}; other++) top${r} = fmax(top${r}, shares[${plus("own", r)}][other]);
+        const ${real} fade${r} = normal_exp_${real.tag}(peak${r} - top${r});
         peak${r} = top${r};
         total${r} *= fade${r};
-    % for i in range(item_keys):
-        total${r} += weights[y + ${r}][x + ${i * across}] = normal_exp_${h.real.tag}x1(score${r}_${i} - top${r});
-    % endfor
+% endfor
+% for cell in cells:
+        total${cell.row} += ${group.weight(cell)} = normal_exp_${real.tag}(score${cell.name} - top${cell.row});
 % endfor
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        const int count = min(${block_keys}, end - key), shared = clamp(open - key, 0, count);
-% for r in range(item_rows):
-        ${vec} ${", ".join(f"part{r}_{c} = 0" for c in range(item_columns))};
-% endfor
-        for (int j = 0; j < shared; j++) {
-            ${add_value(masked=False)}
+        ${group.declare_sums("part", value_depth)}\
+        if (is_wild) {  // a weight of zero would not hide it
+            ${group.weigh("part", value_depth, skips_zeros=True)}
+        } else {
+            ${group.weigh("part", value_depth)}
         }
-        for (int j = shared; j < count; j++) {  // a weight of zero would not hide a NaN
-            ${add_value(masked=True)}
-        }
-% for r in range(item_rows):
-        ${" ".join(f"sum{r}_{c} = sum{r}_{c} * fade{r} + part{r}_{c};" for c in range(item_columns))}
-% endfor
+        <%group:each_sum depth="${value_depth}" args="h, c">\
+            sum${h}_${c} = sum${h}_${c} * fade${h} + part${h}_${c};\
+        </%group:each_sum>\
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-% for r in range(item_rows):
-    shares[y + ${r}][x] = total${r};
+% for r in range(item_held):
+    shares[${plus("own", r)}][lane] = total${r};
 % endfor
     barrier(CLK_LOCAL_MEM_FENCE);
-% for r in range(item_rows):
-    if (first_row + y + ${r} < rows) {
-        const int row = first_row + y + ${r};
-        ${h.real.c} whole = 0;
-        for (int other = 0; other < ${across}; other++) whole += shares[y + ${r}][other];
-    % for c in range(item_columns):
-        if (x + ${c * across} < ${vectors}) {
-            const int d = (x + ${c * across}) * ${vec.width};
-            ${steps.finish(f"sum{r}_{c}", "whole", "row", "d", h.depth % vec.width)}
-        }
-    % endfor
-    % if h.stats:
-        if (x == 0) {
-            ${steps.keep_stats(f"peak{r}", "whole", "row")}
+% for r in range(item_held):
+    if (${plus("first_row + own", r)} < rows) {
+        ${real} whole = 0;
+        for (int other = 0; other < ${across}; other++) whole += shares[${plus("own", r)}][other];
+        <%group:each_column depth="${value_depth}" args="c, cut">\
+            ${softmax.finish(f"sum{r}_{c}", "whole", f"row{r}", cut)}\
+        </%group:each_column>\
+    % if stats or lse:
+        if (lane == 0) {
+            ${softmax.keep_stats(f"peak{r}", "whole", f"row{r}")}
         }
     % endif
     }
 % endfor
 }
-## Neighbouring work-items read neighbouring vectors. Keys past the end repeat the last.
-<%def name="stage(accessor)">\
-    for (int i = item; i < ${block_keys * vectors}; i += ${down * across}) {
-        const int j = i / ${vectors}, d = i % ${vectors} * ${vec.width};
-        global const ${accessor.type.stored} *line = ${accessor.name} + min(key + j, end - 1) * ${accessor.name}_key_stride;
-        staged[j][i % ${vectors}] = ${steps.read(accessor, "line", "d", h.depth % vec.width)};
-    }\
-</%def>\
-<%def name="add_value(masked)">\
-% for c in range(item_columns):
-    const ${vec} v${c} = staged[j][min(x + ${c * across}, ${vectors - 1})];
-    % for r in range(item_rows):
-    ${f"if (key + j < seen{r}) " * masked}part${r}_${c} += weights[y + ${r}][j] * v${c};
-    % endfor
-% endfor
-</%def>\

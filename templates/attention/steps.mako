@@ -1,67 +1,90 @@
-## The steps that every attention schedule takes. A row's `peak` is its largest score so far, its `total` the sum
-## of exp(score - peak), and its `sums` the values under the same weights.
+## The steps that every schedule takes, in both directions. A line is one row or key of an array, along its depth.
+<%page args="vec, arrays, lengths, windowed, block_rows"/>
+<%namespace name="scores" file="scores.mako"/>
 
-## Finds the work-group's rows, and its keys from `begin` to `end`. Every one of the rows sees the keys below `open`.
-<%def name="locate()">\
-    const int group = get_group_id(0), turn = group % blocks;
+## Finds the work-group's `block`, `split` and `head`, and moves every array's pointer there.
+<%def name="enter_head()">\
+    const int group = get_group_id(0), block = group % blocks;
     const int split = group / blocks % splits, head = group / blocks / splits;
-    // Late rows see more keys than early ones, so they alternate.
-    const int first_row = (turn % 2 ? turn / 2 : blocks - 1 - turn / 2) * ${block_rows};
+% for array in arrays:
+    % if array.at(row=0, depth=0, key=0) != array.name:
+    ${array.name} = ${array.at(row=0, depth=0, key=0)};
+    % endif
+% endfor
 % if lengths:
-    const int length = clamp((long)min(*(${lengths.at()}), (${lengths.type.c})${lengths.type.literal(min(lengths.type.limits[1], 2**30))}), 0L, (long)keys);
+    const int length = clamp(convert_long_sat(*lengths), 0L, (long)keys);\
 % else:
-    const int length = keys;
-% endif
-    const int stretch = ((length + splits - 1) / splits + ${block_keys - 1}) / ${block_keys} * ${block_keys};
-    const int open = ${seen("first_row")};
-    const int begin = split * stretch, end = min(begin + stretch, ${seen(f"min(first_row + {block_rows}, rows) - 1")});
-    k = ${h.k.at(depth=0)};
-    v = ${h.v.at(depth=0)};\
-</%def>
-
-## How many keys a row sees.
-<%def name="seen(row)">min(length - ahead + ${row if row.isidentifier() else f"({row})"} / members, length)</%def>
-
-## The peak starts finite, so that a row of masked scores gives exp(-inf) and not exp(NaN).
-<%def name="lowest()">${h.real.literal(h.real.limits[0])}</%def>
-
-## A vector at `depth` of the row that `pointer` starts. With `tail`, it may pass the row's end, and is zero there.
-<%def name="read(accessor, pointer, depth, tail)">\
-${vec.convert(accessor.read_from(pointer, vec.width, "depth", str(depth), f"{h.depth} - ({depth})" if tail else None), accessor.type)}\
-</%def>
-
-## The same for a scaled query. Rows past the last one repeat it.
-<%def name="query(row, depth, tail)">\
-${read(h.q, h.q.at(row=f"min({row}, rows - 1)", depth=0), depth, tail)} * scale\
-</%def>
-
-## Runs its body for each vector of a row, with `d` set, and tells it whether that vector is cut short.
-<%def name="each_vector()">\
-% if h.depth >= vec.width:
-    for (int d = 0; d < ${h.depth // vec.width * vec.width}; d += ${vec.width}) {
-        ${caller.body(tail=False)}
-    }\
-% endif
-% if h.depth % vec.width:
-
-    {
-        const int d = ${h.depth // vec.width * vec.width};
-        ${caller.body(tail=True)}
-    }\
+    const int length = keys;\
 % endif
 </%def>
 
-## Stores a vector of a finished row. Where the keys are split, the merge does the division.
-<%def name="finish(sums, total, row, depth, tail)">\
-${h.sink.write(
-    h.sink.type.vector(vec.width).convert(sums if h.stats else f"{total} == 0 ? 0 : {sums} / {total}", h.real),
-    vec.width, "depth", f"{h.depth} - {depth}" if tail else None, row=row, depth=depth,
+## Late rows see more keys than early ones, so their blocks alternate.
+<%def name="find_rows()">\
+    const int first_row = ${times("block % 2 ? block / 2 : blocks - 1 - block / 2", block_rows)};
+    ${find_last_row()}\
+</%def>
+
+<%def name="find_last_row()">const int last_row = min(first_row + ${block_rows}, rows) - 1;</%def>
+
+## This split's share, `begin` to `end`, of the range from `low` to `high`.
+<%def name="share(low, high)">\
+    const int low = ${low}, high = ${high};
+    const int stretch = (max(high - low, 0) + 32 * splits - 1) / (32 * splits) * 32;
+    const int begin = low + split * stretch, end = min(begin + stretch, high);\
+</%def>
+
+<%def name="share_keys()">${share(capture(scores.since, "first_row"), capture(scores.until, "last_row"))}</%def>
+
+<%def name="find_line(array, row, name='line')">\
+global const ${array.type.stored} *${name} = ${array.at(head=0, split=0, row=row, depth=0)};\
+</%def>
+
+## The vector at `d` of a line. Where `cut` gives the line's depth, the vector may pass its end, and is zero there.
+<%def name="read(array, line, d, cut)">\
+${vec.convert(array.read_from(line, vec.width, "depth", d, cut and f"{cut} - {grouped(d)}"), array.type)}\
+</%def>
+
+<%def name="write(array, value, row, d, cut)">\
+${array.write(
+    vec.of(array.type).convert(value, vec.scalar), vec.width, "depth", cut and f"{cut} - {grouped(d)}",
+    head=0, split=0, row=row, depth=d,
 )}\
 </%def>
 
-<%def name="keep_stats(peak, total, row)">\
-% if h.stats:
-    ${h.stats.write(peak, 1, "depth", row=row, depth=0)}
-    ${h.stats.write(total, 1, "depth", row=row, depth=1)}\
+<%def name="read_one(array, row)">${array.read(1, "depth", head=0, split=0, row=row, depth=0)}</%def>
+
+<%def name="write_one(array, value, row, d=0)">\
+${array.write(value, 1, "depth", head=0, split=0, row=row, depth=d)}\
+</%def>
+
+## Runs its body for each `span` of a line, with `d` set, and tells it how many `columns` the span has.
+<%def name="each_span(depth, span)">\
+% if depth >= span:
+    for (int d = 0; d < ${depth - depth % span}; d += ${span}) {
+        ${caller.body(columns=span)}
+    }\
+% endif
+% if depth % span:
+
+    {
+        const int d = ${depth - depth % span};
+        ${caller.body(columns=depth % span)}
+    }\
+% endif
+</%def>
+
+## The same for each vector. The body gets the `cut` to read and write with.
+<%def name="each_vector(depth)">\
+% if depth >= vec.width:
+    for (int d = 0; d < ${depth - depth % vec.width}; d += ${vec.width}) {
+        ${caller.body(cut=None)}
+    }\
+% endif
+% if depth % vec.width:
+
+    {
+        const int d = ${depth - depth % vec.width};
+        ${caller.body(cut=depth)}
+    }\
 % endif
 </%def>

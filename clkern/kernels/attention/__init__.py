@@ -1,1 +1,30 @@
-"""Attention by online softmax: no schedule ever holds all T x S scores."""
+"""Attention and its gradients, and the schedules of each. None of them ever holds all T x S scores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from clkern.device import Device
+from clkern.kernels.attention.backward import Backward
+from clkern.kernels.attention.forward import Forward
+from clkern.kernels.attention.problem import FEW_ROWS
+from clkern.kernels.attention.registers import Registers, RegistersBackward
+from clkern.kernels.attention.staged import Staged, StagedBackward
+from clkern.kernels.attention.thin import Thin
+from clkern.kernels.base import Schedule
+
+
+@dataclass(frozen=True)
+class Attention(Forward):
+    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        if not device.is_cpu:
+            return Staged, Thin
+        return (Thin, Registers, Staged) if self.rows <= FEW_ROWS else (Registers, Thin, Staged)
+
+
+@dataclass(frozen=True)
+class AttentionBackward(Backward):
+    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        return (RegistersBackward, StagedBackward) if device.is_cpu else (StagedBackward,)

@@ -1,0 +1,207 @@
+"""What both directions of attention share: the tensors as heads of rows and keys, and which keys a row sees."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clkern.device import Device
+from clkern.dtypes import INT32, ScalarType, accumulator
+from clkern.expr.nodes import HostScalar
+from clkern.kernels.base import Problem
+from clkern.kernels.launch import Constant, Launch, Param, Pointer, Variable, sizes
+from clkern.kernels.stream import Stream
+from clkern.kernels.view import View
+from clkern.layout import Tensor, ceil_div, next_power_of_two
+
+H = TypeVar("H", bound="Heads")
+
+SPLITS = (1, 2, 4, 8, 16, 32, 64)
+FEW_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Work:
+    """How a schedule shares out one launch. Each key head has `blocks * splits` work-groups."""
+
+    template: str
+    arguments: Mapping[str, Any]
+    block_rows: int
+    block_keys: int
+    blocks: int
+    splits: int
+    group_size: int = 1
+    local_bytes: int = 0
+    private_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Heads(Problem):
+    """`q` is [..., Hkv, T, members, D] and `mask` [..., Hkv, T, members, S]; `k` and `v` are [..., Hkv, S, width].
+
+    The query heads that share a key head are its `members`. A kernel sees their queries as T * members rows,
+    so it reads each key once for all of them, and neighbouring rows see nearly the same keys.
+    A program bakes in the two widths, as it would a filter's size; T, S, causality and the window's size it does not.
+    """
+
+    # Where each tensor has its axis of T and its axis of S.
+    query_axes: ClassVar[Mapping[str, int]] = {"q": -3, "mask": -3}
+    key_axes: ClassVar[Mapping[str, int]] = {"k": -2, "v": -2, "mask": -1}
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    mask: Tensor | None
+    lengths: Tensor | None  # [..., Hkv]
+    causal: bool
+    window: int | None
+    scale: HostScalar | None
+
+    @property
+    def heads(self) -> int:
+        return math.prod(self.k.shape[:-2])
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.q.shape[-3:-1])
+
+    @property
+    def keys(self) -> int:
+        return self.k.shape[-2]
+
+    @property
+    def depth(self) -> int:
+        return self.q.shape[-1]
+
+    @property
+    def value_depth(self) -> int:
+        return self.v.shape[-1]
+
+    @property
+    def widest(self) -> int:
+        return max(1, self.depth, self.value_depth)
+
+    @cached_property
+    def accumulator(self) -> ScalarType:
+        values = (getattr(self, entry.name) for entry in fields(self))
+        return accumulator(*(value.type for value in values if isinstance(value, Tensor)))
+
+    @property
+    def kind(self) -> Mapping[str, str | int | bool]:
+        kind: dict[str, str | int | bool] = {
+            "types": " ".join(tensor.type.name for tensor in (self.q, self.k, self.v)),
+            "depth": self.depth,
+            "rows": self.rows if self.rows <= FEW_ROWS else "many",
+            "contiguous": self.k.strides[-1] == self.v.strides[-1] == 1,
+        }
+        if self.value_depth != self.depth:
+            kind["value_depth"] = self.value_depth
+        if self.mask:
+            kind["mask"] = "rows" if any(self.mask.strides[-3:-1]) else "keys"
+        return kind
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return {"heads": self.heads, "rows": self.rows, "keys": self.keys}
+
+    def off_tile(self: H) -> H:
+        shorter = self
+        for axes, size in (self.query_axes, self.q.shape[-3]), (self.key_axes, self.keys):
+            tensors = {name: tensor for name in axes if (tensor := getattr(shorter, name))}
+            cut = {name: _cut(tensor, axes[name], size - (size > 2)) for name, tensor in tensors.items()}
+            shorter = replace(shorter, **cut)  # type: ignore[arg-type]
+        return shorter
+
+    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        if tensor.name == "lengths":  # short ones would leave nothing to time
+            return np.full(count, min(self.keys, tensor.type.limits[1]), tensor.type.dtype)
+        return super().sample(tensor, count, rng)
+
+    def width(self, device: Device) -> int:
+        """For vectors along the head."""
+        return min(device.lanes(self.accumulator), next_power_of_two(self.widest))
+
+    def splits_to_fill(self, places: int, blocks: int) -> int:
+        """How many groups should share each of a head's `blocks`, to make `places` in all."""
+        return min(SPLITS[-1], next_power_of_two(ceil_div(places, max(1, self.heads * blocks))))
+
+    def why_not_width(self, width: int, device: Device) -> str | None:
+        lanes = device.lanes(self.accumulator)
+        return f"width is {width}; expected {lanes} at most" if width > lanes else None
+
+    def stream(self, device: Device) -> Stream:
+        """For a pass that joins partial results."""
+        return Stream(self.width(device), *((64, 1) if device.is_cpu else (1, *device.fit_group(64))))
+
+    def by_rows(self, tensor: Tensor, name: str, last: str = "depth") -> View:
+        """Of a tensor that is laid out as `q`."""
+        rank = self.k.ndim - 2
+        return View.of(tensor, name, head=range(rank), row=(rank, rank + 1), **{last: (rank + 2,)})
+
+    def launch(self, work: Work, reads: Iterable[View], writes: Iterable[View]) -> Launch:
+        """The template gets each view's accessor under the view's name."""
+        reads, writes = [*self._inputs, *reads], [*writes]
+        accessors = {view.name: view.accessor for view in reads + writes}
+        queries, members = self.q.shape[-3:-1]
+        numbers = {"rows": self.rows, "members": max(1, members), "keys": self.keys}
+        numbers |= {"blocks": work.blocks, "splits": work.splits, "ahead": (queries - 1) * self.causal}
+        if self.window:
+            numbers["behind"] = queries - 1 + min(self.window, self.keys)
+        default_scale = Constant("scale", 1 / math.sqrt(max(1, self.depth)), self.accumulator)
+        params: list[Param] = [
+            *(param for view in reads for param in view.params()),
+            *(param for view in writes for param in view.params(writes=True)),
+            *(Pointer(tensor.name, tensor) for tensor in (self.k, self.v)),  # in place of the views' stand-ins
+            Variable("scale", self.scale) if self.scale else default_scale,
+            *sizes(INT32, **numbers),
+        ]
+        arguments = {
+            **dict.fromkeys(("mask", "lengths")),
+            **work.arguments,
+            **accessors,
+            "arrays": tuple(accessors.values()),
+            "real": self.accumulator.vector(1),
+            "depth": self.depth,
+            "value_depth": self.value_depth,
+            "windowed": bool(self.window),
+            "block_rows": work.block_rows,
+            "block_keys": work.block_keys,
+        }
+        return Launch(
+            f"attention/{work.template}",
+            f"attention_{self.q.type.tag}_{self.k.type.tag}_{work.template}{work.block_rows}x{work.block_keys}",
+            arguments,
+            params,
+            items=(self.heads * work.blocks * work.splits * work.group_size,),
+            local_size=(work.group_size,),
+            local_bytes=work.local_bytes,
+            private_bytes=work.private_bytes,
+        )
+
+    @cached_property
+    def _inputs(self) -> list[View]:
+        rank = self.k.ndim - 2
+        k, v = (View.of(_never_single(t), head=range(rank), row=(rank,), depth=(rank + 1,)) for t in (self.k, self.v))
+        mask = self.mask and self.by_rows(self.mask, "mask", "key")
+        lengths = self.lengths and View.of(self.lengths, head=range(rank))
+        return [view for view in (self.by_rows(self.q, "q"), k, v, mask, lengths) if view]
+
+
+def _cut(tensor: Tensor, axis: int, most: int) -> Tensor:
+    shape = list(tensor.shape)
+    shape[axis] = min(shape[axis], most)
+    return replace(tensor, shape=tuple(shape))
+
+
+def _never_single(cache: Tensor) -> Tensor:
+    """A View would bake in that S is 1, and the second token would build again."""
+    if cache.shape[-2] != 1:
+        return cache
+    *leading, _, depth = cache.shape
+    return replace(cache, shape=(*leading, 2, depth), strides=(*cache.strides[:-2], depth, cache.strides[-1]))

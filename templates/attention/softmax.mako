@@ -1,0 +1,21 @@
+## The two ends of the online softmax. A row's `peak` is its largest score so far, its `total` the sum of
+## exp(score - peak), and its `sums` the values under the same weights. With `stats` the keys are split.
+<%page args="real, out, stats, lse"/>
+<%namespace name="steps" file="steps.mako"/>
+
+## The peak starts finite, so that a row of hidden scores gives exp(-inf) and not exp(NaN).
+<%def name="lowest()">${real.scalar.literal(real.scalar.limits[0])}</%def>
+
+## Stores a vector of a finished row. Only a row that sees nothing has a total of zero.
+<%def name="finish(sums, total, row, cut)">\
+${steps.write(out, sums if stats else f"{total} == 0 ? 0 : {sums} * (1 / {total})", row, "d", cut)}\
+</%def>
+
+<%def name="keep_stats(peak, total, row)">\
+% if stats:
+    ${steps.write_one(stats, peak, row, 0)}
+    ${steps.write_one(stats, total, row, 1)}\
+% elif lse:
+    ${steps.write_one(lse, f"{total} == 0 ? -INFINITY : {peak} + log({total})", row)}\
+% endif
+</%def>
