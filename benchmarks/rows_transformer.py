@@ -39,6 +39,36 @@ def attention(
     )
 
 
+def padded_attention(
+    queue: cl.CommandQueue, backward: bool, t: int = 256, dtype: str = "float32", is_full: bool = False
+) -> Contest:
+    """The sequences are from half as long as T to all of it. A mask that `is_full` has a line for every query."""
+    import torch
+
+    batch, heads, depth = 8, 12, 64
+    pairs = [_pair(queue, batch, heads, t, depth, dtype=dtype, seed=seed) for seed in range(4)]
+    (dy, q, k, v), (peer_dy, *peer_inputs) = zip(*pairs, strict=True)
+    lengths = np.linspace(t, t // 2, batch).astype(int)
+    seen = np.repeat((np.arange(t) < lengths[:, None])[:, None, None], t if is_full else 1, axis=2)
+    mask, elements = to_device(seen, queue), heads * depth * t * float(lengths.sum())
+    peer = partial(torch.nn.functional.scaled_dot_product_attention, *peer_inputs, torch.from_numpy(seen))
+    tolerance = 1e-4 if dtype == "float32" else 2e-2
+    y, lse = ck.attention(q, k, v, mask=mask, return_stats=True)
+    if not backward:
+        ours = partial(ck.attention, q, k, v, mask=mask, out=y)
+        return Contest(ours, {"PyTorch": peer}, tolerance, flops=4 * elements, elements=elements)
+
+    leaves, out = [tensor.requires_grad_() for tensor in peer_inputs], [cl.array.empty_like(x) for x in (q, k, v)]
+    peer_y = peer()
+    return Contest(
+        lambda: ck.attention_backward(dy, q, k, v, y, lse, mask=mask, out=out)[1],
+        {"PyTorch": lambda: torch.autograd.grad(peer_y, leaves, peer_dy, retain_graph=True)[1]},
+        tolerance,
+        flops=10 * elements,
+        elements=elements,
+    )
+
+
 def rope(queue: cl.CommandQueue, interleaved: bool = False, dtype: str = "float32") -> Contest:
     """The peer has its table of sines and cosines ready."""
     import torch
@@ -87,6 +117,13 @@ def _attention_row(name: str, title: str, heads: int, kv_heads: int, t: int, s: 
     )
 
 
+def _padded_rows(name: str, title: str, target: float, backward: bool) -> list[Row]:
+    title = f"{title} with a padding mask, 8 x 12 heads of 64, T=256"
+    return Row(name, title, target, partial(padded_attention, backward=backward)).with_neighbours(
+        odd=("T=257, bfloat16", {"t": 257, "dtype": "bfloat16"}), full=("a T x S mask", {"is_full": True})
+    )
+
+
 ROWS = [
     *_attention_row("attention-prompt", "for a prompt", 16, 4, 1024, 1024, 64, "float32").with_neighbours(
         odd=("1025 tokens, heads of 80, float16 cache", {"t": 1025, "s": 1025, "depth": 80, "cache": "float16"})
@@ -94,8 +131,9 @@ ROWS = [
     *_attention_row("attention-decode", "for a token", 32, 8, 1, 4096, 128, "float16").with_neighbours(
         odd=("S=4097, bfloat16 cache", {"s": 4097, "cache": "bfloat16"})
     ),
-    *Row("rope", "rope [32, 1024, 128]", None, rope).with_neighbours(
-        interleaved=("interleaved", {"interleaved": True}), **SIXTEEN_BIT
-    ),
+    *_padded_rows("attention-padded", "attention", 1.4, backward=False),
+    *_padded_rows("attention-backward", "the gradients of attention", 1.1, backward=True),
+    *Row("rope", "rope [32, 1024, 128]", None, rope).with_neighbours(**SIXTEEN_BIT),
+    Row("rope-interleaved", "interleaved rope [32, 1024, 128]", 1.2, partial(rope, interleaved=True)),
     Row("adamw", "AdamW on 2048 x 2048", None, adamw),
 ]

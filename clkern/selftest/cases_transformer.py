@@ -1,8 +1,9 @@
-"""`rope` and `attention`."""
+"""`rope`, `attention` and `attention_backward`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -23,6 +24,10 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     expected = reference.rope(narrow, 3, interleaved=True)
     yield Case("interleaved rope", ck.rope, [to_device(narrow, queue), 3], {"interleaved": True}, [expected], 4e-3)
 
+    given: dict[str, Any] = {"position": np.arange(-4, 5) * 1000, "frequencies": rng.random(19, np.float32)}
+    expected, options = reference.rope(x, **given, inverse=True), {**_on_device(given, queue), "inverse": True}
+    yield Case("inverse rope with arrays for angles", ck.rope, [to_device(x, queue)], options, [expected])
+
     q, cache = rng.standard_normal((3, 1, 20), np.float32), rng.standard_normal((2, 80, 20)).astype(np.float16)
     on_device = to_device(cache, queue)
     arrays = [to_device(q, queue), on_device[:1, :75], on_device[1:, :75]]
@@ -33,3 +38,20 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     arrays = [to_device(array, queue) for array in (q, k, v)]
     expected = reference.attention(q, k, v, causal=True, scale=0.5)
     yield Case("causal attention for a prompt", ck.attention, arrays, {"causal": True, "scale": 0.5}, [expected])
+
+    q, k = rng.standard_normal((2, 2, 9, 6), np.float32), rng.standard_normal((1, 70, 6), np.float32)
+    v, dy = rng.standard_normal((1, 70, 5), np.float32), rng.standard_normal((2, 2, 9, 5), np.float32)
+    bias = np.where(np.arange(70) < 34, -np.inf, rng.standard_normal((9, 70))).astype(np.float32)
+    given = {"mask": bias, "lengths": np.array([67, 38], np.int32), "window": 60}
+    y, lse = reference.attention(q, k, v, causal=True, return_stats=True, **given)
+    arrays = [to_device(array.astype(np.float32), queue) for array in (dy, q, k, v, y, lse)]
+    options = {**_on_device(given, queue), "causal": True}
+    label = "attention with a mask, lengths and a window"
+    yield Case(label, ck.attention, arrays[1:4], {**options, "return_stats": True}, [y, lse])
+
+    gradients = reference.attention_backward(dy, q, k, v, causal=True, mask_grad=True, **given)
+    yield Case(f"gradients of {label}", ck.attention_backward, arrays, {**options, "mask_grad": True}, gradients)
+
+
+def _on_device(options: dict[str, Any], queue: cl.CommandQueue) -> dict[str, Any]:
+    return {key: to_device(value, queue) if isinstance(value, np.ndarray) else value for key, value in options.items()}

@@ -4,7 +4,7 @@
 <%namespace name="scores" file="scores.mako"/>\
 <%namespace name="softmax" file="softmax.mako"/>\
 <%namespace name="steps" file="steps.mako"/>\
-// Attention for many queries. A work-item gives each of ${block_rows} rows a lane, and takes ${block_keys} keys at a time.
+// Attention for many queries. A work-item gives ${block_rows} rows a lane each, and takes ${block_keys} keys at once.
 //
 //     keys (${step} at a time) x queries (${depth} x ${block_rows} lanes)  ->  weights
 //     values (${step} columns at a time) x weights (${block_keys} x ${block_rows} lanes)  ->  sums

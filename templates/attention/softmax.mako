@@ -8,7 +8,11 @@
 
 ## Stores a vector of a finished row. Only a row that sees nothing has a total of zero.
 <%def name="finish(sums, total, row, cut)">\
-${steps.write(out, sums if stats else f"{total} == 0 ? 0 : {sums} * (1 / {total})", row, "d", cut)}\
+% if stats:
+${steps.write(out, sums, row, "d", cut)}\
+% else:
+${steps.write(out, f"{total} == 0 ? 0 : {sums} * ({real.scalar.literal(1)} / {total})", row, "d", cut)}\
+% endif
 </%def>
 
 <%def name="keep_stats(peak, total, row)">\

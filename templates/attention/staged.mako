@@ -5,7 +5,7 @@
 <%namespace name="softmax" file="softmax.mako"/>\
 <%namespace name="steps" file="steps.mako"/>\
 // Attention through local memory. A group of ${down} x ${across} work-items takes ${block_rows} rows,
-// ${block_keys} keys at a time. An item has ${item_held} row(s), and of each ${item_walked} key(s) and then some columns.
+// ${block_keys} keys at a time. An item has ${item_held} row(s), and ${item_walked} key(s) of each.
 //
 //                across                        across
 //            +------+------+               +------+------+

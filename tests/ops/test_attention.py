@@ -2,21 +2,17 @@ import numpy as np
 import pytest
 
 import clkern as ck
-from clkern import to_device, to_host
+from clkern import to_device
 from clkern.reference import transformer as reference
 from clkern.runtime.target import state_of
+from tests.ops.attention_inputs import MASK_SHAPES, inputs, moved, sparse_bias
 from tests.support import FLOAT_TYPES, assert_close, one_of_each_schedule, scattered
 
 
-def inputs(rng, heads=4, kv_heads=2, t=19, s=77, depth=20, batch=()):
-    k, v = rng.standard_normal((2, *batch, kv_heads, s, depth), np.float32)
-    return rng.standard_normal((*batch, heads, t, depth), np.float32), k, v
-
-
 def under_each_schedule(queue, arrays, **options):
-    arrays = [to_device(array, queue) for array in arrays]
+    arrays, options = [to_device(array, queue) for array in arrays], moved(queue, options)
     for config in one_of_each_schedule(ck.plan(ck.attention, *arrays, **options)):
-        yield to_host(ck.attention(*arrays, **options, config=config))
+        yield ck.attention(*arrays, **options, config=config)
 
 
 def test_equal_scores_average_the_values_seen(queue):
@@ -81,8 +77,82 @@ def test_lengths_end_each_sequence(queue, rng, t):
         if seeing := min(t, length):
             expected[n, :, -seeing:] = reference.attention(q[n, :, -seeing:], k[n, :, :length], v[n, :, :length], True)
         k[n, :, length:] = v[n, :, length:] = np.nan
-    for result in under_each_schedule(queue, (q, k, v), causal=True, lengths=to_device(lengths, queue)):
+    for result in under_each_schedule(queue, (q, k, v), causal=True, lengths=lengths):
         assert_close(result, expected)
+
+
+def test_a_window_by_hand(queue):
+    q, k = np.zeros((1, 3, 1), np.float32), np.zeros((1, 4, 1), np.float32)
+    arrays = [to_device(array, queue) for array in (q, k, np.array([[[1], [3], [5], [19]]], np.float32))]
+    y, lse = ck.attention(*arrays, causal=True, window=2, return_stats=True)
+    assert_close(y, [[[2.0], [4], [12]]])
+    assert_close(lse, np.log([[2, 2, 2]]))
+    assert_close(ck.attention(*arrays, window=2, return_stats=True)[0], [[[7.0], [9], [12]]])
+
+
+@pytest.mark.parametrize(("causal", "window"), [(False, 30), (True, 1), (True, 45), (False, 10**9)])
+def test_a_mask_lengths_and_a_window_together(queue, rng, causal, window):
+    q, k, v = inputs(rng, t=40, s=150, value_depth=11, batch=(4,))
+    options = {"mask": sparse_bias(rng, 4, 1, 40, 150), "lengths": np.array([150, 139, 25, 0]), "window": window}
+    expected = reference.attention(q, k, v, causal, **options, return_stats=True)
+    assert np.isneginf(expected[1]).any()
+    for y, lse in under_each_schedule(queue, (q, k, v), causal=causal, **options, return_stats=True):
+        assert_close(y, expected[0])
+        assert_close(lse, expected[1])
+
+
+def test_keys_behind_a_padding_mask_cannot_reach_any_query(queue, rng):
+    q, k, v = inputs(rng, s=150, batch=(4,))
+    key = np.arange(150)
+    mask = np.stack([key < 37, key > 100, key % 70 < 3, key < 0])[:, None, None]
+    expected = reference.attention(q, k, v, mask=mask)
+    k, v = (np.where(mask.swapaxes(-1, -2), array, np.float32(wild)) for array, wild in ((k, "nan"), (v, "inf")))
+    for result in under_each_schedule(queue, (q, k, v), mask=mask):
+        assert_close(result, expected)
+        assert not ck.to_host(result)[3].any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", MASK_SHAPES, ids=str)
+def test_masks_of_every_shape_as_views(queue, rng, shape):
+    arrays = inputs(rng, batch=(2,))
+    mask = sparse_bias(rng, *shape).astype(np.float16) if len(shape) % 2 else rng.random(shape) < 0.7
+    for result in under_each_schedule(queue, arrays, mask=scattered(queue, mask, rng)):
+        assert_close(result, reference.attention(*arrays, mask=mask))
+
+
+def test_a_head_whose_scores_are_all_minus_infinity_gives_zeros(queue, rng):
+    q, k, v = inputs(rng)
+    expected = reference.attention(q, k := np.abs(k), v)
+    q[1, :, 0], expected[1] = -np.inf, 0
+    for result in under_each_schedule(queue, (q, k, v)):
+        assert_close(result, expected)
+
+
+def test_keys_of_96_and_values_of_64_give_a_result_of_64(queue, rng):
+    arrays = inputs(rng, depth=96, value_depth=64)
+    result = ck.attention(*(to_device(array, queue) for array in arrays))
+    assert result.shape == (4, 19, 64)
+    assert_close(result, reference.attention(*arrays))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", [{"depth": 0, "value_depth": 5}, {"value_depth": 0}, {"s": 0}], ids=str)
+def test_results_that_are_not_empty_from_arrays_that_are(queue, gpu_queue, rng, sizes):
+    arrays, lengths = inputs(rng, **sizes), np.array(50)
+    expected = reference.attention(*arrays, lengths=lengths, return_stats=True)
+    for each in queue, gpu_queue:
+        for y, lse in under_each_schedule(each, arrays, lengths=lengths, return_stats=True):
+            assert_close(y, expected[0])
+            assert_close(lse, expected[1])
+
+
+def test_a_stored_plan_reads_the_lengths_of_each_call(queue, rng):
+    q, k, v = inputs(rng, t=1, batch=(5,))
+    arrays, lengths = [to_device(array, queue) for array in (q, k, v)], to_device(np.full(5, 77), queue)
+    plan = ck.Plan.from_json(ck.plan(ck.attention, *arrays, causal=True, lengths=lengths).to_json(), queue)
+    lengths.set(np.full(5, 9))
+    assert_close(plan(*arrays, causal=True, lengths=lengths), reference.attention(q, k[:, :, :9], v[:, :, :9]))
 
 
 def test_later_keys_and_values_cannot_reach_earlier_queries(queue, rng):
@@ -139,11 +209,17 @@ def test_empty(queue, gpu_queue, rng, sizes):
         ((2, 2, 3, 8), (3, 2, 5, 8), (3, 2, 5, 8), {}, "do not broadcast"),
         ((2, 3, 8), (2, 5, 8), (2, 5, 8), {"scale": float("inf")}, "scale is inf"),
         ((2, 3, 8), (2, 5, 8), (2, 5, 8), {"scale": "1"}, "scale is '1'"),
+        ((2, 3, 8), (2, 5, 8), (2, 5, 8), {"window": 0}, "window is 0"),
+        ((2, 3, 8), (2, 5, 8), (2, 5, 8), {"window": True}, "window is True"),
+        ((2, 3, 8), (2, 5, 8), (2, 5, 8), {"mask": np.ones((5, 3), bool)}, r"mask has shape \(5, 3\).*\(2, 3, 5\)"),
+        ((2, 3, 8), (2, 5, 8), (2, 5, 8), {"mask": np.ones(5, np.int32)}, "dtype of mask is 'int32'"),
+        ((2, 3, 8), (2, 5, 8), (2, 5, 8), {"lengths": np.ones(2, np.int32)}, r"lengths has shape \(2,\)"),
+        ((2, 3, 8), (2, 5, 8), (2, 5, 8), {"lengths": np.ones((), np.float32)}, "dtype of lengths is 'float32'"),
     ],
 )
 def test_bad_input(queue, q, k, v, options, message):
     with pytest.raises(ck.InvalidProblemError, match=message):
-        ck.attention(*(to_device(np.zeros(shape, np.float32), queue) for shape in (q, k, v)), **options)
+        ck.attention(*(to_device(np.zeros(shape, np.float32), queue) for shape in (q, k, v)), **moved(queue, options))
 
 
 def test_refuses_integers_host_arrays_and_an_out_that_is_an_input(queue):

@@ -4,6 +4,7 @@ import pytest
 import clkern as ck
 from clkern import to_device
 from clkern.reference import transformer as reference
+from tests.ops.attention_inputs import backward_arguments, inputs, moved, sparse_bias
 from tests.support import GPU_FACTS, assert_close, queue_as
 
 # Around the tiles of rows and of keys.
@@ -15,6 +16,18 @@ DEVICES = {
     "wide cpu": {"vector_width": 16, "vector_registers": 32, "isa": "", "compute_units": 64},
     "narrow cpu": {"vector_width": 4, "vector_registers": 32, "isa": ""},
 }
+each_config = pytest.mark.parametrize(
+    "config",
+    [
+        {"schedule": "thin", "rows": 4, "step": 2, "width": 4, "keys": 16, "splits": 1},
+        {"schedule": "thin", "rows": 1, "step": 8, "width": 1, "keys": 32, "splits": 4},
+        {"schedule": "registers", "vectors": 3, "step": 4, "width": 4, "keys": 32, "splits": 1},
+        {"schedule": "registers", "vectors": 2, "step": 8, "width": 2, "keys": 16, "splits": 64},
+        {"schedule": "staged", "down": 4, "across": 4, "rows": 2, "keys": 4, "width": 4, "splits": 1},
+        {"schedule": "staged", "down": 2, "across": 32, "rows": 1, "keys": 1, "width": 1, "splits": 2},
+    ],
+    ids=lambda config: "-".join(map(str, config.values())),
+)
 
 
 def attention_inputs(queue, rng, t, s, depth):
@@ -31,6 +44,21 @@ def check_attention(queue, rng, config, lengths, depth=22):
             assert_close(out, reference.attention(*host, causal))
 
 
+def check_every_option(queue, rng, config, backward_config, lengths=LENGTHS, depth=22):
+    for t, s in lengths:
+        q, k, v = inputs(rng, 6, 2, t, s, depth, value_depth=depth // 2 + 1, batch=(2,))
+        for causal, window in (False, 40), (True, 9):
+            mask = sparse_bias(rng, 6, t, s)
+            options = {"causal": causal, "window": window, "mask": mask, "lengths": np.array([s, s // 2])}
+            dy, *_, y, lse = host = backward_arguments(rng, q, k, v, **options)
+            arrays, keywords = [to_device(array, queue) for array in host], moved(queue, options)
+            results = ck.attention(*arrays[1:4], **keywords, return_stats=True, config=config)
+            results += ck.attention_backward(*arrays, **keywords, mask_grad=True, config=backward_config)
+            expected = y, lse, *reference.attention_backward(dy, q, k, v, **options, mask_grad=True)
+            for result, right in zip(results, expected, strict=True):
+                assert_close(result, right)
+
+
 def check_rope(queue, rng, config):
     x = rng.standard_normal((11, 37, 166), np.float32)
     for interleaved in False, True:
@@ -39,20 +67,37 @@ def check_rope(queue, rng, config):
         assert_close(on_device, reference.rope(x, 10**6, interleaved=interleaved))
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        {"schedule": "thin", "rows": 4, "step": 2, "width": 4, "keys": 16, "splits": 1},
-        {"schedule": "thin", "rows": 1, "step": 8, "width": 1, "keys": 32, "splits": 4},
-        {"schedule": "registers", "vectors": 3, "step": 4, "width": 4, "keys": 32, "splits": 1},
-        {"schedule": "registers", "vectors": 2, "step": 8, "width": 2, "keys": 16, "splits": 64},
-        {"schedule": "staged", "down": 4, "across": 4, "rows": 2, "keys": 4, "width": 4, "splits": 1},
-        {"schedule": "staged", "down": 2, "across": 32, "rows": 1, "keys": 1, "width": 1, "splits": 2},
-    ],
-    ids=lambda config: "-".join(map(str, config.values())),
-)
+@each_config
 def test_attention_around_the_tiles(queue, rng, config):
     check_attention(queue, rng, config, LENGTHS)
+
+
+@pytest.mark.slow
+@each_config
+def test_masks_and_gradients_around_the_tiles(queue, rng, config):
+    check_every_option(queue, rng, config, None if config["schedule"] == "thin" else config)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+def test_masks_and_gradients_on_other_devices(queue, rng, device):
+    check_every_option(queue_as(queue, **DEVICES[device]), rng, None, None, [(40, 70)], depth=40)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("depth", [3, 256, 1001])
+def test_masks_and_gradients_at_other_head_sizes(queue, gpu_queue, rng, depth):
+    for each in queue, gpu_queue:
+        check_every_option(each, rng, None, None, [(20, 40)], depth)
+
+
+@pytest.mark.slow
+def test_tuning_the_gradients_finds_no_config_wrong(queue, rng, tuning_dir):
+    options = {"causal": True, "mask": sparse_bias(rng, 19, 77), "lengths": np.array([60, 9], np.int8)}
+    arrays = [to_device(array, queue) for array in backward_arguments(rng, *inputs(rng, batch=(2,)), **options)]
+    trials = ck.tune(ck.attention_backward, *arrays, **moved(queue, options), mask_grad=True, budget_s=20).trials
+    assert len(trials) > 1
+    assert all(seconds is not None for _, seconds in trials)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -84,6 +84,7 @@ class Group(Schedule[H]):
         arguments |= {"item_held": self.rows, "item_walked": self.keys, "cells": tuple(cells), "holds_keys": holds_keys}
         arguments |= {"line": self._line(problem.depth), "value_line": self._line(problem.value_depth)}
         columns = ceil_div(problem.widest, self.width * self.across) * self.width
+        row_elements = columns * (2 if holds_keys else 1) + self.width + self.keys + 4
         return Work(
             template,
             arguments,
@@ -93,7 +94,7 @@ class Group(Schedule[H]):
             splits=splits,
             group_size=self.down * self.across,
             local_bytes=self._local_bytes(problem),
-            private_bytes=self.rows * (columns * (1 + holds_keys) + self.width + self.keys + 4) * problem.accumulator.size,
+            private_bytes=self.rows * row_elements * problem.accumulator.size,
         )
 
 
