@@ -5,7 +5,7 @@ from clkern.calls.plan import Plan, plan
 from clkern.calls.tuning import autotune, tune
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, NoDeviceError, UnsupportedError
 from clkern.ops.adamw import adamw_step
-from clkern.ops.attention import attention
+from clkern.ops.attention import attention, attention_backward
 from clkern.ops.conv import conv, conv_backward_input, conv_transpose, pack_filter
 from clkern.ops.elementwise import copy, elementwise
 from clkern.ops.embedding import embedding
@@ -42,6 +42,7 @@ __all__ = [
     "UnsupportedError",
     "adamw_step",
     "attention",
+    "attention_backward",
     "autotune",
     "avg_pool",
     "clear_caches",
