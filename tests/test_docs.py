@@ -2,9 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
 
-from tests.support import ROOT
+import clkern as ck
+from clkern import render
+from clkern.calls.dispatch import OPERATIONS
+from clkern.resources import TEMPLATES
+from tests.support import ROOT, scattered
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -13,13 +18,41 @@ def samples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
-def test_the_samples_of_a_page_run_in_order(page, tmp_path, tuning_dir, monkeypatch):
+@pytest.fixture
+def run_samples(tmp_path, tuning_dir, monkeypatch):
+    """Runs a page's samples in order, with the templates that it shows, and gives the names that they leave."""
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": __name__}
-    for sample in samples(page):
-        exec(compile(sample, str(page), "exec"), names)
-    assert "ck" in names
+    operations = dict(OPERATIONS)
+
+    def run(page):
+        shown = re.findall(
+            r"`templates(/[\w/]+\.mako)`:\s*```mako\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
+        )
+        for name, text in shown:
+            if not (TEMPLATES / name[1:]).exists():
+                render._LOOKUP.put_string(name, text)
+        names = {"__name__": __name__}
+        for sample in samples(page):
+            exec(compile(sample, str(page), "exec"), names)
+        return names
+
+    yield run
+    for name in OPERATIONS.keys() - operations.keys():
+        del OPERATIONS[name]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
+def test_the_samples_of_a_page_run_in_order(page, run_samples):
+    assert run_samples(page)["ck"] is ck
+
+
+def test_the_op_that_the_manual_adds_works(run_samples, queue, rng):
+    (page,) = (page for page in PAGES if "def scale_rows(" in page.read_text())
+    scale_rows, x = run_samples(page)["scale_rows"], rng.integers(-9, 9, (5, 37)).astype(np.float32)
+    view = scattered(queue, x, rng)
+    plan = ck.Plan.from_json(ck.plan(scale_rows, view, epilogue="y + 1").to_json(), queue)
+    for op in (scale_rows, plan):
+        np.testing.assert_array_equal(ck.to_host(op(view, epilogue="y + 1")), x * np.arange(5)[:, None] + 1)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

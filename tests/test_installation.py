@@ -17,7 +17,7 @@ def installed(requirement, folder):
 
 
 def demo(folder, environment):
-    code = "import clkern.cli, clkern.resources as r; print(r.TEMPLATES); clkern.cli.main(['demo', '--budget', '0'])"
+    code = "import clkern.cli, clkern.resources as r; print(r.TEMPLATES); exit(clkern.cli.main(['demo', '--budget=0']))"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=environment, text=True)
     assert output.startswith(str(folder / "clkern" / "templates"))
     assert "linear_f32_q4g32" in output

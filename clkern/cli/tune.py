@@ -81,7 +81,7 @@ def _chosen(options: argparse.Namespace) -> Workloads:
             raise InvalidProblemError("--shape and --workloads are both given; expected one")
         return shapes.calls_for(options)
     refuse(options, shapes.FLAGS, "without --shape")
-    found = {}
+    found: Workloads = {}
     for path in options.workloads or workloads.standard_files():
         with naming("--workloads", path):
             found |= {f"call {n} of {path}": call for n, call in enumerate(workloads.read_calls(path), 1)}

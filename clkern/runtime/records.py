@@ -43,19 +43,19 @@ class Records:
     def __init__(self, records: Iterable[Record]) -> None:
         self._records = list(records)
         # By family and version, by kind, by the names of the sizes, then by each size's doublings in turn.
-        self.tree: dict[Hashable, Any] = {}
+        self.tree: dict[Any, Any] = {}
         for position, record in enumerate(self._records):
             names = tuple(sorted(record["sizes"]))
-            *branches, last = (
+            branches = (
                 (record["family"], record["family_version"]),
                 frozenset(record["kind"].items()),
                 names,
                 *(_doublings(record["sizes"][name]) for name in names),
             )
             node = self.tree
-            for branch in branches:
+            for branch in branches[:-1]:
                 node = node.setdefault(branch, {})
-            node.setdefault(last, []).append(position)
+            node.setdefault(branches[-1], []).append(position)
 
     def __len__(self) -> int:
         return len(self._records)

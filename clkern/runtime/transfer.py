@@ -54,7 +54,7 @@ def to_host(x: Array) -> NDArray[Any]:
         cl.wait_for_events(events)  # unlike a wait list, this flushes the queues that they belong to
     data: Any = x.base_data  # pyopencl copies from SVM only at offset zero
     cl.enqueue_copy(
-        queue, raw, data.as_buffer(x.context) if isinstance(data, cl.SVMPointer) else data, src_offset=start
+        queue, raw, data.as_buffer(queue.context) if isinstance(data, cl.SVMPointer) else data, src_offset=start
     )
     return np.ascontiguousarray(np.ndarray(x.shape, x.dtype, raw.data, before, x.strides)).reshape(x.shape)
 
