@@ -40,9 +40,9 @@ INLINE bool precedes_${v.tag}(${_entry(v)} a, ${_entry(v)} b) {
 
 <%def name="_entry(v)">${"ulong" if v.scalar.size == 4 else "ulong2"}</%def>
 
-<%def name="any_lane(v)">
-INLINE bool any_lane_${v.tag}(${v} mask) {
-    return ${f"any_lane_{v.half.tag}(mask.lo | mask.hi)" if v.width > 1 else "mask"};
+<%def name="lane_or(v)">
+INLINE ${v.one} lane_or_${v.tag}(${v} a) {
+    return ${f"lane_or_{v.half.tag}(a.lo | a.hi)" if v.width > 1 else "a"};
 }
 </%def>
 
@@ -76,5 +76,30 @@ INLINE ${v} running_lanes_${v.tag}(${v} a) {
     a += ${v.join(v.lane("a", lane // half * half - 1) if lane & half else "0" for lane in range(v.width))};
 % endfor
     return a;
+}
+</%def>
+
+<%def name="lane_bits(v)">
+// Bit i is set where lane i of `mask` is. OpenCL's own `any` goes lane by lane on PoCL.
+INLINE uint lane_bits_${v.tag}(${v} mask) {
+% if v.tag == "i32x16":
+#if defined(__AVX512DQ__)
+    return __builtin_ia32_cvtd2mask512(mask);
+#endif
+% elif v.tag == "i32x8":
+#if defined(__AVX__)
+    return __builtin_ia32_movmskps256(as_float8(mask));
+#endif
+% endif
+    return lane_or_${v.tag}(mask & ${v.join(str(1 << lane) for lane in range(v.width))});
+}
+</%def>
+
+<%def name="with_inserted(v)">
+// One vector of a sorted list, once `entry` has joined the list. `before` is the vector in front of it.
+INLINE ${v} with_inserted_${v.tag}(${v} own, ${v} before, ${v.one} entry) {
+    const ${v} moved = ${v.join([v.lane("before", v.width - 1), *(v.lane("own", n) for n in range(v.width - 1))])};
+    const ${v} arriving = moved > entry ? moved : (${v})entry;
+    return own < arriving ? own : arriving;
 }
 </%def>

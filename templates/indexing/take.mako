@@ -1,5 +1,6 @@
 ## Reads x where the indices point. `missing` is the C text for an index out of range.
-<%page args="kernel, x, indices, epilogue, missing, width, index"/>\
+## Only a kernel that takes whole rows `prefetches`.
+<%page args="kernel, x, indices, epilogue, missing, prefetches, width, index"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 // Reads elements where their indices point. An index out of range reads nothing.
 ${kernel.signature} {
@@ -9,6 +10,11 @@ ${kernel.signature} {
         ${x.type.vector(width)} y = ${missing};
 % if indices.is_broadcast("col"):
         ${take("y", width, count, "col")}
+    % if prefetches:
+        const ${index} later = min(row + rows_ahead, rows - 1);
+        const ulong wanted = place_of_${indices.type.tag}x1(${indices.read(1, "col", row="later")}, length);
+        prefetch_${x.type.tag}x1(${x.at(row="later", place="wanted")});
+    % endif
 % else:
     % for lane in range(width):
         % if count and lane:

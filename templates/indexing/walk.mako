@@ -1,6 +1,6 @@
 ## Puts values at places of x, entry after entry. `shares` is a power of two.
 ## Where the indices vary along the columns, `width` is 1. `adds` is a C operator, or None to overwrite.
-<%page args="kernel, x, indices, values, adds, width, index"/>\
+<%page args="kernel, x, indices, values, adds, prefetches, width, index"/>\
 // Writes values where their indices point. An element belongs to one work-item, which takes the entries in order.
 ${kernel.signature} {
     ${kernel.pointers}
@@ -10,6 +10,9 @@ ${kernel.signature} {
     const ${index} first_col = item % col_items * item_cols, last_col = min(first_col + item_cols, cols);
     for (${index} row = first_row; row < last_row; row++) {
         for (${index} entry = 0; entry < entries; entry++) {
+% if prefetches:
+            ${prefetch()}
+% endif
 % if indices.is_broadcast("col"):
             ${find_place()}
 % endif
@@ -32,6 +35,18 @@ ${kernel.signature} {
 <%def name="find_place()">\
     const ulong place = place_of_${indices.type.tag}x1(${indices.read(1, "col")}, length);
     if (place >= length || (place & (shares - 1)) != share) continue;\
+</%def>\
+<%def name="prefetch()">\
+    const ${index} later = min(entry + entries_ahead, entries - 1);
+    const ulong wanted = place_of_${indices.type.tag}x1(${indices.read(1, "col", entry="later")}, length);
+    if ((wanted & (shares - 1)) == share) {
+        for (${index} col = first_col; col < last_col; col += ${64 // x.type.size}) {
+            prefetch_${x.type.tag}x1(${x.at(place="wanted")});
+% for source in values.sources:
+            prefetch_${source.type.tag}x1(${source.at(entry="later")});
+% endfor
+        }
+    }\
 </%def>\
 <%def name="put(count)">\
     ${values.statements(width, "col", count, declares=["value"])}

@@ -1,7 +1,6 @@
 ## Draws a token from each whole row, on a CPU. `padded` is `cols` in whole vectors.
 <%page args="kernel, keys, logits, uniform, tokens, has_nucleus, width, bins, digit_bits"/>\
 <%namespace name="steps" file="steps.mako"/>\
-<%namespace name="masses" file="masses.mako"/>\
 ${steps.radix_sort(keys, digit_bits)}
 // Sums the masses in bins of falling logits. Only a bin in which the running mass passes a goal is sorted.
 ${kernel.signature} {
@@ -10,65 +9,74 @@ ${kernel.signature} {
     const long worker = get_global_id(0);
     global ${keys.entry} *held = (global ${keys.entry} *)scratch + 2 * worker * padded, *spare = held + padded;
     global short *bin_of = all_bins + worker * padded;
+    global float *mass_of = all_masses + worker * padded;
     for (int row = worker; row < rows; row += workers) {
         ${find_range(logits.type.computed.vector(width))}
 
-        long mass_in[${bins + 1}] = {0};  // the last is for the lanes past the row's end
+        long mass_in[${bins}] = {0};
         ${fill_bins(logits.type.computed.vector(width), f32.vector(width), i32.vector(width))}
         ulong total = 0;
         for (int bin = 0; bin < ${bins}; bin++) total += mass_in[bin];
 
-        int rank;
+        int token;
 % if has_nucleus:
         ulong goal = mul_hi(nucleus, total);
         for (int search = 0; search < 2; search++) {
-            ${search(i16.vector(width))}
-            goal = ${masses.drawn_share(uniform, "min(running, total)")};
+            ${search(i32.vector(width))}
+            goal = ${steps.drawn_share(uniform, "running")};
         }
 % else:
-        const ulong goal = ${masses.drawn_share(uniform, "total")};
-        ${search(i16.vector(width))}
+        const ulong goal = ${steps.drawn_share(uniform, "total")};
+        ${search(i32.vector(width))}
 % endif
-        ${tokens.write(f"entry_col_{keys.type.tag}x1(held[rank])", 1, "row")}
+        ${tokens.write("token", 1, "row")}
     }
 }
 <%def name="find_range(v)">\
-    ${v} highest = (${v})${logits.read(1, "col", col=0)}, lowest = highest;
+    const ${v.one} any_logit = ${logits.read(1, "col", col=0)};
+    ${v} highest = any_logit, lowest = any_logit;
     ${v.mask} has_nan = 0;
-    for (int col = 0; col < cols; col += ${width}) {
-        const ${v} found = ${logits.read(width, "col", "cols - col")};
-        const ${v.mask} is_inside = ${v.mask.lane_numbers} < cols - col;
-        highest = is_inside & (found > highest) ? found : highest;
-        lowest = is_inside & (found < lowest) ? found : lowest;
-        has_nan |= is_inside & (found != found);
-    }
-    const ${v.one} peak = any_lane_${v.mask.tag}(has_nan) ? NAN : lane_peak_${v.tag}(highest);
+    <%steps:each_vector width="${width}" first="0" last="cols" args="count">\
+        ${v} found = ${logits.read(width, "col", count)};
+% if count:
+        found = ${v.mask.lane_numbers} < ${count} ? found : (${v})any_logit;
+% endif
+        highest = highest > found ? highest : found;
+        lowest = lowest < found ? lowest : found;
+        has_nan |= found != found;\
+    </%steps:each_vector>
+    const ${v.one} peak = lane_bits_${v.mask.tag}(has_nan) ? NAN : lane_peak_${v.tag}(highest);
     const float deepest = token_depth_${v.one.tag}(-lane_peak_${v.tag}(-lowest), peak, coldness);
-    const float bins_in_one = ${bins - 1} / max(deepest, 1e-6f);\
+    const float bins_in_one = ${bins - 1} / max(deepest, 1e-6f), last_bin = ${bins - 1};\
 </%def>\
 <%def name="fill_bins(v, floats, ints)">\
-    for (int col = 0; col < cols; col += ${width}) {
-        const ${floats} depth = token_depth_${v.tag}(${logits.read(width, "col", "cols - col")}, peak, coldness);
-        const ${ints} inside = convert_${ints}(min(depth * bins_in_one, ${f32.literal(bins - 1)}));
-        const ${ints} bin = ${ints.lane_numbers} < cols - col ? inside : ${bins};
-        store_${ints.of(i16).tag}(convert_${ints.of(i16)}(bin), bin_of + col);
-        float mass_of[${width}];
-        ${floats.vstore(f"token_mass_{floats.tag}(depth, unit)", "mass_of")};
-        for (int lane = 0; lane < ${width}; lane++) mass_in[bin_of[col + lane]] += (long)mass_of[lane];
-    }\
+    <%steps:each_vector width="${width}" first="0" last="cols" args="count">\
+        const ${floats} depth = token_depth_${v.tag}(${logits.read(width, "col", count)}, peak, coldness);
+        const ${floats} scaled = depth * bins_in_one;
+        ${ints} bin = convert_${ints}(scaled < last_bin ? scaled : (${floats})last_bin);
+% if count:
+        bin = ${ints.lane_numbers} < ${count} ? bin : (${ints})${bins};
+% endif
+        ${ints.of(i16).store(f"convert_{ints.of(i16)}(bin)", "bin_of + col")};
+        ${floats.store(f"token_mass_{floats.tag}(depth, unit)", "mass_of + col")};\
+    </%steps:each_vector>
+    for (int col = 0; col < cols; col++) mass_in[bin_of[col]] += (long)mass_of[col];\
 </%def>\
 <%def name="search(v)">\
     ulong running = 0;
-    short bin = 0;
+    int bin = 0;
     while (running + mass_in[bin] <= goal) running += mass_in[bin++];
     int count = 0;
     for (int first = 0; first < cols; first += ${width}) {
-        if (!any_lane_${v.tag}(${v.load("bin_of + first")} == bin)) continue;
-        for (int col = first; col < first + ${width}; col++) {
-            if (bin_of[col] == bin) held[count++] = entry_of_${keys.type.tag}x1(${keys.read(1, "col")}, col);
+        uint rest = lane_bits_${v.tag}(convert_${v}(${v.of(i16).load("bin_of + first")}) == bin);
+        for (; rest; rest &= rest - 1) {
+            const int col = first + 31 - clz(rest & -rest);
+            held[count++] = entry_of_${keys.type.tag}x1(${keys.read(1, "col")}, col);
         }
     }
     radix_sort(&held, &spare, count);
-    rank = 0;
-    ${masses.walk(keys, logits, "held", "count")}\
+    for (int rank = 0; running <= goal; rank++) {
+        token = entry_col_${keys.type.tag}x1(held[rank]);
+        running += (long)mass_of[token];
+    }\
 </%def>\

@@ -1,13 +1,13 @@
 ## Draws a token from the `keep` ranked entries of each row. A group takes a row, and each member a part of it.
 <%page args="kernel, keys, logits, uniform, tokens, has_nucleus"/>\
-<%namespace name="masses" file="masses.mako"/>\
+<%namespace name="steps" file="steps.mako"/>\
 // Finds the ranked token at which the running mass passes the row's uniform share.
 ${kernel.signature} {
     ${kernel.pointers}
 
     const int row = get_group_id(0);
     global const ${keys.entry} *entries = (global const ${keys.entry} *)ranked + (long)row * keep;
-    const ${logits.type.c} peak = ${masses.logit(keys, logits, "*entries")};
+    const ${logits.type.c} peak = ${logit("*entries")};
 % if kernel.local_size == (1,):
     const int first = 0, last = keep;
     ulong kept;
@@ -17,7 +17,7 @@ ${kernel.signature} {
     local ulong kept, parts[${kernel.local_size[0]}];
 % endif
     ulong own = 0;
-    for (int rank = first; rank < last; rank++) own += ${masses.mass(keys, logits, "entries[rank]")};
+    for (int rank = first; rank < last; rank++) own += ${mass("entries[rank]")};
 % if kernel.local_size == (1,):
     const ulong before = 0, total = own;
 % else:
@@ -36,17 +36,24 @@ ${kernel.signature} {
     % if kernel.local_size != (1,):
     barrier(CLK_LOCAL_MEM_FENCE);
     % endif
-    goal = ${masses.drawn_share(uniform, "kept")};
+    goal = ${steps.drawn_share(uniform, "kept")};
 % else:
-    const ulong goal = ${masses.drawn_share(uniform, "total")};
+    const ulong goal = ${steps.drawn_share(uniform, "total")};
 % endif
     <%self:where_passed>${tokens.write(f"entry_col_{keys.type.tag}x1(entries[rank])", 1, "row")}</%self:where_passed>
 }
+<%def name="logit(entry)">${logits.read(1, "col", col=f"entry_col_{keys.type.tag}x1({entry})")}</%def>\
+<%def name="mass(entry)">\
+(long)token_mass_f32x1(token_depth_${logits.type.computed.tag}x1(${logit(entry)}, peak, coldness), unit)\
+</%def>\
 <%def name="where_passed()">\
     if (before <= goal && goal < before + own) {
         int rank = first;
         ulong running = before;
-        ${masses.walk(keys, logits, "entries", "last")}
+        for (;; rank++) {
+            running += ${mass("entries[rank]")};
+            if (running > goal || rank == last - 1) break;
+        }
         ${caller.body()}
     }\
 </%def>\

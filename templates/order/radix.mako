@@ -27,12 +27,13 @@ ${kernel.signature} {
     const ${v.one} bar = entry_key_${v.one.tag}(held[keep - 1]);
     for (; col < last && count + ${width} <= capacity; col += ${width}) {
         const ${v} found = ${steps.padded_keys(keys, width, "col", "last - col")};
-        if (!any_lane_${v.mask.tag}(found < bar)) continue;
+        uint rest = lane_bits_${v.mask.tag}(found < bar);
+        if (!rest) continue;
         ${v.one} key_of[${width}];
         ${v.vstore("found", "key_of")};
-        for (int lane = 0; lane < ${width}; lane++) {
-            held[count] = entry_of_${v.one.tag}(key_of[lane], col + lane);
-            count += key_of[lane] < bar;
+        for (; rest; rest &= rest - 1) {
+            const int lane = 31 - clz(rest & -rest);
+            held[count++] = entry_of_${v.one.tag}(key_of[lane], col + lane);
         }
     }\
 </%def>\

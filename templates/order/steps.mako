@@ -1,5 +1,18 @@
 ## What the sorting kernels share. `keys` is a Keys of clkern/kernels/order/keys.py.
 
+## A loop over `col`. Its body is given `count`: None for a full vector, else the C text for the number of lanes left.
+<%def name="each_vector(width, first, last)">\
+    {
+        int col = ${first};
+        for (; col <= ${last} - ${width}; col += ${width}) {
+            ${caller.body(count=None)}
+        }
+        if (col < ${last}) {
+            ${caller.body(count=f"{last} - col")}
+        }
+    }\
+</%def>
+
 ## A vector of keys from `col` on. Lanes from `count` on are the largest key, which precedes none.
 <%def name="padded_keys(keys, width, col, count)" filter="trim" buffered="True">
 % if count and width > 1:
@@ -53,4 +66,8 @@ INLINE void radix_sort(global ${keys.entry} **held, global ${keys.entry} **spare
 
 <%def name="_digit(keys, entry, shift, digit_bits)">\
 entry_key_${keys.type.tag}x1(${entry})${f" >> {shift}" if shift else ""} & ${2**digit_bits - 1}\
+</%def>
+
+<%def name="drawn_share(uniform, mass)">\
+share_of_${uniform.type.computed.tag}x1(${uniform.read(1, "row")}, ${mass})\
 </%def>

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from clkern.dtypes import INT64
 from clkern.kernels.launch import Param, sizes
 from clkern.kernels.view import View
-from clkern.layout import Tensor
+from clkern.layout import Tensor, ceil_div
+
+_BYTES_AHEAD, _CACHE_LINE = 4096, 64
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Places:
         """The elements at place 0, in the shape of the indices."""
         return replace(self.x, shape=self.indices.shape, strides=self.x.strides[: self.indices.ndim])
 
+    def is_one_for(self, axes: Iterable[int]) -> bool:
+        """Whether one index serves all the elements along `axes`."""
+        return not any(self.indices.strides[axis] for axis in axes)
+
     def views(self, **axes: Sequence[int]) -> tuple[View, View]:
         """Those of `x`, which also has the axis `place`, and of the indices."""
         place = range(self.indices.ndim, self.x.ndim)
@@ -39,6 +45,10 @@ class Places:
 
     def params(self) -> list[Param]:
         return sizes(INT64, length=self.length)
+
+    def rows_ahead(self, cols: int) -> int:
+        """How early a CPU should ask for a row of `cols`."""
+        return ceil_div(_BYTES_AHEAD, max(_CACHE_LINE, cols * self.x.type.size))
 
     def sample(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
         """Indices for the tuner, from all over `x`."""

@@ -70,8 +70,7 @@ class Put(RankingProblem):
 
     @property
     def has_whole_rows(self) -> bool:
-        """Whether one index serves all the columns."""
-        return not any(self.places.indices.strides[axis] for axis in self.axes["col"])
+        return self.places.is_one_for(self.axes["col"])
 
     def widths(self, device: Device) -> list[int]:
         widest = min(device.lanes(self.accumulator), next_power_of_two(self.sizes["cols"]))
@@ -158,7 +157,7 @@ class Walk(Schedule[Put]):
         width = problem.widths(device)[0]
         if device.is_cpu:
             vectors, group = 256, 1
-            items = min(4 * device.compute_units, rows * entries * cols // _CPU_ELEMENTS_PER_ITEM)
+            items = min(next_power_of_two(device.compute_units), rows * entries * cols // _CPU_ELEMENTS_PER_ITEM)
             most = cols // _CPU_SHARED_COLS if problem.has_whole_rows else 1
         else:
             vectors, group = 1, device.fit_group(64)[0]
@@ -190,6 +189,10 @@ class Walk(Schedule[Put]):
         numbers = {"rows": rows, "entries": entries, "cols": cols, "item_rows": item_rows, "item_cols": item_cols}
         arguments, params = problem.operands()
         indices = problem.places.views(**problem.axes)[1]
+        # A CPU's own prefetcher cannot guess the next row.
+        arguments["prefetches"] = bool(device.is_cpu and problem.accumulate and problem.has_whole_rows and cols > 1)
+        if arguments["prefetches"]:
+            numbers["entries_ahead"] = self.shares * problem.places.rows_ahead(item_cols)
         return [
             Launch(
                 "indexing/walk",

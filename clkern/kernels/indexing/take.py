@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.device import Device
-from clkern.dtypes import ScalarType
+from clkern.dtypes import INT32, ScalarType
+from clkern.expr.nodes import Input
 from clkern.kernels.fusion import Formula
 from clkern.kernels.indexing.places import Places
-from clkern.kernels.launch import Launch
+from clkern.kernels.launch import Launch, sizes
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.layout import Tensor, memory_order, merge_axes
 
@@ -43,12 +44,18 @@ class Take(StreamProblem):
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
-        whole_rows = not any(self.places.indices.strides[axis] for axis in self.axes["col"])
+        whole_rows = self.places.is_one_for(self.axes["col"])
         return {"reads": self.places.x.type.name, "writes": self.epilogue.sinks[0].type.name, "whole_rows": whole_rows}
 
     @property
     def accumulator(self) -> ScalarType:
         return self.places.x.type.computed
+
+    def widths(self, device: Device) -> Sequence[int]:
+        only_moves = isinstance(self.epilogue.roots[0], Input)
+        if device.is_cpu and only_moves and not self.places.is_one_for(self.axes["col"]):
+            return (1,)  # the lanes would be read one by one anyway
+        return super().widths(device)
 
     def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
         if tensor.name == self.places.indices.name:
@@ -57,6 +64,15 @@ class Take(StreamProblem):
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         (x, indices), epilogue = self.places.views(**self.axes), self.epilogue.along(**self.axes)
-        arguments = {"x": x.accessor, "indices": indices.accessor, "epilogue": epilogue.code, "missing": self.missing}
+        arguments: dict[str, Any] = {
+            "x": x.accessor,
+            "indices": indices.accessor,
+            "epilogue": epilogue.code,
+            "missing": self.missing,
+        }
         params = [*x.params(), *indices.params(), *epilogue.params(), *self.places.params()]
+        # A CPU's own prefetcher cannot guess the next row.
+        arguments["prefetches"] = device.is_cpu and x.accessor.is_unit("col") and indices.accessor.is_broadcast("col")
+        if arguments["prefetches"]:
+            params += sizes(INT32, rows_ahead=self.places.rows_ahead(self.grid[1]))
         return [stream.launch(self.grid, "indexing/take", f"take_{x.type.tag}", arguments, params)]

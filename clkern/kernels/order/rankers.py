@@ -1,4 +1,4 @@
-"""Three ways to sort a span: by counting for short rows, by digits on a CPU, and by a network on a GPU."""
+"""Ways to sort a span: counting for short rows, insertion and digits on a CPU, and a network on a GPU."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clkern.device import Device
-from clkern.dtypes import INT32, index_type
+from clkern.dtypes import INT32, UINT64, index_type
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.launch import Launch, Param, Pointer, sizes
 from clkern.kernels.order.ranking import Ranker, Ranking, RankingProblem
@@ -18,7 +18,8 @@ _MOST_COUNTED = 1024
 _COUNTED_FOR_EACH_LANE, _COUNTED_ON_A_GPU = 8, 64  # longer rows are sooner sorted
 _SORTED_BY_A_CORE, _SCANNED_BY_A_CORE = 1 << 14, 1 << 17  # less is not worth handing over
 _LONG_DIGITS_FROM = 2048
-_SPARE_ENTRIES = 48
+_SPARE_ENTRIES = 208
+_HELD = (8, 16, 32, 64)
 _POWERS = tuple(2**power for power in range(25))
 
 
@@ -26,6 +27,8 @@ def rankers(ranking: Ranking, device: Device) -> tuple[type[Ranker], ...]:
     """The heuristic's favourite first."""
     if device.is_cpu:
         is_short = ranking.cols <= _COUNTED_FOR_EACH_LANE * device.lanes(ranking.keys.widest)
+        if ranking.keep <= _HELD[-1] and ranking.keys.entry_words == 1 and ranking.cols >= max(32, 4 * ranking.keep):
+            return Insert, Radix, Count
         return (Count, Radix) if is_short else (Radix, Count)
     return (Count, Bitonic) if ranking.cols <= _COUNTED_ON_A_GPU else (Bitonic, Count)
 
@@ -65,6 +68,54 @@ class Count(Ranker):
         return stream.launch((ranking.rows, ranking.cols), "order/count", "rank_by_count", arguments, params)
 
 
+def _cpu_splits(ranking: Ranking, least_span: int, device: Device) -> int:
+    splits = min(device.compute_units // max(1, ranking.rows), ranking.cols // least_span)
+    return min(next_power_of_two(splits), GROUP_SIZES[-1])
+
+
+@dataclass(frozen=True)
+class Insert(Ranker):
+    """One work-item scans a span, and inserts what can still win into a sorted list in its registers."""
+
+    name = "insert"
+
+    held: int = option(*_HELD)
+    splits: int = option(*GROUP_SIZES)  # of a row
+
+    @classmethod
+    def default(cls, problem: RankingProblem, device: Device) -> Insert:
+        held = next(held for held in _HELD if held >= problem.ranking.keep)
+        return cls(held, _cpu_splits(problem.ranking, _SCANNED_BY_A_CORE, device))
+
+    @classmethod
+    def candidates(cls, problem: RankingProblem, device: Device) -> Iterable[Insert]:
+        return cls.default(problem, device).varied(splits=(1, 2, 4, 16))
+
+    def why_not(self, problem: RankingProblem, device: Device) -> str | None:
+        keep = problem.ranking.keep
+        return f"held is {self.held}; expected {keep} or more" if self.held < keep else None
+
+    def span(self, ranking: Ranking) -> int:
+        return ceil_div(ranking.cols, self.splits)
+
+    def sort_spans(
+        self, ranking: Ranking, arguments: Mapping[str, Any], params: Iterable[Param], device: Device
+    ) -> Launch:
+        span = self.span(ranking)
+        splits, item_tasks = ceil_div(ranking.cols, span), max(1, _SORTED_BY_A_CORE // span)
+        index = index_type(ranking.rows * splits + item_tasks)
+        numbers = sizes(INT32, cols=ranking.cols, keep=ranking.keep, span=span, splits=splits)
+        widths = {"lanes": device.lanes(UINT64), "width": device.lanes(ranking.keys.widest)}
+        return Launch(
+            "order/insert",
+            f"rank_by_insertion{self.held}",
+            {**arguments, **widths, "held": self.held, "index": index.c},
+            [*params, *numbers, *sizes(index, tasks=ranking.rows * splits, item_tasks=item_tasks)],
+            items=(ceil_div(ranking.rows * splits, item_tasks),),
+            local_size=(1,),
+        )
+
+
 @dataclass(frozen=True)
 class Radix(Ranker):
     """One work-item sorts a span digit by digit. If little of it is kept, only what can still win is sorted."""
@@ -77,11 +128,9 @@ class Radix(Ranker):
     @classmethod
     def default(cls, problem: RankingProblem, device: Device) -> Radix:
         ranking = problem.ranking
-        least = max(_SORTED_BY_A_CORE, min(_SCANNED_BY_A_CORE, _SCANNED_BY_A_CORE * 16 // max(1, ranking.keep)))
-        splits = min(device.compute_units // max(1, ranking.rows), ranking.cols // least)
         held = _capacity(ranking.keep, ranking.cols)
         digit_bits = 11 if held >= _LONG_DIGITS_FROM and ranking.keys.bits >= 32 else 8
-        return cls(digit_bits, min(next_power_of_two(splits), GROUP_SIZES[-1]))
+        return cls(digit_bits, _cpu_splits(ranking, _SORTED_BY_A_CORE, device))
 
     @classmethod
     def candidates(cls, problem: RankingProblem, device: Device) -> Iterable[Radix]:

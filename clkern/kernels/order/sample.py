@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.device import Device
-from clkern.dtypes import INT16, INT32, INT64, ScalarType
+from clkern.dtypes import FLOAT32, INT16, INT32, INT64, ScalarType
 from clkern.kernels.base import Schedule, option
 from clkern.kernels.launch import Constant, Launch, Param, Pointer, Variable, sizes, workspace
 from clkern.kernels.order.rankers import counter_bytes, rankers, worker_count
@@ -112,6 +112,7 @@ class Bins(Schedule[Sample]):
         scratch = [
             Pointer("scratch", ranking.entries("held", workers * 2 * padded), writes=True),
             Pointer("all_bins", workspace("bins", INT16, workers * padded), writes=True),
+            Pointer("all_masses", workspace("masses", FLOAT32, workers * padded), writes=True),
         ]
         arguments, params = problem.operands()
         numbers = sizes(INT32, rows=ranking.rows, cols=ranking.cols, padded=padded, workers=workers)
