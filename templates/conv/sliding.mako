@@ -1,23 +1,32 @@
+## Folds each window of a channel, or of a narrow group, into one value. `fold_file` says how: see folds/fold.mako.
+## Vectors along w need the input's cells to be adjacent there.
+<%page args="kernel, fold_file, x, w, epilogue, v, tile, row_axes, ahead"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 <%namespace name="window" file="window.mako"/>\
 <%namespace name="fold" file="${context['fold_file']}"/>\
-% if along == "w":
+% if tile.along == "w":
 // The cells at `p` whose lanes are `inside`. Only at the two ends of the array are they read one by one.
-INLINE ${v} read_inside(global const ${x.type.stored} *p, ${v.mask} inside, global const ${x.type.stored} *x, long x_low, long x_high) {
-    if (p - x >= x_low && p - x <= x_high - ${v.width * axes[-1].stride}) return inside ? ${line("p")} : ${fold.identity()};
+INLINE ${v} read_inside(
+    global const ${x.type.stored} *p, ${v.mask} inside, global const ${x.type.stored} *x, long x_low, long x_high
+) {
+    if (p - x >= x_low && p - x <= x_high - ${v.width * tile.axes[-1].stride}) {
+        return inside ? ${line("p")} : ${fold.identity()};
+    }
     ${v.mask.scalar.c} wanted[${v.width}];
     ${v.scalar.c} cells[${v.width}];
     ${v.mask.vstore("inside", "wanted")};
     #pragma nounroll
-    for (int i = 0; i < ${v.width}; i++) cells[i] = wanted[i] ? ${x.type.vector(1).load(f"p + {window.times('i', axes[-1].stride)}")} : 0;
+    for (int i = 0; i < ${v.width}; i++) {
+        cells[i] = wanted[i] ? ${x.type.vector(1).load(plus("p", times("i", tile.axes[-1].stride)))} : 0;
+    }
     return inside ? ${v.vload("cells")} : ${fold.identity()};
 }
 
 % endif
-// ${fold.title()}, ${v.width} ${"pixels of a line" if along == "w" else "channels"} at a time.
+// ${fold.title()}, ${v.width} ${"pixels of a line" if tile.along == "w" else "channels"} at a time.
 //
 //     +--+--+--+--+--+--+
-//     |  |  |  |  |  |  |    ${pixels} neighbouring window(s) share their loads;
+//     |  |  |  |  |  |  |    ${tile.pixels} neighbouring window(s) share their loads;
 //     +--+--+--+--+--+--+    only those that touch the padding test where they read
 //     |  |r0|r1|r2|r3|  |
 //     +--+--+--+--+--+--+
@@ -25,113 +34,149 @@ ${kernel.signature} {
     ${kernel.pointers}
 
     <%stream:each_vector args="count">\
-        ${window.digits("row", [f"tile_{name}" for name in row_axes], [f"tiles_{name}" for name in row_axes[1:]])}\
-        const int image = tile_image, channel = ${"col" if along == "channel" else "tile_channel"};
-% for axis in axes:
-        const int out_${axis.name} = ${"col" if axis.name == along else window.times(f"tile_{axis.name}", pixels if axis == tile else 1)};
-        const int in_${axis.name} = ${window.corner(axis, f"out_{axis.name}")};
-% endfor
-% if along == "w":
-        const ${v.of(i32)} lanes_w = in_w + ${window.times(v.of(i32).lane_numbers, axes[-1].stride)};
-% endif
-        ${v} ${", ".join(f"result{r} = {fold.identity()}" for r in range(pixels))};
+        ${coordinates()}\
+        ${fold.start()}\
 % if ahead:
         ${prefetch()}\
 % endif
-        if (${is_interior()}) {
-            ${each_tap(tap_order, count, is_careful=False)}\
+        if (${" && ".join(is_clear(axis) for axis in tile.axes)}) {
+            ${each_tap(tile.tap_order, "corner", count, is_careful=False)}\
         } else {
-            ${each_tap(tap_order, count, is_careful=True)}\
+            ${each_tap(tile.tap_order, "corner", count, is_careful=True)}\
         }
-        const ${v} results[] = {${", ".join(f"result{r}" for r in range(pixels))}};
+        ${fold.collect()}\
         #pragma ${"nounroll" if count else "unroll"}
-        for (int r = 0; r < ${pixels}; r++) {
-            if (${f"out_{tile.name} + r < tile_outputs" if pixels > 1 else "true"}) {
-                const ${v} y = ${fold.finish("results[r]", "r")};
-                ${epilogue.statements(v.width, along, count, {"y": "y"}, **{axis.name: f"out_{axis.name}" + " + r" * (axis == tile) for axis in axes})}
+        for (int r = 0; r < ${tile.pixels}; r++) {
+% if tile.pixels > 1:
+            if (out_${tile.axis.name} + r < tile_outputs) {
+                ${store(count)}\
             }
+% else:
+            ${store(count)}\
+% endif
         }\
     </%stream:each_vector>
 }
-## Loops over the taps along the axes `left`. Along the tile's axis, each cell is read once for all its windows.
-<%def name="each_tap(left, count, is_careful)">\
+## Declares the tile's first output, out_<axis>, and the first cell of its window: in_<axis>, at `corner`.
+<%def name="coordinates()">\
+    ${window.digits("row", [f"tile_{name}" for name in row_axes], [f"tiles_{name}" for name in row_axes[1:]])}\
+    const int image = tile_image, channel = ${"col" if tile.along == "channel" else "tile_channel"};
+% for axis in tile.axes:
+    % if axis.name == tile.along:
+    const int out_${axis.name} = col;
+    % else:
+    const int out_${axis.name} = ${times(f"tile_{axis.name}", tile.pixels if axis == tile.axis else 1)};
+    % endif
+    const int in_${axis.name} = ${window.corner(axis, f"out_{axis.name}")};
+% endfor
+% if tile.along == "w":
+    const ${v.of(i32)} lanes_w = in_w + ${times(v.of(i32).lane_numbers, tile.axes[-1].stride)};
+% endif
+    global const ${x.type.stored} *corner = \
+${tile.moved(x, x.at(d=0, h=0, w=0, channel="channel" if tile.along == "w" or x.is_unit("channel") else 0),
+             (f"in_{axis.name}" for axis in tile.axes))};
+</%def>\
+## Whether the tile keeps clear of the padding. Along the vectors a mask does that, if they stay in the array.
+<%def name="is_clear(axis)" buffered="True">\
+% if axis.name == tile.along:
+is_forward && corner - x >= x_low && \
+${tile.moved(x, "corner", (tile.reach(each) - 1 for each in tile.axes))} - x <= x_high - ${v.width * axis.stride}\
+% else:
+${window.is_inside(axis, f"in_{axis.name}", tile.reach(axis))}\
+% endif
+</%def>\
+## Loops over the taps along the axes `left`, from the pointer `at`. A shared cell is read once for all its windows.
+<%def name="each_tap(left, at, count, is_careful)">\
 % if not left:
-    % for r in range(pixels):
-    const ${v} cell${r} = ${read(count, is_careful, tile and f"cell_{tile.name} + {r * tile.stride}")};
+    % for r in range(tile.pixels):
+    const ${v} cell${r} = ${read(at, "cell", tile.shift(tile.axis, r) if r else 0, count, is_careful)};
     % endfor
-    % for member in range(len(members)):
+    % for member in range(tile.group):
     {
-        ${take(count, member, range(pixels))}\
+        ${take(count, member, range(tile.pixels))}\
     }
     % endfor
-% elif left[0] == tile and shared_cells:
-    % for offset in shared_cells:
-    const ${v} cell${offset} = ${read(count, is_careful, f"in_{tile.name} + {offset}")};
+% elif left[0] == tile.axis and tile.shared_cells:
+    % for shift in tile.shared_cells:
+    const ${v} cell${shift} = ${read(at, "in", shift, count, is_careful)};
     % endfor
-    % for member, tap in ((member, tap) for member in range(len(members)) for tap in range(tile.taps)):
+    % for member, tap in ((member, tap) for member in range(tile.group) for tap in range(tile.axis.taps)):
     {
-        const int tap_${tile.name} = ${tap};
-        ${take(count, member, [r * tile.stride + tap * tile.dilation for r in range(pixels)])}\
+        const int tap_${tile.axis.name} = ${tap};
+        ${take(count, member, [tile.shift(tile.axis, r) + tap * tile.axis.dilation for r in range(tile.pixels)])}\
     }
     % endfor
 % else:
-    #pragma ${"nounroll" if is_careful or left[0] not in unrolled else "unroll"}
-    for (int tap_${left[0].name} = 0; tap_${left[0].name} < ${left[0].taps}; tap_${left[0].name}++) {
-        const int cell_${left[0].name} = in_${left[0].name} + ${window.times(f"tap_{left[0].name}", left[0].dilation)};
-    % if left[0].name == along:
-        const ${v.mask} inside = ${v.mask.convert(f"as_{v.of(u32)}(lanes_w + (cell_w - in_w)) < (uint)size_w", i32)};
-    % endif
-        ${each_tap(left[1:], count, is_careful)}\
-    }
+    ${loop_over(left[0], left[1:], f"tap_{left[0].name}", at, count, is_careful)}\
 % endif
+</%def>\
+<%def name="loop_over(axis, inner, tap, at, count, is_careful)">\
+    #pragma ${"nounroll" if is_careful or axis not in tile.unrolled else "unroll"}
+    for (int ${tap} = 0; ${tap} < ${axis.taps}; ${tap}++) {
+        global const ${x.type.stored} *at_${axis.name} = ${plus(at, x.offset(axis.name, times(tap, axis.dilation)))};
+% if axis.name == tile.along:
+        const ${v.of(u32)} cell_w = as_${v.of(u32)}(lanes_w + ${times(tap, axis.dilation)});
+        const ${v.mask} inside = ${v.mask.convert("cell_w < (uint)size_w", i32)};
+% elif is_careful:
+        const int cell_${axis.name} = in_${axis.name} + ${times(tap, axis.dilation)};
+% endif
+        ${each_tap(inner, f"at_{axis.name}", count, is_careful)}\
+    }
 </%def>\
 ## One tap of every window. In a narrow group, it is the tap of one `member` channel.
 <%def name="take(count, member, cells)">\
 % if w:
-    const int tap = ${f"({tap_number(axes)}) * {len(members)} + {member}" if members[member] else tap_number(axes)};
+    const int tap = ${plus(times(tap_number(tile.axes), tile.group), member)};
 % endif
     ${fold.fetch(count)}\
 % for r, cell in enumerate(cells):
-    ${fold.step(f"result{r}", f"cell{cell}{members[member]}")}
+    ${fold.step(r, f"cell{cell}{tile.members[member]}")}\
 % endfor
 </%def>\
 <%def name="tap_number(axes)" filter="trim" buffered="True">
-${f"({tap_number(axes[:-1])}) * {axes[-1].taps} + " if axes[:-1] else ""}tap_${axes[-1].name}
+${plus(times(tap_number(axes[:-1]), axes[-1].taps), f"tap_{axes[-1].name}") if axes else 0}
 </%def>\
-## The vector at `place` along the tile's axis, and at the loops' cells along the others.
-<%def name="read(count, is_careful, place)" buffered="True">\
-${read_at(count, is_careful, {axis.name: place if axis == tile else f"cell_{axis.name}" for axis in axes})}\
-</%def>\
-<%def name="read_at(count, is_careful, cell)" buffered="True">\
-% if is_careful and tile:
-(${" && ".join(window.is_inside(axis, cell[axis.name]) for axis in axes if axis.name != along)} ? \
-% endif
-% if along == "channel":
-${v.convert(x.read(v.width, along, count, **cell), x.type)}\
-% elif is_careful:
-read_inside(${x.at(**cell)}, inside, x, x_low, x_high)\
+## The vector `shift` cells along the tile's axis from `at`, whose coordinate there is <origin>_<axis>.
+<%def name="read(at, origin, shift, count, is_careful)" buffered="True">\
+% if is_careful and tile.axis:
+${" && ".join(
+    window.is_inside(axis, plus(f"{origin}_{axis.name}", shift) if axis == tile.axis else f"cell_{axis.name}")
+    for axis in tile.tested_axes
+)} ? (${vector(plus(at, x.offset(tile.axis.name, shift)), count, is_careful)}) : ${fold.identity()}\
 % else:
-(inside ? ${line(x.at(**cell))} : ${fold.identity()})\
+${vector(plus(at, x.offset(tile.axis.name, shift)) if shift else at, count, is_careful)}\
 % endif
-% if is_careful and tile:
- : ${fold.identity()})\
+</%def>\
+<%def name="vector(at, count, is_careful)" buffered="True">\
+% if tile.along == "w" and is_careful:
+read_inside(${at}, inside, x, x_low, x_high)\
+% elif tile.along == "w":
+inside ? ${line(at)} : ${fold.identity()}\
+% elif x.is_unit("channel"):
+${v.convert(x.read_at(at, v.width, "channel", count), x.type)}\
+% elif x.is_broadcast("channel"):
+(${v})(${x.read_at(at, 1, "channel")})\
+% else:
+${v.convert(x.read_from(at, v.width, "channel", "channel", count), x.type)}\
 % endif
+</%def>\
+<%def name="line(at)" buffered="True">\
+${v.convert(window.every(v.of(x.type), at, tile.axes[-1].stride), x.type)}\
+</%def>\
+<%def name="store(count)">\
+    ${fold.finish()}\
+    ${epilogue.statements(v.width, tile.along, count, {"y": "y", "place": "place"}, **tile.output("r"))}
 </%def>\
 ## Several windows at once hop through memory in a way that a CPU's prefetcher cannot follow.
 <%def name="prefetch()">\
-% for r in range(ahead, ahead + pixels):
-    ${epilogue.prefetch(0, **{axis.name: f"out_{axis.name}" + f" + {r}" * (axis == tile) for axis in axes})}
+% for r in range(ahead, ahead + tile.pixels):
+    ${epilogue.prefetch(0, **tile.output(r))}
 % endfor
-% for cell in prefetched:
-    prefetch_${x.type.tag}x1(${x.at(**{axis.name: f"in_{axis.name} + {offset}" for axis, offset in zip(axes, cell)})});
+% for cells in tile.first_read_by(ahead):
+    % if tile.along == "w" or x.is_unit("channel"):
+    prefetch_${x.type.tag}x1(${tile.moved(x, "corner", cells)});
+    % else:
+    prefetch_${x.type.tag}x1(${tile.moved(x, plus("corner", x.offset("channel", "channel")), cells)});
+    % endif
 % endfor
 </%def>\
-## Whether no window of the tile touches the padding, but for lanes that a mask takes out.
-<%def name="is_interior()" filter="trim" buffered="True">
-${" && ".join(window.is_inside(axis, f"in_{axis.name}", axis.reach + (pixels - 1) * axis.stride * (axis == tile)) for axis in axes if axis.name != along) or "true"}\
-% if along == "w":
- && is_forward && ${x.at(**{axis.name: f"in_{axis.name}" for axis in axes})} - x >= x_low\
- && ${x.at(**{axis.name: f"in_{axis.name} + {axis.reach - 1 + (pixels - 1) * axis.stride * (axis == tile)}" for axis in axes})} - x <= x_high - ${v.width * axes[-1].stride}
-% endif
-</%def>\
-<%def name="line(pointer)" buffered="True">${v.convert(window.every(v.of(x.type), pointer, axes[-1].stride), x.type)}</%def>\

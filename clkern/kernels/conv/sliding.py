@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from clkern.dtypes import INT32, INT64, ScalarType
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Problem, Schedule, option
 from clkern.kernels.conv.filter import Filter
 from clkern.kernels.conv.layer import Layer
+from clkern.kernels.conv.sliding_tile import MOST_PREFETCHED, Tile, shared_cells
 from clkern.kernels.conv.window import Axis, Window, divisors
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import Launch, Param, sizes
@@ -24,9 +24,6 @@ from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div, next_power_of_two
 
 _CPU_VECTORS_PER_ITEM = 512
-_MOST_UNROLLED_TAPS = 9
-_MOST_SHARED_CELLS = 12
-_MOST_PREFETCHED = 2  # new cells along each axis of a window that are worth a prefetch each
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,7 @@ class Sliding(Problem):
     formula: Formula  # on [N, *S, ...]; it is given the folded window as `y`
     fold_in: ScalarType
     filter: Filter | None = None
+    counted: tuple[tuple[int, int], ...] = ()  # along each axis, the range of cells that a mean's divisor counts
 
     @property
     def axes(self) -> dict[str, list[int]]:
@@ -113,8 +111,8 @@ class Pool(Schedule[Sliding]):
     def default(cls, problem: Sliding, device: Device) -> Pool:
         width = min(device.lanes(problem.accumulator), next_power_of_two(problem.sizes["cols"]))
         pixels = 1
-        if (tile := problem.tile_axis) and (outputs := problem.extents[tile.name]) > 2:
-            counts = [count for count in (7, 5, 4) if _shared_cells(tile, count)] or [4]
+        if (axis := problem.tile_axis) and (outputs := problem.extents[axis.name]) > 2:
+            counts = [count for count in (7, 5, 4) if shared_cells(axis, count)] or [4]
             pixels = min(counts, key=lambda count: ceil_div(outputs, count) * (count + 1))
         if device.is_cpu:
             work = ceil_div(problem.sizes["rows"] * problem.sizes["cols"], width * pixels * 16 * device.compute_units)
@@ -138,20 +136,23 @@ class Pool(Schedule[Sliding]):
         if self.pixels > 1 and not problem.tile_axis:
             return f"pixels is {self.pixels}; expected 1, as the vectors lie along the only spatial axis"
         if self.ahead and not _can_prefetch(problem):
-            return f"ahead is {self.ahead}; expected 0 with no axis for `pixels`, or a stride over {_MOST_PREFETCHED}"
+            return f"ahead is {self.ahead}; expected 0 with no axis for `pixels`, or a stride over {MOST_PREFETCHED}"
         return None
 
     def lower(self, problem: Sliding, device: Device) -> list[Launch]:
-        fusion, tile = problem.formula.along(**problem.axes), problem.tile_axis
-        steps = {name: self.pixels if tile and name == tile.name else 1 for name in problem.extents}
-        counts = {name: ceil_div(size, steps[name]) for name, size in problem.extents.items()}
+        fusion, tile = problem.formula.along(**problem.axes), self._tile(problem)
+        counts = dict(problem.extents)
+        if tile.axis:
+            counts[tile.axis.name] = ceil_div(counts[tile.axis.name], self.pixels)
         *row_axes, vector_axis = counts
         params: list[Param] = [
             *problem.window.params(problem.input),
             *fusion.params(),
             *divisors(**{f"tiles_{name}": counts[name] for name in row_axes[1:]}),
-            *sizes(INT32, tile_outputs=problem.extents[tile.name] if tile else 1),
+            *sizes(INT32, tile_outputs=problem.extents[tile.axis.name] if tile.axis else 1),
         ]
+        for axis, (first, end) in zip(tile.axes, problem.counted, strict=False):
+            params += sizes(INT32, **{f"counted_from_{axis.name}": first, f"counted_to_{axis.name}": end})
         if vector_axis == "w":
             # The memory that a masked vector may touch, and whether a window's first and last cells bound it.
             params += sizes(INT64, **dict(zip(("x_low", "x_high"), problem.x.span, strict=True)))
@@ -161,44 +162,24 @@ class Pool(Schedule[Sliding]):
             rank = problem.window.rank + 1
             taps = View.of(problem.filter.storage, "w", tap=range(rank), channel=[rank])
             params += taps.params()
-        # With the tile's axis innermost, its windows read the same cells within one unrolled loop.
-        tap_order = tuple(sorted(problem.window.axes, key=lambda axis: axis == tile))
         arguments = {
             "fold_file": f"folds/{problem.fold}.mako",
             "x": problem.input.accessor,
             "w": taps and taps.accessor,
             "epilogue": fusion.code,
             "v": problem.accumulator.vector(self.width),
-            "axes": problem.window.axes,
-            "row_axes": tuple(row_axes),
-            "along": vector_axis,
             "tile": tile,
-            "pixels": self.pixels,
+            "row_axes": tuple(row_axes),
             "ahead": self.ahead,
-            "prefetched": self._prefetched(problem),
-            "tap_order": tap_order,
-            "shared_cells": _shared_cells(tile, self.pixels) if tile else (),
-            "unrolled": _unrolled(tap_order) if problem.group == 1 else (),
-            "members": _members(problem.group, self.width),
         }
         grid = math.prod(counts[name] for name in row_axes), counts[vector_axis]
         name = f"{problem.fold}_{problem.x.type.tag}_{'x'.join(str(axis.taps) for axis in problem.window.axes)}"
         launch = Stream(self.width, self.vectors, self.local_size).launch(grid, "conv/sliding", name, arguments, params)
         return [*(problem.filter.prologue(device) if problem.filter else []), launch]
 
-    def _prefetched(self, problem: Sliding) -> tuple[tuple[int, ...], ...]:
-        """The cells, from a window's corner, that the tile `ahead` of it will be the first to read."""
-
-        def cells(axis: Axis) -> Iterable[int]:
-            new = min(axis.stride, _MOST_PREFETCHED)
-            if axis == problem.tile_axis:
-                first = self.ahead * axis.stride + axis.reach - 1
-                return range(first, first + self.pixels * axis.stride)
-            if axis.name == problem.vector_axis:
-                return range(0, new * self.width, self.width)
-            return [tap * axis.dilation for tap in range(axis.taps)[-new:]]
-
-        return tuple(itertools.product(*map(cells, problem.window.axes))) if self.ahead else ()
+    def _tile(self, problem: Sliding) -> Tile:
+        axes, keeps_order = problem.window.axes, problem.fold == "argmax_pool"
+        return Tile(axes, problem.tile_axis, self.pixels, problem.vector_axis, self.width, problem.group, keeps_order)
 
 
 @dataclass(frozen=True)
@@ -213,25 +194,5 @@ def has_narrow_groups(layer: Layer, device: Device) -> bool:
     return device.is_cpu and layer.groups > 1 and fits and is_adjacent
 
 
-def _members(group: int, width: int) -> tuple[str, ...]:
-    """For each channel of a group, the swizzle that hands it to all the lanes of its group."""
-    if group == 1:
-        return ("",)
-    return tuple(".s" + "".join(f"{lane - lane % group + c:x}" for lane in range(width)) for c in range(group))
-
-
 def _can_prefetch(problem: Sliding) -> bool:
-    return problem.tile_axis is not None and problem.tile_axis.stride <= _MOST_PREFETCHED
-
-
-def _shared_cells(tile: Axis, pixels: int) -> tuple[int, ...]:
-    """The cells that a tile's windows read along its axis, if they are few enough to hold in registers."""
-    if tile.taps > _MOST_UNROLLED_TAPS:
-        return ()
-    cells = {r * tile.stride + tap * tile.dilation for r in range(pixels) for tap in range(tile.taps)}
-    return tuple(sorted(cells)) if len(cells) <= _MOST_SHARED_CELLS else ()
-
-
-def _unrolled(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
-    """The innermost axes whose taps are few enough to write out."""
-    return axes if math.prod(axis.taps for axis in axes) <= _MOST_UNROLLED_TAPS else _unrolled(axes[1:])
+    return problem.tile_axis is not None and problem.tile_axis.stride <= MOST_PREFETCHED

@@ -1,8 +1,13 @@
-<%def name="title()" buffered="True">The mean of each window</%def>
-<%def name="identity()" buffered="True">${v.constant(0)}</%def>
-<%def name="fetch(count)"></%def>
-<%def name="step(result, cell)" buffered="True">${result} += ${cell};</%def>
+## The sum, over the number of taps.
+<%page args="v, tile"/>
+<%inherit file="fold.mako"/>
 
-<%def name="finish(result, r)" filter="trim" buffered="True">
-${result} / (${" * ".join(v.scalar.literal(axis.taps) for axis in axes)})
+<%def name="title()" buffered="True">The mean of each window</%def>
+
+<%def name="step(r, cell)">\
+    result${r} += ${cell};
+</%def>
+
+<%def name="finish()">\
+    const ${v} y = results[r] / (${" * ".join(v.scalar.literal(axis.taps) for axis in tile.axes)});
 </%def>

@@ -1,17 +1,15 @@
+## The sum, over the number of cells from counted_from_<axis> up to counted_to_<axis>. There is no dilation.
+<%page args="v, tile"/>
 <%inherit file="avg_pool.mako"/>
 
-<%def name="title()" buffered="True">The mean of each window, without its padding</%def>
+<%def name="title()" buffered="True">The mean of the counted cells of each window</%def>
 
-<%def name="finish(result, r)" filter="trim" buffered="True">
-${result} / (${" * ".join(_cells(axis, r) for axis in axes)})
-</%def>
-
-<%def name="_cells(axis, r)" filter="trim" buffered="True">
-% if axis.name == along:
-convert_${v}(min(lanes_w + ${axis.taps}, (${v.of(i32)})size_w) - max(lanes_w, (${v.of(i32)})0))
-% elif axis == tile:
-(${v})(min(in_${axis.name} + ${r} * ${axis.stride} + ${axis.taps}, size_${axis.name}) - max(in_${axis.name} + ${r} * ${axis.stride}, 0))
-% else:
-(${v})(min(in_${axis.name} + ${axis.taps}, size_${axis.name}) - max(in_${axis.name}, 0))
-% endif
+<%def name="finish()">\
+% for axis in tile.axes:
+    const ${v.of(i32)} first_${axis.name} = ${self.corners(axis)};
+    const ${v} cells_${axis.name} = convert_${v}(\
+min(first_${axis.name} + ${axis.taps}, (${v.of(i32)})counted_to_${axis.name}) - \
+max(first_${axis.name}, (${v.of(i32)})counted_from_${axis.name}));
+% endfor
+    const ${v} y = results[r] / (${" * ".join(f"cells_{axis.name}" for axis in tile.axes)});
 </%def>
