@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
 from clkern.calls.checks import one_axis
+from clkern.calls.signature import python_scalar
 from clkern.dtypes import FLOATS
 from clkern.errors import InvalidProblemError
 from clkern.kernels.reduce.reduction import with_axes
@@ -46,6 +48,20 @@ class Grouping:
             raise InvalidProblemError(f"{name} has shape {tensor.shape}; expected {self.stats_shape}")
         return with_axes(tensor, self.axes)
 
+    def allow_in_place(self, args: Arguments) -> None:
+        """Lets a forward op's first result be `x`. Call it once the results and the epilogue are declared."""
+        args.in_place.add("x")
+        if any(slot.position is not None for slot in args.results[1:]):
+            # The statistics are written before the sweep reads, so they must not pass for a result in place.
+            args.in_place -= {s.name for s in args.slots if s.tensor and s.tensor.broadcasts_to(self.stats_shape)}
+
+
+def checked_eps(eps: object) -> float:
+    value = eps if type(eps) is float else python_scalar(eps)
+    if value is None or not 0 <= value < inf:
+        raise InvalidProblemError(f"eps is {eps!r}; expected a finite number that is not negative")
+    return value
+
 
 def by_trailing_axes(x: Tensor, axis: object) -> Grouping:
     first = one_axis(axis, x.shape)
@@ -55,6 +71,12 @@ def by_trailing_axes(x: Tensor, axis: object) -> Grouping:
 def by_instances(x: Tensor, channels_last: object) -> Grouping:
     axis = _channel_axis(x, channels_last)
     return _by_channels(x, axis, x.shape[axis], 1)
+
+
+def by_batches(x: Tensor, channels_last: object) -> Grouping:
+    axis = _channel_axis(x, channels_last)
+    others = tuple(other for other in range(x.ndim) if other != axis)
+    return Grouping(others, others, (x.shape[axis],), (x.shape[axis],))
 
 
 def by_groups(x: Tensor, num_groups: object, channels_last: object) -> Grouping:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import inf
 from typing import Any, Literal, overload
 
 from pyopencl.array import Array
@@ -13,10 +12,8 @@ from typing_extensions import Unpack
 from clkern.calls.call import Call, Config, EpilogueKeywords, Events, Operands, Queue
 from clkern.calls.dispatch import operation
 from clkern.calls.expressions import epilogue_formula, run_time_scalar
-from clkern.calls.grouping import Grouping, by_groups, by_instances, by_trailing_axes
-from clkern.calls.signature import python_scalar
+from clkern.calls.grouping import Grouping, by_groups, by_instances, by_trailing_axes, checked_eps
 from clkern.dtypes import FLOATS
-from clkern.errors import InvalidProblemError
 from clkern.kernels.norm.forward import Norm, normalise, normalised
 from clkern.kernels.reduce.reduction import formula_over
 from clkern.runtime.arguments import Arguments
@@ -44,18 +41,8 @@ def _describe(
     fused = epilogue_formula(args, epilogue, normalised(x, centred, weight, bias), out).map(grouping.grouped)
     sources = [x, *filter(None, (weight, bias)), *fused.sources]
     sweep = replace(formula_over(x.shape, sources, {}, fused.roots), sinks=fused.sinks)
-    args.in_place.add("x")
-    if any(slot.position is not None for slot in args.results[1:]):
-        # The statistics are written before the sweep reads, so they must not pass for a result in place.
-        args.in_place -= {s.name for s in args.slots if s.tensor and s.tensor.broadcasts_to(grouping.stats_shape)}
+    grouping.allow_in_place(args)
     return Norm(op, (normalise(x, grouping.axes, centred, run_time_scalar("eps", working), sweep, stats),))
-
-
-def _checked(eps: Any) -> float:
-    value = eps if type(eps) is float else python_scalar(eps)
-    if value is None or not 0 <= value < inf:
-        raise InvalidProblemError(f"eps is {eps!r}; expected a finite number that is not negative")
-    return value
 
 
 def _describe_group_norm(args: Arguments, num_groups: object, channels_last: object, *rest: object) -> Norm:
@@ -100,7 +87,7 @@ def group_norm(
     `weight` and `bias` are `[C]`. `return_stats` gives `(y, mean, rstd)`, the last two shaped `[N, num_groups]`.
     """
     options = num_groups, channels_last, return_stats, epilogue, dtype
-    return Call((x, weight, bias, _checked(eps)), options, queue, wait_for, config, out, operands)
+    return Call((x, weight, bias, checked_eps(eps)), options, queue, wait_for, config, out, operands)
 
 
 def _describe_instance_norm(args: Arguments, channels_last: object, *rest: object) -> Norm:
@@ -144,7 +131,7 @@ def instance_norm(
     `weight` and `bias` are `[C]`. `return_stats` gives `(y, mean, rstd)`, the last two shaped `[N, C]`.
     """
     options = channels_last, return_stats, epilogue, dtype
-    return Call((x, weight, bias, _checked(eps)), options, queue, wait_for, config, out, operands)
+    return Call((x, weight, bias, checked_eps(eps)), options, queue, wait_for, config, out, operands)
 
 
 def _describe_layer_norm(args: Arguments, axis: object, *rest: object) -> Norm:
@@ -188,7 +175,7 @@ def layer_norm(
     `weight` and `bias` are `x.shape[axis:]`. `return_stats` gives `(y, mean, rstd)`, the last two `x.shape[:axis]`.
     """
     options = axis, return_stats, epilogue, dtype
-    return Call((x, weight, bias, _checked(eps)), options, queue, wait_for, config, out, operands)
+    return Call((x, weight, bias, checked_eps(eps)), options, queue, wait_for, config, out, operands)
 
 
 def _describe_rms_norm(args: Arguments, axis: object, *rest: object) -> Norm:
@@ -231,5 +218,5 @@ def rms_norm(
     `weight` is `x.shape[axis:]`. `return_stats` gives `(y, rstd)`, with `rstd` shaped `x.shape[:axis]`.
     """
     return Call(
-        (x, weight, _checked(eps)), (axis, return_stats, epilogue, dtype), queue, wait_for, config, out, operands
+        (x, weight, checked_eps(eps)), (axis, return_stats, epilogue, dtype), queue, wait_for, config, out, operands
     )

@@ -1,0 +1,110 @@
+"""Which cells an output of a forward op reads along one axis. templates/resample/rules has their C forms."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from clkern.kernels.conv.window import Axis
+from clkern.layout import ceil_div
+
+_EXACT_COORDINATES = 2**21  # in each so many outputs, float32's rounding may move one more to another cell
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    """An output reads the cells from a lower to an upper one. Neither falls from one output to the next."""
+
+    file: ClassVar[str]
+
+    name: str  # "d", "h" or "w"
+    size: int  # of the forward op's input
+    outputs: int
+
+    @property
+    def geometry(self) -> dict[str, int]:
+        """The numbers that the rule's C functions take."""
+        return {"size": self.size, "outputs": self.outputs}
+
+    @property
+    def is_weighted(self) -> bool:
+        return False
+
+    @property
+    def step(self) -> int:
+        """The distance between the outputs that read one cell."""
+        return 1
+
+    def fixed_taps(self, is_backward: bool) -> int | None:
+        """The most cells that an output reads, or outputs that read a cell, if the sizes have no say in it."""
+        return None
+
+    @abstractmethod
+    def readers(self) -> int:
+        """The most outputs that read one cell."""
+
+
+@dataclass(frozen=True)
+class Nearest(Rule):
+    file = "nearest"
+
+    def fixed_taps(self, is_backward: bool) -> int | None:
+        return None if is_backward else 1
+
+    def readers(self) -> int:
+        return min(self.outputs, ceil_div(self.outputs, self.size) + 2 + self.outputs // _EXACT_COORDINATES)
+
+
+@dataclass(frozen=True)
+class Linear(Rule):
+    file = "linear"
+
+    align_corners: bool
+
+    @property
+    def geometry(self) -> dict[str, int]:
+        return {**super().geometry, "align_corners": int(self.align_corners)}
+
+    @property
+    def is_weighted(self) -> bool:
+        return True
+
+    def fixed_taps(self, is_backward: bool) -> int | None:
+        return None if is_backward else 2
+
+    def readers(self) -> int:
+        between_cells = ceil_div(self.outputs, max(1, self.size - 1))
+        return min(self.outputs, 2 * between_cells + 2 + self.outputs // _EXACT_COORDINATES)
+
+
+@dataclass(frozen=True)
+class Windows(Rule):
+    """Those of a pool. Only its gradient is found by this rule."""
+
+    file = "windows"
+
+    axis: Axis
+    before: int
+    counted: tuple[int, int] | None  # the range of cells that a mean's divisor counts
+
+    @property
+    def geometry(self) -> dict[str, int]:
+        window = {"before": self.before, "stride": self.axis.stride, "reach": self.axis.reach}
+        counted = {"counted_from": self.counted[0], "counted_to": self.counted[1]} if self.counted else {}
+        return {**super().geometry, **window, "dilation": self.axis.dilation, "step": self.step, **counted}
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.counted is not None
+
+    @property
+    def step(self) -> int:
+        return self.axis.dilation // math.gcd(self.axis.stride, self.axis.dilation)
+
+    def fixed_taps(self, is_backward: bool) -> int:
+        return ceil_div(self.axis.reach, self.axis.stride * self.step)
+
+    def readers(self) -> int:
+        return self.fixed_taps(is_backward=True)
