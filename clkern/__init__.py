@@ -6,6 +6,7 @@ from clkern.calls.tuning import autotune, tune
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, NoDeviceError, UnsupportedError
 from clkern.ops.adamw import adamw_step
 from clkern.ops.attention import attention, attention_backward
+from clkern.ops.batch_norm import batch_norm, batch_norm_backward
 from clkern.ops.conv import conv, conv_backward_input, conv_transpose, pack_filter
 from clkern.ops.elementwise import copy, elementwise
 from clkern.ops.embedding import embedding
@@ -45,6 +46,8 @@ __all__ = [
     "attention_backward",
     "autotune",
     "avg_pool",
+    "batch_norm",
+    "batch_norm_backward",
     "clear_caches",
     "conv",
     "conv_backward_input",
