@@ -16,7 +16,7 @@ from clkern.ops.norm import group_norm, instance_norm, layer_norm, rms_norm
 from clkern.ops.norm_backward import group_norm_backward, layer_norm_backward, rms_norm_backward
 from clkern.ops.order import cumsum, sample, sort, top_k
 from clkern.ops.pack import pack_weight, q4gsw_requant, requantize
-from clkern.ops.pool import avg_pool, max_pool
+from clkern.ops.pool import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from clkern.ops.products import linear, linear_backward_input, matmul, quantized_matmul
 from clkern.ops.quantization import dequantize, quantize
 from clkern.ops.reduce import reduce
@@ -46,6 +46,7 @@ __all__ = [
     "attention_backward",
     "autotune",
     "avg_pool",
+    "avg_pool_backward",
     "batch_norm",
     "batch_norm_backward",
     "clear_caches",
@@ -72,6 +73,7 @@ __all__ = [
     "log_softmax",
     "matmul",
     "max_pool",
+    "max_pool_backward",
     "pack_filter",
     "pack_weight",
     "plan",
