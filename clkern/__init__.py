@@ -20,6 +20,7 @@ from clkern.ops.pool import avg_pool, avg_pool_backward, max_pool, max_pool_back
 from clkern.ops.products import linear, linear_backward_input, matmul, quantized_matmul
 from clkern.ops.quantization import dequantize, quantize
 from clkern.ops.reduce import reduce
+from clkern.ops.resize import resize, resize_backward
 from clkern.ops.rope import rope
 from clkern.ops.softmax import cross_entropy, log_softmax, softmax
 from clkern.runtime.devices import default_queue
@@ -83,6 +84,8 @@ __all__ = [
     "quantized_matmul",
     "reduce",
     "requantize",
+    "resize",
+    "resize_backward",
     "rms_norm",
     "rms_norm_backward",
     "rope",
