@@ -112,6 +112,8 @@ def run_time_scalar(name: str, scalar: ScalarType) -> HostScalar:
 
 
 def _symbol(slot: Slot) -> Value:
+    if slot.dtype:
+        return run_time_scalar(slot.name, slot.dtype)
     if slot.scalar:
         return Weak(Name(slot.name), slot.scalar)
     assert slot.tensor

@@ -36,6 +36,8 @@ def casts_to_float64(tree: Tree) -> bool:
 
 def convert(value: Value, scalar: ScalarType) -> Node:
     """`value` as `scalar`, without rounding to 16 bits."""
+    if isinstance(value, HostScalar) and value.type.kind in "iu" and scalar.is_float:
+        return HostScalar(value.tree, scalar)  # so that the kernel needs no wide integers
     if not isinstance(value, Weak):
         return value if value.type is scalar else Convert(value, scalar)
     if isinstance(value.tree, Number):

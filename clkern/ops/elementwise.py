@@ -113,7 +113,7 @@ def _output_shape(args: Arguments, natural: Shape) -> Shape:
 
 
 def _checked_shape(shape: object) -> Shape:
-    sizes = shape if isinstance(shape, (tuple, list)) else [shape]
+    sizes: Sequence[Any] = shape if isinstance(shape, (tuple, list)) else [shape]
     if any(isinstance(size, bool) or not isinstance(size, (int, np.integer)) or size < 0 for size in sizes):
         raise InvalidProblemError(f"shape is {shape!r}; expected an int or a tuple of ints, none of them negative")
     return tuple(map(int, sizes))

@@ -193,6 +193,14 @@ def test_scalars_are_passed_at_run_time(queue):
         ck.elementwise("x * (s + 1)", {"x": x, "s": 300})
 
 
+def test_numpy_integers_keep_their_type_and_numpy_floats_do_not(queue):
+    arrays = {"x": np.int8([100, -100]), "wide": np.int64(100), "narrow": np.int8(100), "huge": np.uint64(2**64 - 1)}
+    assert_equal_to_numpy(queue, ["x * wide", "x * narrow", "narrow + 100", "x < huge", "x + wide * 3"], arrays)
+    arrays = {"h": np.float16([3]), "f": np.float32([3]), "s": np.float64(0.5), "n": np.int64(5)}
+    got = computed(queue, ["h * s", "f * n"], arrays)
+    assert [(result.dtype, result.item()) for result in got] == [(np.float16, 1.5), (np.float32, 15)]
+
+
 def test_an_operand_broadcasts_only_where_it_is_named(queue):
     arrays = {"a": np.float32([[1], [2]]), "b": np.float32([1, 2, 3]), "unused": np.zeros(7, np.float32)}
     assert_equal_to_numpy(queue, ["a * b", "-b", "b - a"], arrays)
