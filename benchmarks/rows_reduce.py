@@ -1,4 +1,4 @@
-"""Reductions, softmax and the norms."""
+"""Reductions, softmax, the norms and dropout."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import pyopencl as cl
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row, as_numpy
 from clkern import to_device
+from clkern.reference.philox import random
 from clkern.selftest.case import mismatch
 
 _TOLERANCE = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -108,6 +109,21 @@ def _log_softmax(queue: cl.CommandQueue, shape: tuple[int, int], axis: int, dtyp
     return _against_torch(partial(ck.log_softmax, x, axis), lambda x: x.log_softmax(axis), tensors, 2, _EAGER)
 
 
+def _dropout(queue: cl.CommandQueue, shape: tuple[int, int]) -> Contest:
+    from torch.nn import functional
+
+    (x,), (tensor,) = _operands(queue, "float32", shape)
+    ours = partial(ck.elementwise, "where(random(seed) >= p, x / (1 - p), 0)", {"x": x, "seed": 1, "p": 0.1})
+
+    def check() -> None:
+        """The generators differ, so the reference's mask stands in for PyTorch's."""
+        if problem := mismatch(as_numpy(ours()), np.where(random(1, shape) >= 0.1, tensor.numpy() / 0.9, 0), 1e-6):
+            raise AssertionError(f"the result differs from the reference: {problem}")
+
+    peers: dict[str, Callable[[], Any]] = {"PyTorch eager": partial(functional.dropout, tensor, 0.1)}
+    return Contest(ours, peers, check=check, bytes=2 * tensor.nbytes, elements=tensor.numel())
+
+
 def _around_square(other_axis: int) -> dict[str, tuple[str, dict[str, Any]]]:
     return {
         "odd": ("4095 x 4097", {"shape": (4095, 4097)}),
@@ -139,4 +155,5 @@ ROWS = [
     *Row(
         "log-softmax", "log-softmax of rows, 128 x 49152", None, partial(_log_softmax, shape=(128, 49152), axis=1)
     ).with_neighbours(t=("the other axis", {"axis": 0}), short=("rows of 10", {"shape": (629145, 10)}), **SIXTEEN_BIT),
+    Row("dropout", "dropout, 1024 x 2048", None, partial(_dropout, shape=(1024, 2048))),
 ]

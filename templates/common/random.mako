@@ -7,7 +7,7 @@ INLINE ${v.of(f32)} uniform_${v.tag}(${v} seed, ${v} place) {
     // Each word stands in the low half of a lane, so a product needs no shuffle. The high half is never used.
     ${v} a = place, b = place >> 32, c = 0, d = 0, low_key = seed, high_key = seed >> 32;
     #pragma unroll
-    for (int round = 0; round < 10; round++, low_key += 0x9e3779b9UL, high_key += 0xbb67ae85UL) {
+    for (int i = 0; i < 10; i++, low_key += 0x9e3779b9UL, high_key += 0xbb67ae85UL) {
         const ${v} first = (a & 0xffffffffUL) * 0xd2511f53UL, second = (c & 0xffffffffUL) * 0xcd9e8d57UL;
         a = second >> 32 ^ b ^ low_key, b = second;
         c = first >> 32 ^ d ^ high_key, d = first;

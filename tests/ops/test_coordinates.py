@@ -1,5 +1,7 @@
 """`index` and `random`, alone and fused into other ops."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from clkern.dtypes import INT64
 from clkern.expr.coordinates import PLACE, coordinates_in
 from clkern.kernels.view import View
 from clkern.reference.philox import philox, random
+from clkern.selftest.case import cases_of, families
 from tests.support import assert_close, one_of_each_schedule, scattered
 
 slow = pytest.mark.slow
@@ -25,11 +28,11 @@ def marker(shape):
 def check_epilogue(op, *args, every_schedule=False, **options):
     shape = op(*args, **options).shape
     text, expected = marker(shape)
-    options |= {"epilogue": f"0 * y + {text}", "dtype": "float32"}
+    options |= {"epilogue": f"y if y == 12345 else {text}", "dtype": "float32"}
     for config in (
         one_of_each_schedule(ck.plan(op, *args, **options)) if every_schedule else [options.pop("config", None)]
     ):
-        np.testing.assert_array_equal(to_host(op(*args, **options, config=config)), expected, str(config))
+        np.testing.assert_array_equal(to_host(op(*args, **options, config=config)), expected, f"{op.__name__} {config}")
 
 
 def ones(queue, *shape):
@@ -139,7 +142,7 @@ def test_epilogues(queue):
         (ck.matmul, [(2, 19, 8), (8,)], {}),
         (ck.linear, [(2, 1, 32), (37, 32)], {}),
         (ck.conv, [(2, 16, 9, 11), (19, 16, 3, 3)], {"padding": 1}),
-        (ck.conv, [(2, 9, 11, 16), (19, 16, 3, 3)], {"padding": 1, "channels_last": True}),
+        (ck.conv, [(2, 9, 11, 16), (19, 3, 3, 16)], {"padding": 1, "channels_last": True}),
         (ck.conv, [(2, 5, 9, 19), (5, 1, 3, 3)], {"groups": 5}),
         (ck.group_norm, [(2, 37, 6)], {"num_groups": 2, "channels_last": True}),
         (ck.layer_norm, [(37, 3, 5)], {"axis": 1}),
@@ -150,6 +153,16 @@ def test_epilogues(queue):
 )
 def test_epilogues_under_every_schedule(queue, gpu_queue, gpu, op, shapes, options):
     check_epilogue(op, *(ones(gpu_queue if gpu else queue, *s) for s in shapes), every_schedule=True, **options)
+
+
+@slow
+def test_the_epilogue_of_every_op_that_has_one(queue):
+    cases = {case.op: case for family in families() for case in cases_of(family, queue) if not case.custom_run}
+    fused = [case for op, case in cases.items() if "epilogue" in inspect.signature(op).parameters]
+    assert len(fused) >= 10
+    for case in fused:
+        options = {name: value for name, value in case.kwargs.items() if name not in ("return_stats", "out")}
+        check_epilogue(case.op, *case.args, **options)
 
 
 @pytest.mark.parametrize(

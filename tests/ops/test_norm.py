@@ -158,3 +158,8 @@ def test_bad_input_is_named(queue):
             call()
     with pytest.raises(ck.UnsupportedError, match="x is float64"):
         ck.layer_norm(to_device(np.zeros(3), queue_as(queue, has_float64=False)))
+
+
+def test_the_squares_of_float32_hold_a_spread_of_1e17(queue, rng):
+    x = 1e17 * rng.standard_normal((2, 576), np.float32)
+    assert_close(ck.layer_norm(to_device(x, queue)), reference.layer_norm(x)[0])
