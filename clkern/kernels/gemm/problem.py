@@ -145,7 +145,6 @@ class Product(Problem):
         loaders = {
             "tile": tile,
             "x": self.lhs.code,
-            "a": self.lhs.code,  # im2col.mako's name for it
             "w": self.rhs.code(self.n % span[1] != 0),
             "lhs_file": self.lhs.template,
             "rhs_file": self.rhs.template,

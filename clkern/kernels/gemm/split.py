@@ -18,12 +18,17 @@ from clkern.kernels.launch import Launch
 from clkern.layout import ceil_div
 
 LEAST_K = 512  # a shorter one is never split
-_SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+SPLIT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _GROUPS_PER_UNIT = 2
 # Of K, in one work-item: what repays a second launch, and the least that a split is left with.
 _STEPS_TO_REPAY_A_PASS, _STEPS_IN_A_SPLIT = 1024, 32
 _CPU_WORK_TO_REPAY_A_PASS = 1 << 20  # loads and vector multiplications, roughly
 _MOST_CANDIDATES = 24
+
+
+def split_count(wanted: int) -> int:
+    """The count that a config may have for `wanted` splits."""
+    return next((count for count in SPLIT_COUNTS if count >= wanted), SPLIT_COUNTS[-1])
 
 
 @dataclass(frozen=True)
@@ -32,21 +37,23 @@ class Split(Schedule[Product]):
 
     whole: ClassVar[type[Schedule[Product]]]
 
-    group_splits: int = option(*_SPLITS)  # work-groups that share the K of one output
+    group_splits: int = option(*SPLIT_COUNTS)  # work-groups that share the K of one output
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Split:
-        split = cls._of(cls.whole.default(problem, device), _SPLITS[0])
+        split = cls._of(cls.whole.default(problem, device), SPLIT_COUNTS[0])
         wanted = ceil_div(_GROUPS_PER_UNIT * device.compute_units, split._groups(problem))
         wanted = min(wanted, split._steps(problem) // _STEPS_IN_A_SPLIT)
-        return replace(split, group_splits=next((count for count in _SPLITS if count >= wanted), _SPLITS[-1]))
+        return replace(split, group_splits=split_count(wanted))
 
     @classmethod
     def candidates(cls, problem: Product, device: Device) -> Iterable[Split]:
         default = cls.default(problem, device)
         if default._groups(problem) < _GROUPS_PER_UNIT * device.compute_units:
             splits = default.group_splits
-            yield from default.varied(group_splits=[count for count in _SPLITS if splits // 4 <= count <= splits * 4])
+            yield from default.varied(
+                group_splits=[count for count in SPLIT_COUNTS if splits // 4 <= count <= splits * 4]
+            )
             wholes = zip(range(_MOST_CANDIDATES), cls.whole.candidates(problem, device), strict=False)
             yield from (cls._of(whole, splits) for _, whole in wholes)
 
