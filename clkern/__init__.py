@@ -8,6 +8,7 @@ from clkern.ops.adamw import adamw_step
 from clkern.ops.attention import attention, attention_backward
 from clkern.ops.batch_norm import batch_norm, batch_norm_backward
 from clkern.ops.conv import conv, conv_backward_input, conv_transpose, pack_filter
+from clkern.ops.conv_weight_gradient import conv_backward_weight
 from clkern.ops.elementwise import copy, elementwise
 from clkern.ops.embedding import embedding
 from clkern.ops.exchange import export_weight, import_weight
@@ -53,6 +54,7 @@ __all__ = [
     "clear_caches",
     "conv",
     "conv_backward_input",
+    "conv_backward_weight",
     "conv_transpose",
     "copy",
     "cross_entropy",
