@@ -29,10 +29,18 @@ INLINE ${v} magnitude_${v.tag}(${v} a) {
 }
 </%def>
 
+## Devices divide and shift narrow integers in 32 bits anyway, and LLVM 19 under Mesa crashes on some
+## choices between chars.
+<%def name="_in_32_bits(v, name)">\
+    return convert_${v}(${name}_${v.of(i32).tag}(convert_${v.of(i32)}(a), convert_${v.of(i32)}(b)));\
+</%def>
+
 <%def name="quotient(v)">
 // Rounds down; a zero divisor gives zero.
 INLINE ${v} quotient_${v.tag}(${v} a, ${v} b) {
-% if v.scalar.kind == "u":
+% if v.scalar.size < 4:
+    ${_in_32_bits(v, "quotient")}
+% elif v.scalar.kind == "u":
     return b == (${v})0 ? (${v})0 : a / max(b, (${v})1);
 % else:
     const ${v} safe = (b == (${v})0) | (b == (${v})-1) ? (${v})1 : b;  // MIN / -1 traps
@@ -45,7 +53,11 @@ INLINE ${v} quotient_${v.tag}(${v} a, ${v} b) {
 
 <%def name="modulo(v)">
 INLINE ${v} modulo_${v.tag}(${v} a, ${v} b) {
+% if v.scalar.size < 4:
+    ${_in_32_bits(v, "modulo")}
+% else:
     return b == (${v})0 ? (${v})0 : subtract_${v.tag}(a, multiply_${v.tag}(quotient_${v.tag}(a, b), b));
+% endif
 }
 </%def>
 
@@ -64,11 +76,10 @@ INLINE ${v} power_${v.tag}(${v} base, ${v} exponent) {
 
 <%def name="shift_left(v)">
 INLINE ${v} shift_left_${v.tag}(${v} a, ${v} b) {
-    const ${v.unsigned} count = as_${v.unsigned}(b);
-% if v.scalar.size == 1:
-    // Mesa's llvmpipe crashes on a choice between a shifted char and zero. Eight places leave zero anyway.
-    return convert_${v}(convert_${v.of(u32)}(a) << min(convert_${v.of(u32)}(count), 8u));
+% if v.scalar.size < 4:
+    ${_in_32_bits(v, "shift_left")}
 % else:
+    const ${v.unsigned} count = as_${v.unsigned}(b);
     return count < (${v.unsigned})${8 * v.scalar.size} ? convert_${v}(as_${v.unsigned}(a) << count) : (${v})0;
 % endif
 }
@@ -76,8 +87,12 @@ INLINE ${v} shift_left_${v.tag}(${v} a, ${v} b) {
 
 <%def name="shift_right(v)">
 INLINE ${v} shift_right_${v.tag}(${v} a, ${v} b) {
+% if v.scalar.size < 4:
+    ${_in_32_bits(v, "shift_right")}
+% else:
     const ${v} sign = a < (${v})0 ? (${v})-1 : (${v})0;
     return as_${v.unsigned}(b) < (${v.unsigned})${8 * v.scalar.size} ? a >> b : sign;
+% endif
 }
 </%def>
 
