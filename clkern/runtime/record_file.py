@@ -95,8 +95,10 @@ def parse(data: bytes) -> RecordFile:
         if version and int(version[1]) > VERSION:
             return RecordFile(is_newer=True)
         return RecordFile(entries=list(_salvaged(text)), damage=f"not JSON: {error}")
-    if not isinstance(content, dict) or content.get("format") != FORMAT or type(content.get("version")) is not int:
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
         return RecordFile(damage=f"not a {FORMAT} file")
+    if type(content.get("version")) is not int:
+        return RecordFile(damage=f"its version is {content.get('version')!r}; expected an integer")
     if content["version"] > VERSION:
         return RecordFile(is_newer=True)
     if not isinstance(content.get("device"), dict) or not isinstance(content.get("records"), list):

@@ -170,7 +170,7 @@ def test_a_candidate_that_skips_work_is_never_chosen(queue, monkeypatch):
     monkeypatch.setattr(Launch, "text", lazy)
     result = ck.tune(ck.copy, ones(queue_as(queue), 4096), budget_s=60)
     assert {seconds is None for config, seconds in result.trials if config["width"] == 1} == {True}
-    assert all(seconds for config, seconds in result.trials if config["width"] in (2, 4, 8))
+    assert {seconds is None for config, seconds in result.trials if config["width"] in (2, 4, 8)} == {False}
 
 
 @pytest.mark.parametrize("during", ["check", "check_off_tile"], ids=["the search", "the final"])
