@@ -12,11 +12,14 @@ from clkern.formats.panels import QUAD
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
 from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.rhs import PackedRhs
 from clkern.kernels.launch import Launch, sizes
 from clkern.layout import ceil_div, next_power_of_two, round_up
 
 _ITEMS_TO_FILL_A_UNIT = 1024
-_ITEMS_PER_CORE = 2
+_ITEMS_PER_CORE = 4
+_PREFETCH_BYTES = 4096
+_SMALL_SHARE = 1 << 21  # weights for each core
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Thin(Schedule[Product]):
     splits: int = option(*GROUP_SIZES)  # work-items that share the K of one tile
     # Quantizing the rows again in each of a few work-items saves a launch, which is much of a small product.
     quantize: str = option("before", "inside")
-    prefetch: bool = option(False, True)  # whether a tile asks for the next tile's weights as it goes
+    prefetch: bool = option(False, True)  # whether a tile asks for its weights ahead of reading them
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Thin:
@@ -44,11 +47,7 @@ class Thin(Schedule[Product]):
             if problem.rhs.has_columns_apart:
                 vectors = 1  # each lane is a stream of its own
             vectors = max(multiple, min(vectors, next_power_of_two(ceil_div(problem.n, width))))
-            # Unpacking to floats is slow enough that the hardware's own prefetching falls behind.
-            unpacks = problem.rhs.format.is_quantized and not problem.lhs.is_integer
-            thin = cls(
-                rows, vectors, width, dot, 1, 1, "inside", bool(device.isa and problem.rhs.is_contiguous and unpacks)
-            )
+            thin = cls(rows, vectors, width, dot, 1, 1, "inside", bool(device.isa and problem.rhs.is_contiguous))
             return replace(thin, quantize="before") if thin.why_not(problem, device) or problem.m > rows else thin
         tiles = ceil_div(problem.n, multiple * width)
         columns = min(4 if problem.rhs.has_columns_apart else 8, next_power_of_two(tiles))
@@ -97,9 +96,9 @@ class Thin(Schedule[Product]):
         numbers = sizes(INT32, stretch=stretch) if self.splits > 1 else []
         walks = device.is_cpu and self._is_lone
         if walks:
-            shares = ceil_div(
-                _ITEMS_PER_CORE * device.compute_units, max(1, row_tiles * problem.batch * problem.splits)
-            )
+            # Each item starts with cold caches, and may quantize the rows again, so a small product has few.
+            per_core = 1 if problem.n * problem.k < _SMALL_SHARE * device.compute_units else _ITEMS_PER_CORE
+            shares = ceil_div(per_core * device.compute_units, max(1, row_tiles * problem.batch * problem.splits))
             item_tiles = max(1, ceil_div(groups, shares))
             groups, numbers = ceil_div(groups, item_tiles), sizes(INT32, item_cols=item_tiles * tile.cols)
         return problem.launches(
@@ -107,13 +106,21 @@ class Thin(Schedule[Product]):
             Thin.name,
             tile,
             (tile.rows, self.columns * tile.cols),
-            {"thin": self, "interleaves": interleaves, "walks": walks},
+            {"thin": self, "interleaves": interleaves, "walks": walks, "prefetch": self._prefetch(problem)},
             numbers,
             groups=(row_tiles, groups),
             group_size=group,
             local_bytes=group * tile.total_bytes * (self.splits > 1),
             private_bytes=4 * tile.total_bytes + problem.lhs.private_bytes(tile),
         )
+
+    def _prefetch(self, problem: Product) -> tuple[int, int] | None:
+        """The panels in a tile, and how far along K it asks ahead."""
+        if not (self.prefetch and isinstance(problem.rhs, PackedRhs)):
+            return None
+        panels = problem.rhs.layout.panels
+        quad_bytes = panels.quad_step * panels.stored.size
+        return ceil_div(self.vectors * self.width, panels.panel), _PREFETCH_BYTES // quad_bytes * QUAD
 
     @property
     def _is_lone(self) -> bool:

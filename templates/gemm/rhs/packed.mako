@@ -37,13 +37,24 @@ ${plus("batch * w_columns" if w.is_batched else 0, f"min({col}, w_columns - {spa
 ## Where the quad at `k` starts in the strip of vector v.
 <%def name="quad(v)" filter="trim" buffered="True">strip${v} + ${times("(long)k", w.panels.quad_step // 4)}</%def>
 
-## Asks for a share of the next tile's weights, so that all have been asked for when `k` reaches the end.
-<%def name="prefetch(tile)">\
-    global const char *ahead = (global const char *)strip0 + \
-${times("(long)(4 * w_quads + k)", tile.cols * w.panels.format.bits // 8)};
-% for line in range(0, tile.cols * w.panels.format.bits // 2, 64):
-    prefetch_i8x1(${plus("ahead", line)});
+## Asks for what the tile's `abreast` panels will read `reach` values of k later, here or in the next tile.
+## The hardware's own prefetcher starts anew with each page and each panel, which is much of a short one.
+<%def name="prefetch(tile, abreast, reach)">\
+    const int reach = min(4 * w_quads, ${reach});
+    const long ahead = k + reach + (k + reach < 4 * w_quads ? 0 : ${times(4 * (abreast - 1), "w_quads")});
+% for v in range(0, tile.vectors, w.panels.panel // tile.width):
+    % for line in range(0, w.panels.quad_step, 64 // w.panels.stored.size):
+    prefetch_${w.panels.stored.tag}x1(${plus(f"strip{v}", times("ahead", w.panels.quad_step // 4), line)});
+    % endfor
 % endfor
+% if tile.group:
+    if (k % ${tile.group} == 0) {
+    % for panel in range(abreast):
+        const uint coming${panel} = col + ${(abreast + panel) * w.panels.panel};
+        prefetch_${w.panels.scale_type.tag}x1(${panels.scale(w.panels, f"coming{panel}", "group")});
+    % endfor
+    }
+% endif
 </%def>
 
 <%def name="_locate_strip(tile, v, span)">\
