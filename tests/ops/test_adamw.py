@@ -123,3 +123,18 @@ def test_bad_arrays_change_nothing(queue, rng):
             ck.adamw_step(*wrong, step=1)
     for array, expected in zip(arrays, before, strict=True):
         assert_close(array, expected, 0)
+
+
+@pytest.mark.parametrize(("step", "betas"), [(1, (0.9, 0.999)), (7, (0.0, 0.5)), (100_000, (0.9, 0.999))])
+@pytest.mark.parametrize("on_device", [("step",), ("lr",), ("step", "lr")])
+def test_step_and_lr_on_the_device(queue, rng, step, betas, on_device):
+    host = [*rng.standard_normal((3, 5, 21), np.float32), rng.random((5, 21), np.float32)]
+    arrays, numbers = [to_device(array, queue) for array in host], {"step": step, "lr": 0.25}
+    uploaded = {"step": to_device(np.array([step], np.int32), queue), "lr": to_device(np.float32(0.25), queue)}
+    ck.adamw_step(*arrays, **numbers | {name: uploaded[name] for name in on_device}, betas=betas)
+    for got, expected in zip(
+        (arrays[0], *arrays[2:]), reference.adamw_step(*host, **numbers, betas=betas), strict=True
+    ):
+        assert_close(got, expected)
+    with pytest.raises(ck.InvalidProblemError, match=r"lr has shape \(21,\); expected one element"):
+        ck.adamw_step(*arrays, step=1, lr=arrays[1][0])
