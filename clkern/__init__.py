@@ -4,6 +4,7 @@ from clkern.calls.cache import clear_caches
 from clkern.calls.plan import Plan, plan
 from clkern.calls.tuning import autotune, tune
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, NoDeviceError, UnsupportedError
+from clkern.graphs.graph import Graph, capture
 from clkern.ops.adamw import adamw_step
 from clkern.ops.attention import attention, attention_backward
 from clkern.ops.batch_norm import batch_norm, batch_norm_backward
@@ -36,6 +37,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BuildError",
     "ClkernError",
+    "Graph",
     "InvalidProblemError",
     "NoDeviceError",
     "PackedFilter",
@@ -51,6 +53,7 @@ __all__ = [
     "avg_pool_backward",
     "batch_norm",
     "batch_norm_backward",
+    "capture",
     "clear_caches",
     "conv",
     "conv_backward_input",

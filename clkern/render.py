@@ -36,7 +36,7 @@ def render(template: str, **arguments: Any) -> str:
 
 def link(kernels: Iterable[str]) -> str:
     """One program from rendered kernels: the prelude, the helpers that they call, then the kernels."""
-    body = "\n\n".join(_with_distinct_names(kernels))
+    body = "\n\n".join(with_distinct_names(kernels))
     helpers: dict[_Helper, str] = {}
     _collect_helpers(body, helpers)
     text = "\n\n".join([*helpers.values(), body])
@@ -53,7 +53,7 @@ def without_comments(source: str) -> str:
     return _COMMENT.sub(" ", source)
 
 
-def _with_distinct_names(kernels: Iterable[str]) -> Iterable[str]:
+def with_distinct_names(kernels: Iterable[str]) -> Iterable[str]:
     """Numbers a function again when an earlier kernel of the program has one of its name."""
     taken: set[str] = set()
     for position, text in enumerate(dict.fromkeys(kernels), 1):

@@ -23,15 +23,14 @@ from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.devices import default_queue
-from clkern.runtime.executable import Executable
 from clkern.runtime.fork import after_fork
 from clkern.runtime.target import QueueState, queue_states, state_of
 
 P = ParamSpec("P")
 
 OPERATIONS: dict[str, Operation] = {}
-# While a thread captures a graph, its calls go through this in place of `Executable.run`.
-recorders: dict[int, Callable[[Signature, Executable, list[Any], QueueState, Any], Any]] = {}
+# The graphs.recording.Recorder of each thread that is inside `capture`.
+recorders: dict[int, Any] = {}
 after_fork(recorders.clear)
 
 
@@ -39,6 +38,7 @@ class Operation:
     def __init__(self, call_of: Callable[..., Call[Any]], describe: Callable[..., Problem], inputs: tuple[str, ...]):
         self.name = call_of.__name__
         self.call_of = call_of
+        self.signature = inspect.signature(call_of)
         self.inputs = inputs
         self._describe = describe
 
@@ -126,13 +126,13 @@ def operation(
             call = call_of(*args, **kwargs)
             key, values, state = op.key(call)
             executable = plans.get(key) or plan_for(key, values)
-            if recorders and (record := recorders.get(get_ident())):
-                return record(Signature(*key), executable, values, state, call.wait_for)
+            if recorders and (recorder := recorders.get(get_ident())):
+                return recorder.run(op, args, kwargs, executable, values, state)
             return executable.run(values, state, call.wait_for)
 
         result = call_of.__annotations__.get("return", "Any").removeprefix("Call[").removesuffix("]")
         run.__annotations__ = {**call_of.__annotations__, "return": result}
-        vars(run).update(__signature__=inspect.signature(call_of).replace(return_annotation=result), _operation=op)
+        vars(run).update(__signature__=op.signature.replace(return_annotation=result), _operation=op)
         return run
 
     return decorate

@@ -53,8 +53,8 @@ class Plan:
         call = self._op.call_of(*args, **kwargs)
         key, values, state = self._op.key(call)
         executable = self._spellings.get(key) or self._spellings.add(key, self._match(Signature(*key)))
-        if recorders and (record := recorders.get(get_ident())):
-            return record(Signature(*key), executable, values, state, call.wait_for)
+        if recorders and (recorder := recorders.get(get_ident())):
+            return recorder.run(self._op, args, kwargs, executable, values, state)
         return executable.run(values, state, call.wait_for)
 
     def __repr__(self) -> str:

@@ -48,7 +48,7 @@ class SizedPlans:
     def learn(self, signature: Signature, sizes: Sequence[int], executable: Executable) -> None:
         """`executable` is the plan for `signature`, made the long way."""
         if _is_size_free(executable.args.returns):
-            self._traces.learn(sizes, lambda symbols: _traced(_with_sizes(signature, symbols), executable))
+            self._traces.learn(sizes, lambda symbols: _traced(with_sizes(signature, symbols), executable))
 
 
 def _traced(signature: Signature, executable: Executable) -> tuple[Executable, Extents] | None:
@@ -70,7 +70,7 @@ def _code(lowered: Lowered) -> tuple[Any, ...]:
     return [launch.program for launch in lowered.running], lowered.wiring()
 
 
-def _with_sizes(signature: Signature, sizes: Sequence[Any]) -> Signature:
+def with_sizes(signature: Signature, sizes: Sequence[Any]) -> Signature:
     remaining = iter(sizes)
 
     def resized(shape: Any, strides: Any, *rest: Any) -> tuple[Any, ...]:

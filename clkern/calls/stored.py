@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,7 +22,7 @@ _MAX_ELEMENTS = 2**62
 
 
 def encode_call(op: Operation, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    bound = inspect.signature(op.call_of).bind(*args, **kwargs).arguments
+    bound = op.signature.bind(*args, **kwargs).arguments
     return {"op": op.name, "arguments": {k: _encode(v) for k, v in bound.items() if k not in _NOT_STORED}}
 
 

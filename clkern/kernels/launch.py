@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from clkern.device import Device
 from clkern.dtypes import ScalarType, Vector, index_type
+from clkern.errors import UnsupportedError
 from clkern.expr.nodes import HostScalar
 from clkern.layout import Tensor, round_up
 from clkern.render import render
@@ -96,6 +98,13 @@ class Kernel:
         return f"{a} / {b}" if self.has_exact_divide else f"exact_quotient_{vector.tag}({a}, {b})"
 
 
+class Function(NamedTuple):
+    name: str
+    text: str
+    pointers: int
+    numbers: tuple[ScalarType, ...]
+
+
 class Launch:
     """`arguments` go to the template. They must be hashable and hold no sizes, as they key the source."""
 
@@ -129,9 +138,13 @@ class Launch:
         return [*self.variables, *self.constants]
 
     @property
+    def params(self) -> list[Param]:
+        return [*self.pointers, *self.numbers]
+
+    @property
     def program(self) -> tuple[Any, ...]:
         """Two launches have the same source if this is equal."""
-        declarations = [param.declaration for param in (*self.pointers, *self.numbers)]
+        declarations = [param.declaration for param in self.params]
         return self.template, self.name, self.local_size, declarations, self.arguments
 
     def why_not(self, device: Device) -> str | None:
@@ -154,20 +167,35 @@ class Launch:
                 return f"it needs {needed} bytes of {what} and the device has {limit}"
         return None
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether each work-item is a group of its own, so that it can run as a plain function."""
+        return math.prod(self.local_size) == 1 and not self.local_bytes
+
     def text(self, device: Device) -> str:
         """The kernel's source, without the helpers that `render.link` adds."""
-        attributes = "reqd_work_group_size({}, {}, {})".format(*self.local_size, 1, 1)
-        if device.isa == "avx512":
-            attributes += ", min_vector_width(512)"  # else LLVM splits each 16-lane vector in two
-        params: list[Param] = [*self.pointers, *self.variables, *self.constants]
-        declarations = ",\n".join(param.declaration for param in params)
-        kernel = Kernel(
-            f"kernel __attribute__(({attributes}))\nvoid {self.name}(\n{declarations})",
-            "\n".join(pointer.definition for pointer in self.pointers),
-            self.local_size,
-            device.has_exact_divide,
-        )
+        group = "reqd_work_group_size({}, {}, {})".format(*self.local_size, 1, 1)
+        return self._rendered(f"kernel {_attributes(group, device)}\nvoid {self.name}(", device)
+
+    def as_function(self, name: str, device: Device) -> Function:
+        """A serial kernel as a function, whose last parameter is the item's ids."""
+        text = self._rendered(f"static {_attributes('noinline', device)}\nvoid {name}(", device, "ulong4 item_ids")
+        text = re.sub(r"\bget_(?:global|group)_id\((\d)\)", r"item_ids.s\1", text)
+        text = re.sub(r"\bget_local_id\(\d\)", "(size_t)0", text)
+        if asked := re.search(r"\b(get_(global|local|group|num|sub)_\w+|barrier)\(", text):
+            raise UnsupportedError(f"{self.name} calls {asked[1]}, so it must be a kernel")
+        return Function(name, text, len(self.pointers), tuple(number.type for number in self.numbers))
+
+    def _rendered(self, opening: str, device: Device, *more: str) -> str:
+        declarations = ",\n".join([*(param.declaration for param in self.params), *more])
+        definitions = "\n".join(pointer.definition for pointer in self.pointers)
+        kernel = Kernel(f"{opening}\n{declarations})", definitions, self.local_size, device.has_exact_divide)
         return _render(self.template, kernel, tuple(self.arguments.items()))
+
+
+def _attributes(first: str, device: Device) -> str:
+    # Without the second, LLVM splits each 16-lane vector in two.
+    return f"__attribute__(({first}, min_vector_width(512)))" if device.isa == "avx512" else f"__attribute__(({first}))"
 
 
 @lru_cache(maxsize=512)

@@ -67,10 +67,33 @@ def enqueue(commands: Iterable[Command], queue: cl.CommandQueue, events: list[cl
         try:
             events = [_enqueue(queue, kernel.shared, global_size, local_size, None, events or None)]
         except (cl.Error, RuntimeError) as error:
-            raise refusal(queue, kernel.launch.name, error) from error
+            raise _refusal(queue, kernel.launch.name, error) from error
     return events
 
 
-def refusal(queue: cl.CommandQueue, kernel_name: str, error: Exception) -> UnsupportedError:
+class Replay:
+    """Commands on kernel objects of their own, whose arguments are set once."""
+
+    def __init__(self, commands: Sequence[Command]) -> None:
+        self.launches = len(commands)
+        self._commands = commands  # a kernel object does not hold its buffers
+        self._launches = []
+        for kernel, global_size, local_size, buffers, numbers in commands:
+            set_arguments(own := kernel.instance(), buffers, numbers)
+            self._launches.append((own, global_size, local_size))
+
+    def enqueue(self, queue: cl.CommandQueue, events: Any, in_order: bool) -> cl.Event:
+        if not self._launches:
+            return cl.enqueue_marker(queue, events)
+        try:
+            for kernel, global_size, local_size in self._launches:
+                event = _enqueue(queue, kernel, global_size, local_size, None, events)
+                events = None if in_order else [event]
+        except (cl.Error, RuntimeError) as error:
+            raise _refusal(queue, kernel.function_name, error) from error
+        return event
+
+
+def _refusal(queue: cl.CommandQueue, kernel_name: str, error: Exception) -> UnsupportedError:
     """Many drivers allocate a buffer only when a kernel first uses it."""
     return UnsupportedError(f"{queue.device.name} could not launch {kernel_name}: {error}")

@@ -103,7 +103,7 @@ class Executable:
         for position, alignment, low, high in self.spans:
             array = values[position]
             buffer, offset = array.base_data, array.offset
-            if type(buffer) is not cl.Buffer or buffer.hostbuf is not None:
+            if not isinstance(buffer, cl.Buffer) or buffer.hostbuf is not None:  # `is_lent`, without the call
                 self.check_bounds(values, position, alignment, low, high)
                 lent.append(array)
             elif offset & alignment or offset < -low or offset + high > buffer.get_info(_SIZE):
@@ -112,7 +112,7 @@ class Executable:
             offsets.append(offset)
         wiring = self.wiring
         if wiring.pairs and may_share_memory(wiring.pairs, buffers, offsets):
-            self.check_overlap(buffers, offsets)
+            self.check_overlap([*map(place, buffers, offsets)])
         events = [] if wait_for is None else checked_events(wait_for, self.target.context)
         if not in_flight.is_empty:
             with launching:
@@ -147,9 +147,10 @@ class Executable:
             return
         raise InvalidProblemError(f"{next(s.label for s in self.args.slots if s.position == position)} {fault}")
 
-    def check_overlap(self, buffers: Sequence[Any], offsets: Sequence[int]) -> None:
+    def check_overlap(self, places: Sequence[Any]) -> None:
+        """Takes the `place` of each given array."""
         for n, m, may_coincide in self.wiring.pairs:
-            (memory, start), (other_memory, other_start) = place(buffers[n], offsets[n]), place(buffers[m], offsets[m])
+            (memory, start), (other_memory, other_start) = places[n], places[m]
             (*_, low, high), (*_, other_low, other_high) = self.spans[n], self.spans[m]
             distance = other_start - start
             spans_meet = memory == other_memory and low - other_high < distance < high - other_low
@@ -173,7 +174,7 @@ class Executable:
                 data = allocate and allocate(layout[2] * dtype.itemsize)
                 values.append(array := new_array(state.queue, self.target.context, layout, dtype, allocator, data))
                 buffers.append(array.base_data)
-                if allocator is not None:
+                if allocator is not None and data is None:
                     lent.append(array)
             if self.workspace:
                 buffers += state.scratch(self.workspace)

@@ -45,6 +45,11 @@ def to_wait_for(events: Iterable[cl.Event], queue: cl.CommandQueue, in_order: bo
     return waits
 
 
+def is_lent(buffer: Any) -> bool:
+    """Whether its memory may be reused as soon as the object is freed, though kernels still need it."""
+    return not isinstance(buffer, cl.Buffer) or buffer.hostbuf is not None
+
+
 class InFlight:
     """Holds objects until an event has passed. Use it only under the launch lock.
 

@@ -49,6 +49,8 @@ def may_share_memory(pairs: Sequence[Pair], buffers: Sequence[Any], offsets: Seq
 
 def place(buffer: Any, offset: int) -> tuple[int, int]:
     """The allocation that holds `buffer`, and where in it the byte `offset` is."""
+    if buffer is None:  # of an empty array
+        return 0, 0
     if isinstance(buffer, cl.SVMPointer):
         return 0, buffer.svm_ptr + offset
     if parent := buffer.get_info(_PARENT):

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import pyopencl as cl
 from pyopencl.array import Array
 
 ArrayLayout = tuple[tuple[int, ...], tuple[int, ...], int]  # shape, strides in bytes, and the number of elements
 
 
-def new_array(
-    queue: cl.CommandQueue, context: cl.Context, layout: ArrayLayout, dtype: Any, allocator: Any, data: Any = None
-) -> Array:
+def new_array(queue: Any, context: Any, layout: ArrayLayout, dtype: Any, allocator: Any, data: Any = None) -> Array:
     """An Array through its unchecked constructor. The public one takes five times as long as a launch."""
     shape, strides, size = layout
     return Array(

@@ -23,7 +23,7 @@ LAYERS = [
     {"runtime"},
     {"tuner"},
     {"calls"},
-    {"weights"},
+    {"weights", "graphs"},
     {"ops"},
     {"__init__", "reference"},
     {"selftest"},

@@ -1,0 +1,1 @@
+"""Graphs: calls are recorded once, fused, given memory, and replayed."""
