@@ -7,7 +7,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
-from clkern.calls.dispatch import plans
+from clkern.calls.cache import plans
 from clkern.dtypes import INT64
 from clkern.expr.coordinates import PLACE, coordinates_in
 from clkern.kernels.view import View

@@ -1,31 +1,14 @@
 """Ordering, and never waiting."""
 
-from contextlib import contextmanager
-
 import numpy as np
 import pyopencl as cl
+import pyopencl.tools
 import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
-
-COMPLETE = cl.command_execution_status.COMPLETE
-
-
-@contextmanager
-def shut_gate(queue):
-    gate = cl.UserEvent(queue.context)
-    try:
-        yield gate
-    finally:
-        gate.set_status(COMPLETE)
-
-
-def out_of_order(queue):
-    flag = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-    if not queue.device.queue_properties & flag:
-        pytest.skip("the device has no out-of-order queues")
-    return cl.CommandQueue(queue.context, properties=flag)
+from tests.runtime.gates import COMPLETE, out_of_order, shut_gate
+from tests.support import run_python
 
 
 def filled(queue, value, *shape):
@@ -78,4 +61,65 @@ def test_wait_for_must_hold_events_of_the_context(queue):
     x = filled(queue, 1, 8)
     with pytest.raises(TypeError, match="wait_for holds 3"):
         ck.copy(x, wait_for=[3])
+    with pytest.raises(TypeError, match=r"wait_for is .*expected a list"):
+        ck.copy(x, wait_for=cl.enqueue_marker(queue))
     assert to_host(ck.copy(x)).tolist() == [1] * 8
+
+
+@pytest.mark.parametrize("queues", ["one out of order", "two in order"])
+def test_a_pool_does_not_hand_out_memory_that_a_launch_still_needs(queue, queues):
+    first = out_of_order(queue) if queues == "one out of order" else cl.CommandQueue(queue.context)
+    second = first if queues == "one out of order" else cl.CommandQueue(queue.context)
+    pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(first))
+    ones = cl.array.to_device(first, np.ones(100, np.float32), allocator=pool)
+
+    def f(a, s, **keywords):
+        return ck.elementwise("a * s + 1", {"a": a, "s": s}, **keywords)
+
+    with shut_gate(queue) as gate:
+        y = f(f(ones, 1), 1, wait_for=[gate])
+        f(ones, 100, queue=second).finish()
+    assert to_host(y).tolist() == [3] * 100
+    ck.clear_caches(cl.Context([queue.device]))
+    assert pool.active_blocks == 2
+
+
+def test_a_loop_on_one_queue_keeps_reusing_its_pool(queue):
+    own = cl.CommandQueue(queue.context)
+    pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(own))
+    x = cl.array.zeros(own, 1 << 20, np.float32, allocator=pool)
+    with shut_gate(queue) as gate:
+        for _ in range(50):
+            x = ck.elementwise("x + 1", {"x": x}, wait_for=[gate])
+        assert pool.managed_bytes < 8 * x.nbytes
+    assert to_host(x[:2]).tolist() == [50, 50]
+
+
+def test_no_op_and_no_replay_waits_for_a_pending_upload():
+    """In a process of its own, as the fault is a deadlock."""
+    result = run_python("""
+        import numpy as np, pyopencl as cl, clkern as ck
+        queue = ck.default_queue()
+        x, y = (ck.to_device(np.full(4, value, np.float32)) for value in (0, 1))
+        with ck.capture() as graph:
+            ck.copy(y, out=x)
+        gate = cl.UserEvent(queue.context)
+        cl.enqueue_marker(queue, wait_for=[gate])
+        for overwrite in (lambda: ck.copy(y, out=x), graph, lambda: ck.copy(y, out=x)):
+            x.set(np.full(4, 7, np.float32), async_=True)
+            overwrite()
+        gate.set_status(0)
+        print(ck.to_host(x))
+    """, timeout=120)  # fmt: skip
+    assert result.stdout == "[1. 1. 1. 1.]\n", result.stderr
+
+
+def test_another_queue_is_flushed_before_it_is_waited_for(queue, monkeypatch):
+    flushed, flush = [], cl.CommandQueue.flush
+    monkeypatch.setattr(cl.CommandQueue, "flush", lambda own: flushed.append(own) or flush(own))
+    first, second = cl.CommandQueue(queue.context), cl.CommandQueue(queue.context)
+    x = ck.copy(ck.copy(filled(first, 1, 8)))
+    assert flushed == []
+    ck.copy(x, queue=second)
+    ck.copy(filled(first, 1, 8), wait_for=[cl.enqueue_marker(second)])
+    assert flushed == [first, second]

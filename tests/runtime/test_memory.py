@@ -10,6 +10,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
+from clkern.runtime.target import idle_scratch_bytes, state_of
 from tests.support import queue_as, run_python
 
 
@@ -178,3 +179,13 @@ def test_a_tail_touches_nothing_past_its_array():
                 assert ck.reduce("sum", x).get() == 2 * count
     """)
     assert result.returncode == 0, result.stderr
+
+
+def test_idle_scratch_has_one_limit_for_all_queues(queue):
+    context = cl.Context([queue.device])
+    for _ in range(70):
+        state = state_of(cl.CommandQueue(context))
+        assert state.scratch([20 << 20]) == state.scratch([1 << 20])
+        assert 20 << 20 <= idle_scratch_bytes() <= 128 << 20
+    ck.clear_caches(context)
+    assert idle_scratch_bytes() < 20 << 20

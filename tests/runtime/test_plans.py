@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import hypothesis
@@ -30,12 +31,19 @@ def test_a_plan_describes_itself_and_launches_nothing(layer):
     plan = ck.plan(ck.linear, x[:2], weight, bias=bias, out=out)
     assert not out.events
     assert not to_host(out).any()
-    assert f"void {plan.name}(" in plan.source
+    assert plan.name.startswith(f"linear_f32_q4g32_f32_{plan.config['schedule']}_")
+    assert [kernel.function_name for kernel in cl.Program(x.context, plan.source).build("-w").all_kernels()] == [
+        plan.name
+    ]
     assert plan.precision == {"accumulator": "float32", "deterministic": True}
-    assert plan.origin in ("heuristic", "shipped")
+    assert plan.origin == "heuristic"
+    assert plan.config in plan.candidates
+    assert plan.workspace_bytes == 0
+    assert_close(plan(x[:2], weight, bias=bias, out=out), expected(x[:2]))
     assert {"registers", "staged", "thin"} <= {config["schedule"] for config in plan.candidates}
     assert json.loads(json.dumps(plan.candidates)) == plan.candidates
-    assert ck.plan(ck.linear, x[:2], weight, config=plan.config).origin == "explicit"
+    explicit = ck.plan(ck.linear, x[:2], weight, bias, config=plan.config)
+    assert (explicit.origin, explicit.config, explicit.source) == ("explicit", plan.config, plan.source)
 
 
 def test_the_source_of_several_kernels_is_one_program(queue, layer):
@@ -114,5 +122,5 @@ def test_a_damaged_plan_opens_or_gives_a_clkern_error(queue, data, value):
     node[key] = value
     try:
         assert ck.Plan.from_json(json.dumps(stored), queue).name.count("linear") == 1
-    except ck.ClkernError as error:
-        assert str(error)
+    except (ck.InvalidProblemError, ck.UnsupportedError) as error:
+        assert re.search("expected|malformed|must|limit|at most|needs|lacks|allows", str(error))
