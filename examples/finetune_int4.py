@@ -41,12 +41,13 @@ class Network:
 
     def __init__(self, weights_and_biases: list[tuple[cla.Array, cla.Array]], four_bit: bool):
         self.layers = [Layer(weight, bias, four_bit) for weight, bias in weights_and_biases]
-        self.four_bit, self.steps = four_bit, 0
+        self.four_bit = four_bit
+        self.steps = cla.zeros(self.layers[0].bias.value.queue, (), np.int32)  # on the device, where a graph can count
 
     @staticmethod
     def random(queue: cl.CommandQueue, widths: list[int], rng: np.random.Generator) -> Network:
         weights = [rng.normal(0, (2 / k) ** 0.5, (n, k)).astype(np.float32) for k, n in pairwise(widths)]
-        return Network([(cla.to_device(queue, w), cla.zeros(queue, len(w), np.float32)) for w in weights], False)
+        return Network([(ck.to_device(w, queue), cla.zeros(queue, len(w), np.float32)) for w in weights], False)
 
     def rounded(self) -> Network:
         """A copy with 4-bit weights. Its scales are chosen here and stay fixed."""
@@ -60,11 +61,11 @@ class Network:
             values.append(ck.linear(values[-1], layer.weight, layer.bias.value, epilogue=epilogue))
         return values
 
-    def step(self, x: cla.Array, labels: cla.Array, lr: float) -> cla.Array:
+    def step(self, x: cla.Array, labels: cla.Array, lr: float | cla.Array) -> cla.Array:
         """One step of training. It returns the loss on the device, so it waits for nothing."""
         *inputs, logits = self.forward(x)
         loss, dy = ck.cross_entropy(logits, labels)
-        self.steps += 1
+        ck.elementwise("steps + 1", {"steps": self.steps}, out=self.steps)
         for layer, x in zip(reversed(self.layers), reversed(inputs), strict=True):
             # Straight through: the gradient for the rounded weight serves as the latent's.
             ck.matmul(dy.T, x, out=layer.latent.grad)
@@ -88,10 +89,15 @@ class Network:
 def train(name: str, network: Network, x: cla.Array, labels: cla.Array, epochs: int, lr: float) -> list[float]:
     """The mean loss of each epoch. The rate falls to zero, which lets the 4-bit codes stop flipping."""
     batches = [(x[start : start + BATCH], labels[start : start + BATCH]) for start in range(0, len(x), BATCH)]
+    rate = ck.to_device(np.float32(lr), x.queue)
+    with ck.capture(x.queue) as one_epoch:
+        batch_losses = [network.step(*batch, rate) for batch in batches]
     losses = []
     for epoch in range(epochs):
-        on_device = [network.step(*batch, lr * (1 - epoch / epochs)) for batch in batches]
-        losses.append(float(np.mean([loss.get() for loss in on_device])))
+        if epoch:  # capturing ran the first
+            rate.fill(lr * (1 - epoch / epochs))
+            one_epoch()
+        losses.append(float(np.mean([ck.to_host(loss) for loss in batch_losses])))
         if epoch % 5 == 0 or epoch == epochs - 1:
             print(f"{name}, epoch {epoch + 1:3}: loss {losses[-1]:.4f}")
     return losses
@@ -104,7 +110,7 @@ def digits(queue: cl.CommandQueue, rng: np.random.Generator) -> list[tuple[cla.A
     images, labels = load_digits(return_X_y=True)
     parts = np.split(rng.permutation(len(labels)), [-HELD_OUT])
     images = (images / 16).astype(np.float32)
-    return [(cla.to_device(queue, images[part]), cla.to_device(queue, labels[part])) for part in parts]
+    return [(ck.to_device(images[part], queue), ck.to_device(labels[part], queue)) for part in parts]
 
 
 def plot(path: str, float_losses: list[float], int4_losses: list[float]) -> None:

@@ -1,4 +1,4 @@
-"""Runs a Llama-style language model on clkern alone, with greedy decoding.
+"""Runs a Llama-style language model on clkern alone.
 
 python examples/llama.py --prompt "The capital of France is" --weights int4
 """
@@ -8,32 +8,37 @@ from __future__ import annotations
 import argparse
 import sys
 import time
-from collections import deque
 from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 from llama_checkpoint import BadInput, Checkpoint
+from llama_sampling import GREEDY, Sampling
 
 import clkern as ck
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_PROMPT = "The capital of France is"
 CHUNK = 256  # a prompt goes through the model in pieces of this many tokens
 
 
 class Llama:
-    """The weights, and a cache of keys and values for `context` tokens."""
+    """The weights, and a cache of keys and values for `batch` sequences of `context` tokens."""
 
-    def __init__(self, queue: cl.CommandQueue, c: Checkpoint, weights: str, context: int, activations: str | None):
-        self.queue, self.c, self.context, self.activations = queue, c, context, activations
+    def __init__(
+        self, queue: cl.CommandQueue, c: Checkpoint, weights: str, context: int, activations: str | None, batch: int = 1
+    ):
+        self.queue, self.c, self.context, self.activations, self.batch = queue, c, context, activations, batch
         options = {} if weights == "float16" else {"group_size": 32, "scale_dtype": np.float16}
         self.weight_bytes = 0
 
         def upload(*tensors: np.ndarray):
             """Packs matrices that share an input as one, so that one launch serves them all."""
-            array = cla.to_device(queue, np.concatenate(tensors))
+            array = ck.to_device(np.concatenate(tensors), queue)
             weight = ck.pack_weight(array, weights, **options) if array.ndim == 2 else array
             self.weight_bytes += weight.nbytes
             return weight
@@ -50,112 +55,143 @@ class Llama:
                 gate=upload(t["gate_proj"]),
                 up=upload(t["up_proj"]),
                 down=upload(t["down_proj"]),
-                cache=cla.empty(queue, (2 * c.kv_heads, context, c.head_size), np.float16),  # keys, then values
+                cache=cla.empty(queue, (batch, 2 * c.kv_heads, context, c.head_size), np.float16),  # keys, then values
             )
             for t in map(c.layer, range(c.layers))
         ]
-        self.logits = cla.empty(queue, (1, c.vocabulary), np.float32)
-        self.for_one_token = self.buffers(1)
+        # The views of the caches for each sequence alone, and for all together. Slicing is slow, so it is done once.
+        self.own_caches = [self.cache_views(slice(n, n + 1)) for n in range(batch)]
+        self.all_caches = self.cache_views(slice(batch)) if batch > 1 else self.own_caches[0]
+        # What changes from one step of decoding to the next lives on the device, so one graph serves them all.
+        self.tokens, self.positions = (cla.empty(queue, (batch, 1), np.int64) for _ in range(2))
+        self.steps: dict[Sampling, ck.Graph] = {}
 
-    def buffers(self, tokens: int) -> SimpleNamespace:
-        """The activations of `tokens` tokens, and their views by head. Slicing is slow, so it is done here, once."""
-        c = self.c
-        widths = c.width, c.width, (c.heads + 2 * c.kv_heads) * c.head_size, c.heads * c.head_size, c.mlp_width
-        x, normed, qkv, mixed, hidden = (cla.empty(self.queue, (tokens, n), np.float32) for n in widths)
-        heads, mixed_heads = (a.reshape(tokens, -1, c.head_size).transpose((1, 0, 2)) for a in (qkv, mixed))
-        views = {"q": heads[: c.heads], "qk": heads[: -c.kv_heads], "kv": heads[c.heads :], "mixed_heads": mixed_heads}
-        views |= {"last": x[-1:], "last_normed": normed[-1:]}
-        return SimpleNamespace(x=x, normed=normed, qkv=qkv, mixed=mixed, hidden=hidden, **views)
+    def cache_views(self, sequences: slice) -> list[tuple[cla.Array, cla.Array, cla.Array]]:
+        caches, heads = (layer.cache[sequences] for layer in self.layers), self.c.kv_heads
+        return [(cache, cache[:, :heads], cache[:, heads:]) for cache in caches]
 
-    def forward(self, ids: cla.Array, position: int) -> cla.Array:
-        """Adds the tokens `ids` to the cache at `position`, and returns the logits of the token after them."""
-        c, activations, end = self.c, self.activations, position + len(ids)
-        b = self.for_one_token if len(ids) == 1 else self.buffers(len(ids))
-        residual, gate = {"x": b.x}, {"gate": b.hidden}
-        cache = self.layers[0].cache
-        new, keys, values = cache[:, position:end], cache[: c.kv_heads, :end], cache[c.kv_heads :, :end]
+    def logits(self, ids: cla.Array, positions: cla.Array, caches: list) -> cla.Array:
+        """Adds the tokens `ids[B, T]` to the caches at `positions[B, T]`. Gives the logits of each row's next token."""
+        c, (batch, tokens) = self.c, ids.shape
+        widths = c.width, (c.heads + 2 * c.kv_heads) * c.head_size, c.heads * c.head_size, c.mlp_width
+        normed, qkv, mixed, hidden = (cla.empty(self.queue, (batch, tokens, n), np.float32) for n in widths)
+        heads, mixed_heads = (a.reshape(batch, tokens, -1, c.head_size).transpose((0, 2, 1, 3)) for a in (qkv, mixed))
+        q, qk, kv = heads[:, : c.heads], heads[:, : -c.kv_heads], heads[:, c.heads :]
+        starts, places = positions[:, :1], positions.reshape(batch, 1, tokens, 1)
+        lengths = ck.elementwise("last + 1", {"last": positions[:, -1]})
+        linear = partial(ck.linear, activations=self.activations)
 
-        ck.embedding(self.table, ids, out=b.x)
-        for layer in self.layers:
-            # Every layer's cache has one shape, so the same three views serve them all.
-            for view in new, keys, values:
-                view.base_data, view.events = layer.cache.base_data, layer.cache.events
+        x = ck.embedding(self.table, ids)
+        for layer, (cache, keys, values) in zip(self.layers, caches, strict=True):
+            ck.rms_norm(x, layer.attention_norm, c.eps, out=normed)
+            linear(normed, layer.qkv, out=qkv)
+            ck.rope(qk, starts, theta=c.theta, out=qk)
+            ck.put_along_axis(cache, places, kv, axis=2)
+            ck.attention(q, keys, values, causal=True, lengths=lengths, out=mixed_heads)
+            linear(mixed, layer.out, epilogue="x + y", operands={"x": x}, out=x)
 
-            ck.rms_norm(b.x, layer.attention_norm, c.eps, out=b.normed)
-            ck.linear(b.normed, layer.qkv, activations=activations, out=b.qkv)
-            ck.rope(b.qk, position, theta=c.theta, out=b.qk)
-            ck.copy(b.kv, out=new)
-            ck.attention(b.q, keys, values, causal=True, out=b.mixed_heads)
-            ck.linear(b.mixed, layer.out, activations=activations, epilogue="x + y", operands=residual, out=b.x)
+            ck.rms_norm(x, layer.mlp_norm, c.eps, out=normed)
+            linear(normed, layer.gate, out=hidden)
+            linear(normed, layer.up, epilogue="silu(gate) * y", operands={"gate": hidden}, out=hidden)
+            linear(hidden, layer.down, epilogue="x + y", operands={"x": x}, out=x)
+        return linear(ck.rms_norm(x[:, -1], self.norm, c.eps), self.head)
 
-            ck.rms_norm(b.x, layer.mlp_norm, c.eps, out=b.normed)
-            ck.linear(b.normed, layer.gate, activations=activations, out=b.hidden)
-            ck.linear(
-                b.normed, layer.up, activations=activations, epilogue="silu(gate) * y", operands=gate, out=b.hidden
-            )
-            ck.linear(b.hidden, layer.down, activations=activations, epilogue="x + y", operands=residual, out=b.x)
+    def forward(self, ids: cla.Array, position: int, sequence: int = 0) -> cla.Array:
+        """The same for the tokens `ids[T]` of one sequence, from `position` on."""
+        positions = ck.to_device(position + np.arange(len(ids))[None], self.queue)
+        return self.logits(ids.reshape(1, -1), positions, self.own_caches[sequence])
 
-        ck.rms_norm(b.last, self.norm, c.eps, out=b.last_normed)
-        return ck.linear(b.last_normed, self.head, activations=activations, out=self.logits)
+    def read(self, prompts: list[list[int]], sampling: Sampling) -> None:
+        """Fills the caches from the prompts, and chooses the token that follows each."""
+        self.positions.set(np.array([[len(prompt)] for prompt in prompts], np.int64))
+        for n, prompt in enumerate(prompts):
+            for start in range(0, len(prompt), CHUNK):
+                ids = ck.to_device(np.array(prompt[start : start + CHUNK], np.int64), self.queue)
+                logits = self.forward(ids, start, n)
+            sampling.choose(logits, self.positions[n], n, out=self.tokens[n])
 
-    def generate(self, prompt: list[int]) -> Iterator[int]:
+    def step(self, sampling: Sampling) -> None:
+        """Takes every sequence one token further. The first step is recorded, and the others replay it."""
+        if sampling in self.steps:
+            self.steps[sampling]()
+            return
+        with ck.capture(self.queue) as graph:
+            logits = self.logits(self.tokens, self.positions, self.all_caches)
+            ck.elementwise("position + 1", {"position": self.positions}, out=self.positions)
+            sampling.choose(logits, self.positions[:, 0], 0, out=self.tokens[:, 0])
+        self.steps[sampling] = graph
+
+    def generate_batch(self, prompts: list[list[int]], sampling: Sampling = GREEDY) -> Iterator[list[int | None]]:
+        """At each step, the next token of every prompt, or None for one whose cache is full."""
+        self.read(prompts, sampling)
+        room = [self.context - len(prompt) for prompt in prompts]
+        for count in range(max(room) + 1):
+            tokens, arrived = self.tokens.get_async()
+            if 0 < count < max(room):  # the device works on the next token while the host handles this one
+                self.step(sampling)
+            arrived.wait()
+            yield [token if count <= own else None for token, own in zip(tokens[:, 0].tolist(), room, strict=True)]
+            if 0 == count < max(room):  # the first token is shown before the step's kernels are built
+                self.step(sampling)
+
+    def generate(self, prompt: list[int], sampling: Sampling = GREEDY) -> Iterator[int]:
         """The tokens that follow `prompt`, until the cache is full. Only they come back from the device."""
-        for start in range(0, len(prompt), CHUNK):
-            logits = self.forward(cla.to_device(self.queue, np.array(prompt[start : start + CHUNK], np.int64)), start)
-        token = ck.reduce("argmax", logits, axis=-1)
-        yield token.get().item()
-
-        # The host enqueues each step while the device runs the one before. It hands a step over whole,
-        # because a CPU device that is fed launch by launch falls asleep between them.
-        on_the_way = deque()
-        for position in range(len(prompt), self.context):
-            enqueued = cl.UserEvent(self.queue.context)
-            try:
-                cl.enqueue_barrier(self.queue, wait_for=[enqueued])
-                ck.reduce("argmax", self.forward(token, position), axis=-1, out=token)
-                on_the_way.append(token.get_async())
-            finally:
-                enqueued.set_status(cl.command_execution_status.COMPLETE)
-            while len(on_the_way) > (1 if position + 1 < self.context else 0):
-                chosen, arrived = on_the_way.popleft()
-                arrived.wait()
-                yield chosen.item()
+        return (token for (token,) in self.generate_batch([prompt], sampling))
 
 
 def run(options: argparse.Namespace) -> None:
     from tokenizers.decoders import DecodeStream
 
     began = time.perf_counter()
+    sampling = Sampling(options.temperature, options.top_k, options.top_p, options.seed)
     checkpoint = Checkpoint(options.model)
     tokenizer = checkpoint.tokenizer()
-    prompt = checkpoint.encode(tokenizer, options.prompt, options.chat)
-    context = min(checkpoint.context, len(prompt) + options.max_new_tokens - 1)
+    prompts = [checkpoint.encode(tokenizer, prompt, options.chat) for prompt in options.prompt or [DEFAULT_PROMPT]]
+    context = min(checkpoint.context, max(map(len, prompts)) + options.max_new_tokens - 1)
     activations = None if options.weights == "float16" or options.float_activations else "int8"
-    model = Llama(ck.default_queue(), checkpoint, options.weights, context, activations)
+    model = Llama(ck.default_queue(), checkpoint, options.weights, context, activations, len(prompts))
 
-    text, times = DecodeStream(skip_special_tokens=True), []
-    if not options.chat:
-        print("".join(text.step(tokenizer, token) or "" for token in prompt), end="", flush=True)
-    for token in model.generate(prompt):
+    # The first text appears as it is made, and the others when all have ended.
+    decoders, texts = [DecodeStream(skip_special_tokens=True) for _ in prompts], [[] for _ in prompts]
+
+    def show(n: int, token: int) -> None:
+        texts[n].append(decoders[n].step(tokenizer, token) or "")
+        if n == 0:
+            print(texts[0][-1], end="", flush=True)
+
+    for n, prompt in enumerate(prompts):
+        for token in [] if options.chat else prompt:
+            show(n, token)
+    running, times, counts = list(range(len(prompts))), [], []
+    for tokens in islice(model.generate_batch(prompts, sampling), options.max_new_tokens):
         times.append(time.perf_counter())
-        if token in checkpoint.stop_tokens:
+        counts.append(len(running))
+        running = [n for n in running if tokens[n] is not None and tokens[n] not in checkpoint.stop_tokens]
+        if not running:
             break
-        print(text.step(tokenizer, token) or "", end="", flush=True)
+        for n in running:
+            show(n, tokens[n])
+    for text in texts[1:]:
+        print("\n\n" + "".join(text), end="")
 
     print(f"\n\n{options.weights} weights: {model.weight_bytes / 1e6:.1f} MB")
-    print(f"first token: {times[0] - began:.2f} s, with loading and a prompt of {len(prompt)} tokens")
+    print(f"first token: {times[0] - began:.2f} s, with loading and a prompt of {sum(map(len, prompts))} tokens")
     if len(times) > 1:  # the median leaves out the one step that compiles the kernels for decoding
-        print(f"decoding: {1 / np.median(np.diff(times)):.1f} tokens/s over {len(times)} tokens")
+        print(f"decoding: {np.mean(counts[1:]) / np.median(np.diff(times)):.1f} tokens/s over {sum(counts)} tokens")
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--prompt", default="The capital of France is")
+    parser.add_argument("--prompt", action="append", help="may be repeated, and the prompts are then decoded together")
     parser.add_argument("--max-new-tokens", type=int, default=64)
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a folder, or a name on the Hugging Face hub")
     parser.add_argument("--weights", choices=["float16", "int4", "int8"], default="int8")
     parser.add_argument("--float-activations", action="store_true", help="do not quantize the inputs of products")
     parser.add_argument("--chat", action="store_true", help="put the prompt in the model's chat template")
+    parser.add_argument("--temperature", type=float, help="0 takes the likeliest token (default: 0, or 1 with --top-*)")
+    parser.add_argument("--top-k", type=int, help="sample among this many of the likeliest tokens")
+    parser.add_argument("--top-p", type=float, help="sample among the likeliest tokens that hold this much probability")
+    parser.add_argument("--seed", type=int, default=0, help="the same seed samples the same text (default: 0)")
     options = parser.parse_args(arguments)
     try:
         if options.max_new_tokens < 1:

@@ -4,7 +4,7 @@
     python examples/resnet18.py photo.jpg --model path/to/folder --labels imagenet_classes.txt
 
 Each batch norm is folded into the convolution before it, and the residual add and the ReLU run in that
-convolution's epilogue, so the whole network is 23 launches.
+convolution's epilogue, so the whole network is 23 calls. A graph replays them in memory that the layers share.
 """
 
 from __future__ import annotations
@@ -17,8 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
-from pyopencl.array import Array, to_device
-from pyopencl.tools import ImmediateAllocator, MemoryPool
+from pyopencl.array import Array
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
@@ -66,7 +65,12 @@ def fold_batch_norm(weights: Weights, conv: str, norm: str) -> tuple[np.ndarray,
 class Conv:
     def __init__(self, queue: cl.CommandQueue, weights: Weights, conv: str, norm: str, stride: int = 1) -> None:
         taps, bias = fold_batch_norm(weights, conv, norm)
-        self.arguments = ck.pack_filter(to_device(taps, queue)), to_device(bias, queue), stride, taps.shape[-1] // 2
+        self.arguments = (
+            ck.pack_filter(ck.to_device(taps, queue)),
+            ck.to_device(bias, queue),
+            stride,
+            taps.shape[-1] // 2,
+        )
 
     def __call__(self, x: Array, epilogue: str | None = None, **operands: Array) -> Array:
         return ck.conv(x, *self.arguments, channels_last=True, epilogue=epilogue, operands=operands)
@@ -88,14 +92,21 @@ class Block:
 class ResNet18:
     def __init__(self, queue: cl.CommandQueue, weights: Weights) -> None:
         self.queue = queue
-        # Each result takes its input's allocator, so every layer reuses the memory of an earlier one.
-        self.allocator = MemoryPool(ImmediateAllocator(queue))
         self.stem = Conv(queue, weights, "conv1", "bn1", stride=2)
         self.blocks = [Block(queue, weights, name, stride) for name, stride in BLOCKS]
-        self.classifier = ck.pack_weight(to_device(weights["fc.weight"], queue)), to_device(weights["fc.bias"], queue)
+        self.classifier = (
+            ck.pack_weight(ck.to_device(weights["fc.weight"], queue)),
+            ck.to_device(weights["fc.bias"], queue),
+        )
 
     def upload(self, images: np.ndarray) -> Array:
-        return to_device(np.ascontiguousarray(images), self.queue)
+        return ck.to_device(images, self.queue)
+
+    def captured(self, images: Array) -> tuple[ck.Graph, Array]:
+        """A graph that classifies whatever `images` holds when it is called, and the logits that it writes."""
+        with ck.capture(self.queue) as graph:
+            logits = self(images)
+        return graph, logits
 
     def __call__(self, images: Array) -> Array:
         """The logits [N, 1000] of `images[N, H, W, 3]`."""
@@ -126,10 +137,12 @@ def main() -> None:
     except (OSError, ValueError, SafetensorError, ck.ClkernError) as error:
         sys.exit(str(error))
 
-    ck.softmax(model(model.upload(image))).get()  # the first call compiles the kernels
+    classify, logits = model.captured(model.upload(image))
+    classify().wait()  # a driver may build kernels on their first launch
     start = time.perf_counter()
-    chances = ck.softmax(model(model.upload(image))).get()[0]
+    classify().wait()
     milliseconds = 1000 * (time.perf_counter() - start)
+    chances = ck.to_host(ck.softmax(logits))[0]
     for index in np.argsort(-chances)[: options.top]:
         print(f"{chances[index]:6.1%}  class {index}  {labels.get(index, '')}".rstrip())
     print(f"{milliseconds:.1f} ms on {model.queue.device.name}")
