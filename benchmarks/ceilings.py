@@ -11,7 +11,7 @@ import pyopencl as cl
 from mako.template import Template
 
 from benchmarks.harness import round_median
-from clkern.runtime.probe import build
+from clkern.runtime.programs import build
 from clkern.runtime.target import state_of
 
 _CHAINS = 12

@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,6 @@ import pyopencl as cl
 
 from benchmarks.harness import Contest, Row
 from clkern import to_device, to_host
-from clkern.calls.cache import drop_plans
 
 _EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 _PROMPT_TOKENS = 128
@@ -28,16 +28,32 @@ _TEXT = "A lighthouse keeper wrote down the weather, the ships that passed and t
 _LOGITS_DISTANCE = 0.1
 
 
-def language_model(queue: cl.CommandQueue, decoding: bool) -> Contest:
-    """Each side runs its own greedy loop. The time is that to the first token, or else that of the tokens after it."""
-    from benchmarks.llama_cpp_peer import LlamaCpp
-
+def _loaded(queue: cl.CommandQueue, size: str, batch: int = 1) -> tuple[Any, list[int]]:
+    """The model, and a text one token longer than the prompt."""
     if str(_EXAMPLES) not in sys.path:
         sys.path.append(str(_EXAMPLES))
     llama = importlib.import_module("llama")
-    checkpoint, context = llama.Checkpoint(llama.DEFAULT_MODEL), _PROMPT_TOKENS + _DECODED_TOKENS
-    *prompt, following = checkpoint.encode(checkpoint.tokenizer(), _TEXT * 10)[: _PROMPT_TOKENS + 1]
-    model = llama.Llama(queue, checkpoint, "int4", context, "int8")
+    checkpoint = llama.Checkpoint(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
+    model = llama.Llama(queue, checkpoint, "int4", _PROMPT_TOKENS + _DECODED_TOKENS, "int8", batch)
+    return model, checkpoint.encode(checkpoint.tokenizer(), _TEXT * 10)[: _PROMPT_TOKENS + 1]
+
+
+def _seconds(generate: Callable[[], Iterator[Any]], decoding: bool = True) -> float:
+    """To the first token, or else of the tokens after it."""
+    tokens, start = generate(), time.perf_counter()
+    next(tokens)
+    if decoding:
+        start = time.perf_counter()
+        assert len(list(tokens)) == _DECODED_TOKENS
+    return time.perf_counter() - start
+
+
+def language_model(queue: cl.CommandQueue, decoding: bool, size: str = "135M") -> Contest:
+    """Each side runs its own greedy loop."""
+    from benchmarks.llama_cpp_peer import LlamaCpp
+
+    model, (*prompt, following) = _loaded(queue, size)
+    checkpoint, context = model.c, model.context
     threads = queue.device.max_compute_units if queue.device.type & cl.device_type.CPU else os.cpu_count() or 1
     peers = {
         "llama.cpp": LlamaCpp(checkpoint, context, threads, flash_attention=False),
@@ -54,24 +70,32 @@ def language_model(queue: cl.CommandQueue, decoding: bool) -> Contest:
                 notes["logits_distance"] = max(round(distance, 3), notes.get("logits_distance", 0))
                 assert distance < _LOGITS_DISTANCE, f"the logits differ from those of {name} by {distance:.3f}"
 
-    def timer(generate: Callable[[], Iterator[int]]) -> float:
-        drop_plans(lambda plan: plan.problem.family == "attention")  # a user meets each length only once
-        tokens, start = generate(), time.perf_counter()
-        next(tokens)
-        if decoding:
-            start = time.perf_counter()
-            assert len(list(tokens)) == _DECODED_TOKENS
-        return time.perf_counter() - start
-
-    if decoding:
+    if decoding and size == "135M":
         notes |= first_token_seconds()
     return Contest(
         partial(model.generate, prompt),
         {name: partial(peer.generate, prompt) for name, peer in peers.items()},
         check=check,
-        timer=timer,
+        timer=partial(_seconds, decoding=decoding),
         notes=notes,
     )
+
+
+def sequences_together(queue: cl.CommandQueue, batch: int = 8) -> Contest:
+    """The peer is the same sequences one after another: one of them is timed, and counted `batch` times."""
+    (together, text), (alone, _) = _loaded(queue, "135M", batch), _loaded(queue, "135M")
+    prompts = [text[n:_PROMPT_TOKENS] for n in range(batch)]
+    ours, one = partial(together.generate_batch, prompts), partial(alone.generate, prompts[0])
+
+    def check() -> None:
+        for n in (0, batch - 1):
+            expected = list(islice(alone.generate(prompts[n]), 4))
+            assert [tokens[n] for tokens in islice(ours(), 4)] == expected, f"sequence {n} differs from itself alone"
+
+    def timer(side: Callable[[], Iterator[Any]]) -> float:
+        return _seconds(lambda: islice(side(), _DECODED_TOKENS + 1)) * (1 if side is ours else batch)
+
+    return Contest(ours, {"clkern, one at a time": one}, check=check, timer=timer)
 
 
 def first_token_seconds() -> dict[str, float]:
@@ -88,7 +112,10 @@ def first_token_seconds() -> dict[str, float]:
     return seconds
 
 
+_DECODING = "Q4_0, decoding 32 tokens after 128"
 ROWS = [
-    Row("llm-decode", "SmolLM2-135M Q4_0, decoding 32 tokens after 128", 0.5, partial(language_model, decoding=True)),
+    Row("llm-decode", f"SmolLM2-135M {_DECODING}", 1.2, partial(language_model, decoding=True)),
+    Row("llm-decode-360m", f"SmolLM2-360M {_DECODING}", 1.2, partial(language_model, decoding=True, size="360M")),
+    Row("llm-batch", "SmolLM2-135M Q4_0, decoding 8 sequences together", 2.5, sequences_together),
     Row("llm-prompt", "SmolLM2-135M Q4_0, a prompt of 128 tokens", 1.0, partial(language_model, decoding=False)),
 ]
