@@ -14,8 +14,11 @@ class Device:
     platform: str = ""
     driver: str = ""
     vendor: str = ""  # "nvidia", "amd", "intel", "arm", "qualcomm", "apple" or ""
+    architecture: str = ""  # of a GPU whose driver tells: "sm_90", "gfx1100", "xe-hpg", "xe2"
     is_cpu: bool = False
     compute_units: int = 1
+    warp_width: int = 32  # work-items that run in step; a work-group should be a multiple of it. 1 on a CPU
+    cache_bytes: int = 0  # the cache in front of global memory, where the driver reports one
     max_group_size: int = 256
     kernel_group_limit: int | None = None  # for a described device: no kernel reports that it takes more items
     max_item_sizes: tuple[int, ...] = (256, 256, 256)

@@ -53,6 +53,8 @@ def device_title(device: Device) -> str:
 def device_facts(device: Device) -> list[tuple[str, str]]:
     return [
         ("class", f"{device.device_class}, {device.compute_units} compute units"),
+        *([("architecture", device.architecture)] if device.architecture else []),
+        *([] if device.is_cpu else [("warps", f"{device.warp_width} items")]),
         ("vectors", f"{device.vector_width} floats"),
         ("work-groups", f"{device.max_group_size} items, {device.local_bytes // 1024} KiB of local memory"),
         ("float64", "yes" if device.has_float64 else "no"),

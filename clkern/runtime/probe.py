@@ -63,8 +63,10 @@ def _queried(device: cl.Device) -> Device:
         platform=device.platform.name.strip(),
         driver=device.driver_version.strip(),
         vendor=vendor_of(device),
+        architecture="" if is_cpu else _architecture(device),
         is_cpu=is_cpu,
         compute_units=device.max_compute_units,
+        cache_bytes=device.global_mem_cache_size,
         max_group_size=device.max_work_group_size,
         max_item_sizes=tuple(device.max_work_item_sizes),
         local_bytes=device.local_mem_size,
@@ -82,6 +84,27 @@ def _queried(device: cl.Device) -> Device:
     return replace(facts, private_bytes=_CPU_PRIVATE_BYTES, vector_width=width, vector_registers=registers)
 
 
+def _architecture(device: cl.Device) -> str:
+    extensions = device.extensions.split()
+    if "cl_nv_device_attribute_query" in extensions:
+        return f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
+    if "cl_intel_subgroup_matrix_multiply_accumulate" in extensions:
+        # pyopencl cannot ask for Intel's IP version. Only the units with sub-groups of 8 have the split product.
+        return "xe-hpg" if "cl_intel_subgroup_split_matrix_multiply_accumulate" in extensions else "xe2"
+    target = re.search(r"\bgfx[0-9a-f]+", device.name)
+    return target[0] if target else ""
+
+
+def _warp_width(device: cl.Device, program: cl.Program) -> int:
+    extensions = device.extensions.split()
+    if "cl_nv_device_attribute_query" in extensions:
+        return int(device.warp_size_nv)
+    if "cl_amd_device_attribute_query" in extensions:
+        return int(device.wavefront_width_amd)
+    (kernel,) = program.all_kernels()
+    return int(kernel.get_work_group_info(cl.kernel_work_group_info.PREFERRED_WORK_GROUP_SIZE_MULTIPLE, device))
+
+
 def _language_version(device: cl.Device) -> str:
     """An OpenCL 3.0 driver may answer 1.2 to the old query, and list its later versions in a new one."""
     versions = [(int(major), int(minor)) for major, minor in re.findall(r"C (\d+)\.(\d+)", device.opencl_c_version)]
@@ -94,9 +117,11 @@ def _language_version(device: cl.Device) -> str:
 def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
     _require_linker(facts)
     values, squares, isa = np.arange(5, dtype=np.float32), np.zeros(4, np.float32), np.zeros(1, np.int32)
-    _run(queue, build(queue.context, queue.device, link([render("probe", isas=_ISAS)]), []), values, squares, isa)
+    program = build(queue.context, queue.device, link([render("probe", isas=_ISAS)]), [])
+    _run(queue, program, values, squares, isa)
     if squares.tolist() != [2, 5, 10, 17]:
         raise UnsupportedError(f"{facts.name} computed {squares.tolist()} where [2, 5, 10, 17] is right")
+    facts = replace(facts, warp_width=1 if facts.is_cpu else max(1, _warp_width(queue.device, program)))
     if facts.is_cpu and (name := _ISAS[isa[0]]):
         if _is_pocl(facts, r"3\.0") and facts.vector_width == 16 and name != "avx512":
             # It links an AVX-512 library to narrower code, so built-ins on wide vectors crash or give wrong numbers.

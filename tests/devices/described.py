@@ -9,6 +9,9 @@ from clkern.kernels.base import heuristics
 from clkern.runtime.target import queue_states
 
 KIB, GIB = 1 << 10, 1 << 30
+EXACT = {"has_float64": True, "has_exact_divide": True}
+NVIDIA = {**EXACT, "integer_dots": ("dp4a", "portable")}
+INTEL = {"sub_group_extension": "cl_intel_subgroups", "integer_dots": ("khr", "portable")}
 
 
 def gpu(name, vendor, units, group, local_kib, **facts):
@@ -18,28 +21,24 @@ def gpu(name, vendor, units, group, local_kib, **facts):
 
 def cpu(name, isa, width, registers, *dots):
     facts = {"vector_width": width, "vector_registers": registers, "integer_dots": (*dots, "portable")}
-    return Device(name, is_cpu=True, isa=isa, compute_units=16, private_bytes=1 << 20, has_float64=True, **facts)
+    limits = {"compute_units": 16, "warp_width": 1, "private_bytes": 1 << 20}
+    return Device(name, is_cpu=True, isa=isa, has_float64=True, **limits, **facts)
 
 
 DEVICES = {
     device.name: device
     for device in [
-        gpu(
-            "nvidia",
-            "nvidia",
-            108,
-            1024,
-            48,
-            has_float64=True,
-            has_exact_divide=True,
-            integer_dots=("dp4a", "portable"),
-        ),
-        gpu("amd", "amd", 60, 256, 64, has_float64=True, has_exact_divide=True),
-        gpu("intel", "intel", 96, 512, 64, sub_group_extension="cl_intel_subgroups", integer_dots=("khr", "portable")),
-        gpu("mali", "arm", 10, 384, 32),
-        gpu("adreno", "qualcomm", 3, 1024, 32),
+        gpu("nvidia", "nvidia", 108, 1024, 48, architecture="sm_80", **NVIDIA),
+        gpu("hopper", "nvidia", 132, 1024, 48, architecture="sm_90", **NVIDIA),
+        gpu("amd", "amd", 60, 256, 64, architecture="gfx900", warp_width=64, **EXACT),
+        gpu("rdna3", "amd", 48, 256, 64, architecture="gfx1100", **EXACT),  # its driver counts pairs of units
+        gpu("intel", "intel", 96, 512, 64, **INTEL),
+        gpu("arc", "intel", 512, 1024, 64, architecture="xe-hpg", **INTEL),  # Intel's units are vector engines
+        gpu("battlemage", "intel", 160, 1024, 128, architecture="xe2", **INTEL),
+        gpu("mali", "arm", 10, 384, 32, warp_width=16),
+        gpu("adreno", "qualcomm", 3, 1024, 32, warp_width=64),
         gpu("apple", "apple", 10, 256, 32),
-        gpu("one item", "", 4, 1, 1),
+        gpu("one item", "", 4, 1, 1, warp_width=1),
         gpu("one axis", "", 4, 1024, 32, max_item_sizes=(1024, 1, 1)),
         cpu("avx512", "avx512", 16, 32, "vnni", "x86"),
         cpu("avx2", "avx2", 8, 16, "x86"),

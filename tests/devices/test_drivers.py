@@ -14,6 +14,7 @@ from clkern.runtime.target import state_of
 from tests.support import GPU_FACTS, assert_close, queue_as
 
 CPU, GPU, ACCELERATOR = cl.device_type.CPU, cl.device_type.GPU, cl.device_type.ACCELERATOR
+INTEL_MATRIX = "cl_intel_subgroup_matrix_multiply_accumulate"
 
 # As clang has it: declared only from OpenCL C 2.0 on.
 LATE_DOT = """
@@ -88,6 +89,22 @@ def test_the_language_version_comes_from_either_query(old_answer, versions, late
     if versions:
         device.opencl_c_all_versions = [SimpleNamespace(version=major << 22 | minor << 12) for major, minor in versions]
     assert probe._language_version(device) == latest
+
+
+@pytest.mark.parametrize(
+    ("name", "extensions", "architecture"),
+    [
+        ("NVIDIA H100 80GB HBM3", "cl_khr_fp64 cl_nv_device_attribute_query", "sm_90"),
+        ("gfx90a:sramecc+:xnack-", "cl_amd_device_attribute_query", "gfx90a"),
+        ("AMD Radeon Graphics (radeonsi, gfx1103_r1, LLVM 19.1.7)", "", "gfx1103"),
+        ("Arc A770", f"{INTEL_MATRIX} cl_intel_subgroup_split_matrix_multiply_accumulate", "xe-hpg"),
+        ("Arc B580", INTEL_MATRIX, "xe2"),
+        ("Mali-G710", "cl_khr_fp16", ""),
+    ],
+)
+def test_the_architecture_comes_from_each_vendors_query(name, extensions, architecture):
+    capability = {"compute_capability_major_nv": 9, "compute_capability_minor_nv": 0}
+    assert probe._architecture(SimpleNamespace(name=name, extensions=extensions, **capability)) == architecture
 
 
 def test_a_dot_that_needs_a_later_language_is_proved_and_used(queue, rng, monkeypatch):
