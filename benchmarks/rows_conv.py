@@ -165,7 +165,7 @@ _FIRST = ("channels first", {"channels_last": False})
 def _with_neighbours(name: str, shape: Shape) -> list[Row]:
     fewer = {"channels": shape.channels - 1} if shape.channels > 3 else {}
     odd = shape._replace(side=shape.side + 1, outputs=shape.outputs - 1, groups=max(1, shape.groups - 1), **fewer)
-    return Row(f"conv-{name}", str(shape), 0.95, partial(conv, shape=shape)).with_neighbours(
+    return Row(f"conv-{name}", str(shape), 1.1, partial(conv, shape=shape)).with_neighbours(
         odd=("side + 1, channels - 1", {"shape": odd}),
         **SIXTEEN_BIT,
         first=_FIRST,
@@ -180,7 +180,7 @@ def _input_gradient(name: str, shape: Shape, target: float | None) -> list[Row]:
 
 ROWS = [
     *(row for name, shape in SHAPES.items() for row in _with_neighbours(name, shape)),
-    Row("resnet18", "ResNet-18, batch 1", 1.3, resnet18),
+    Row("resnet18", "ResNet-18, batch 1", 2.6, resnet18),
     *(Row(f"conv-{name}", str(shape), None, partial(conv, shape=shape)) for name, shape in _OTHERS.items()),
     Row(
         "conv-plain",

@@ -1,4 +1,4 @@
-"""Reductions, softmax, the norms and dropout."""
+"""Reductions, softmax, the norms, GELU and dropout."""
 
 from __future__ import annotations
 
@@ -109,6 +109,14 @@ def _log_softmax(queue: cl.CommandQueue, shape: tuple[int, int], axis: int, dtyp
     return _against_torch(partial(ck.log_softmax, x, axis), lambda x: x.log_softmax(axis), tensors, 2, _EAGER)
 
 
+def _gelu(queue: cl.CommandQueue, shape: tuple[int, int] = (1024, 3072), dtype: str = "float32") -> Contest:
+    from torch.nn import functional
+
+    (x,), tensors = _operands(queue, dtype, shape)
+    ours = partial(ck.elementwise, "gelu(x)", {"x": x}, out=cl.array.empty_like(x))
+    return _against_torch(ours, functional.gelu, tensors, 2, _EAGER + _COMPILED)
+
+
 def _dropout(queue: cl.CommandQueue, shape: tuple[int, int]) -> Contest:
     from torch.nn import functional
 
@@ -135,12 +143,13 @@ def _around_square(other_axis: int) -> dict[str, tuple[str, dict[str, Any]]]:
 
 
 ROWS = [
-    *Row("row-sums", "row sums of (a - b)**2, 4096 x 4096", 0.9, _row_sums).with_neighbours(
+    *Row("row-sums", "row sums of (a - b)**2, 4096 x 4096", 1.0, _row_sums).with_neighbours(
         **_around_square(0), short=("rows of 10", {"shape": (1677722, 10)})
     ),
+    Row("plain-row-sums", "row sums, 4096 x 4096", 1.0, partial(_sums, axis=1)),
     *Row("column-sums", "column sums, 4096 x 4096", 1.0, _sums).with_neighbours(**_around_square(1)),
     *Row("argmax", "row argmax, 4096 x 4096", 1.0, _argmax).with_neighbours(**_around_square(0)),
-    *Row("group-norm", "GroupNorm + SiLU, [2, 320, 64, 64], 32 groups", 1.3, _group_norm).with_neighbours(
+    *Row("group-norm", "GroupNorm + SiLU, [2, 320, 64, 64], 32 groups", 2.5, _group_norm).with_neighbours(
         odd=("63 x 65", {"shape": (2, 320, 63, 65)}),
         **SIXTEEN_BIT,
         last=("channels last", {"shape": (2, 64, 64, 320), "channels_last": True}),
@@ -149,11 +158,12 @@ ROWS = [
         tiny=("groups of 16", {"shape": (2560, 256, 2, 2), "groups": 64}),
     ),
     Row("layer-norm", "layer norm, 4096 x 576", None, partial(_layer_norm, shape=(4096, 576))),
-    *Row(
-        "softmax", "softmax of rows, 1024 x 2048", None, partial(_softmax, shape=(1024, 2048), axis=1)
-    ).with_neighbours(t=("the other axis", {"axis": 0})),
+    *Row("softmax", "softmax of rows, 1024 x 2048", 1.5, partial(_softmax, shape=(1024, 2048), axis=1)).with_neighbours(
+        t=("the other axis", {"axis": 0})
+    ),
     *Row(
         "log-softmax", "log-softmax of rows, 128 x 49152", None, partial(_log_softmax, shape=(128, 49152), axis=1)
     ).with_neighbours(t=("the other axis", {"axis": 0}), short=("rows of 10", {"shape": (629145, 10)}), **SIXTEEN_BIT),
+    *Row("gelu", "GELU, 1024 x 3072", 1.3, _gelu).with_neighbours(**SIXTEEN_BIT),
     Row("dropout", "dropout, 1024 x 2048", None, partial(_dropout, shape=(1024, 2048))),
 ]
