@@ -16,7 +16,9 @@ from clkern.runtime.arguments import Arguments
 
 Padding = int | str | Sequence[int | Sequence[int]]
 
-_AXIS_NAMES = "dhw"
+
+def axis_names(size: Shape) -> str:
+    return "dhw"[-len(size) :]
 
 
 def images(args: Arguments, channels_last: bool, name: str = "x") -> Tensor:
@@ -38,13 +40,19 @@ def arranged(shape: Shape, channels_last: bool) -> Shape:
     return shape if channels_last else (shape[0], shape[-1], *shape[1:-1])
 
 
+def given_shape(value: Any, argument: str, channels_last: bool) -> Shape:
+    """An option that is the shape of images or of a filter, with its channels last."""
+    if not isinstance(value, (tuple, list)):
+        raise InvalidProblemError(f"{argument} is {value!r}; expected a tuple or a list of sizes")
+    shape = tuple(integer(entry, f"{argument}[{n}]", 0) for n, entry in enumerate(value))
+    return shape if channels_last else (*shape[:1], *shape[2:], *shape[1:2])
+
+
 def input_size(input_shape: Any, images: int, rank: int, channels: int, channels_last: bool) -> Shape:
     """The spatial part of a gradient's `input_shape`, whose other sizes are known."""
-    if isinstance(input_shape, (tuple, list)) and len(input_shape) == rank + 2:
-        shape = tuple(integer(entry, f"input_shape[{n}]", 0) for n, entry in enumerate(input_shape))
-        size = shape[1:-1] if channels_last else shape[2:]
-        if shape == arranged((images, *size, channels), channels_last):
-            return size
+    shape = given_shape(input_shape, "input_shape", channels_last)
+    if len(shape) == rank + 2 and (shape[0], shape[-1]) == (images, channels):
+        return shape[1:-1]
     expected = f"({images}, *S, {channels})" if channels_last else f"({images}, {channels}, *S)"
     raise InvalidProblemError(f"input_shape is {input_shape!r}; expected {expected} with {rank} spatial size(s)")
 
@@ -122,7 +130,7 @@ def countable(problem: Sliding) -> Sliding:
 def _axes(kernel: Shape, stride: Any, dilation: Any) -> tuple[Axis, ...]:
     rank = len(kernel)
     strides, dilations = for_each_axis(stride, "stride", rank), for_each_axis(dilation, "dilation", rank)
-    return tuple(map(Axis, _AXIS_NAMES[-rank:], kernel, strides, dilations))
+    return tuple(map(Axis, axis_names(kernel), kernel, strides, dilations))
 
 
 def _require_short(label: str, padded: Shape, axes: tuple[Axis, ...]) -> None:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clkern.calls.checks import MAX_EXTENT, integer
+from clkern.calls.checks import MAX_EXTENT
 from clkern.calls.expressions import epilogue_formula
 from clkern.calls.geometry import (
     arranged,
+    axis_names,
     for_each_axis,
+    images,
+    input_size,
     padding_pairs,
     require_countable,
     window_of,
@@ -72,36 +75,24 @@ class Pooling:
         )
 
 
-def axis_names(size: Shape) -> str:
-    return "dhw"[-len(size) :]
-
-
 def filled_images(args: Arguments, name: str, channels_last: bool) -> Tensor:
     """The input `name` as [N, *S, C]. Its planes hold a cell at least."""
-    given = args.tensor(name, FLOATS)
-    if not 3 <= given.ndim <= 5:
-        layout = "[N, *S, C]" if channels_last else "[N, C, *S]"
-        raise InvalidProblemError(f"{name} has shape {given.shape}; expected {layout} with one to three spatial axes")
-    tensor = with_channels_last(given, channels_last)
-    if 0 in tensor.shape[1:-1]:
-        raise InvalidProblemError(f"{name} has the spatial shape {tensor.shape[1:-1]}; expected at least one cell")
-    if max(tensor.shape[1:-1]) > MAX_EXTENT:
-        raise UnsupportedError(f"{name} has shape {given.shape}; a spatial axis may be {MAX_EXTENT} long at most")
+    tensor = images(args, channels_last, name)
+    size = tensor.shape[1:-1]
+    if 0 in size:
+        raise InvalidProblemError(f"{name} has the spatial shape {size}; expected at least one cell")
+    if max(size) > MAX_EXTENT:
+        raise UnsupportedError(f"{name} has the spatial shape {size}; an axis may be {MAX_EXTENT} long at most")
     return tensor
 
 
 def gradient_and_size(args: Arguments, input_shape: object, channels_last: bool) -> tuple[Tensor, Shape]:
     """The input `dy` as [N, *S, C], and the spatial part of `input_shape`."""
     dy = filled_images(args, "dy", channels_last)
-    if isinstance(input_shape, (tuple, list)) and len(input_shape) == dy.ndim:
-        shape = tuple(integer(entry, f"input_shape[{n}]", 0) for n, entry in enumerate(input_shape))
-        size = shape[1:-1] if channels_last else shape[2:]
-        if shape == arranged((dy.shape[0], *size, dy.shape[-1]), channels_last) and 0 not in size:
-            return dy, size
-    raise InvalidProblemError(
-        f"input_shape is {input_shape!r}; expected {dy.ndim} sizes: the images and channels of dy "
-        f"{arranged(dy.shape, channels_last)}, and at least one cell along each spatial axis"
-    )
+    size = input_size(input_shape, dy.shape[0], dy.ndim - 2, dy.shape[-1], channels_last)
+    if 0 in size:
+        raise InvalidProblemError(f"input_shape is {input_shape!r}; expected at least one cell along each spatial axis")
+    return dy, size
 
 
 def result_formula(

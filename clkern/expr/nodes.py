@@ -122,7 +122,7 @@ def to_type(value: Any, scalar: ScalarType) -> int | float:
             return float(np.float32(float(value)))
     low, high = scalar.limits
     if isinstance(value, float) or not low <= value <= high:
-        shown = value if abs(value) < 2**128 else "a huge value"
+        shown = value if isinstance(value, float) or abs(value) < 2**128 else "a huge value"
         raise InvalidProblemError(
             f"the scalar {shown} meets {scalar.name}, which holds the integers {low} to {high}; "
             "cast the array to a wider type"

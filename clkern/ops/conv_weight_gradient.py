@@ -11,7 +11,15 @@ from clkern.calls.call import Call, Config, Events, Operands, Queue
 from clkern.calls.checks import integer, shaped
 from clkern.calls.dispatch import operation
 from clkern.calls.expressions import epilogue_formula
-from clkern.calls.geometry import Padding, arranged, images, require_countable, window_of, with_channels_last
+from clkern.calls.geometry import (
+    Padding,
+    arranged,
+    given_shape,
+    images,
+    require_countable,
+    window_of,
+    with_channels_last,
+)
 from clkern.dtypes import FLOATS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
@@ -26,12 +34,9 @@ def _filter_shape(weight_shape: Any, x: Tensor, groups: int, channels_last: bool
     if x.shape[-1] % groups:
         raise InvalidProblemError(f"groups is {groups}; expected a divisor of the {x.shape[-1]} channels of x")
     channels = x.shape[-1] // groups
-    if isinstance(weight_shape, (tuple, list)) and len(weight_shape) == x.ndim:
-        given = tuple(integer(entry, f"weight_shape[{n}]", 0) for n, entry in enumerate(weight_shape))
-        kernel = given[1:-1] if channels_last else given[2:]
-        shape = (given[0], *kernel, channels)
-        if given == arranged(shape, channels_last) and all(kernel):
-            return shape
+    shape = given_shape(weight_shape, "weight_shape", channels_last)
+    if len(shape) == x.ndim and shape[-1] == channels and all(shape[1:-1]):
+        return shape
     expected = f"(O, *kernel, {channels})" if channels_last else f"(O, {channels}, *kernel)"
     raise InvalidProblemError(
         f"weight_shape is {weight_shape!r}; expected {expected} with {x.ndim - 2} positive kernel size(s), "

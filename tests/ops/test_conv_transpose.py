@@ -200,7 +200,9 @@ def test_bad_geometry(queue, w_shape, options, message):
 @pytest.mark.parametrize(
     "input_shape, message",
     [
-        (7, r"input_shape is 7; expected \(1, 2, \*S\) with 1 spatial"),
+        (7, r"input_shape is 7; expected a tuple or a list"),
+        (np.array([1, 2, 7]), "expected a tuple or a list"),
+        ((), r"input_shape is \(\); expected \(1, 2, \*S\) with 1 spatial"),
         ((1, 3, 7), r"input_shape is \(1, 3, 7\)"),
         ((2, 2, 7), r"input_shape is \(2, 2, 7\)"),
         ((1, 2, 7.0), r"input_shape\[2\] is 7.0"),

@@ -145,6 +145,7 @@ def test_without_an_axis_a_put_counts_through_all_of_x(queue):
         (lambda x, i: ck.put_along_axis(x, i, i[:3], 0), r"values has shape \(3, 4\)"),
         (lambda x, i: ck.put_along_axis(x, i, x, 0), "x overlaps values"),
         (lambda x, i: ck.put_along_axis(i, i, 1, 0), "x overlaps indices"),
+        (lambda x, i: ck.put_along_axis(ck.copy(i), i, np.nan, 0), "the scalar nan meets int"),
     ],
 )
 def test_bad_arguments_are_named(queue, call, message):

@@ -148,8 +148,8 @@ def test_gradients_of_no_images(queue):
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"input_shape": (1, 3)}, r"input_shape is \(1, 3\); expected 3 sizes"),
-        ({"input_shape": (1, 4, 4)}, r"input_shape is \(1, 4, 4\); .* of dy \(1, 3, 2\)"),
+        ({"input_shape": (1, 3)}, r"input_shape is \(1, 3\); expected \(1, 3, \*S\) with 1 spatial"),
+        ({"input_shape": (1, 4, 4)}, r"input_shape is \(1, 4, 4\); expected \(1, 3, \*S\)"),
         ({"input_shape": (1, 3, 4.0)}, r"input_shape\[2\] is 4.0"),
         ({"input_shape": (1, 3, 9)}, r"dy has the spatial shape \(2,\); expected \(4,\)"),
         ({"indices": np.ones((1, 3, 3), np.int64)}, r"indices has shape \(1, 3, 3\); expected \(1, 3, 2\)"),
