@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,14 @@ from pyopencl.array import Array
 from clkern.calls.call import Call, Config, Events, Queue
 from clkern.calls.checks import integer, matrix, shaped
 from clkern.calls.dispatch import operation
-from clkern.errors import InvalidProblemError
+from clkern.dtypes import FLOATS
+from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.formats.panels import PackedLayout
 from clkern.formats.table import INT4
+from clkern.kernels.base import Problem
+from clkern.kernels.calibration.feedback import factor_workspace
+from clkern.kernels.calibration.layer import Layer
+from clkern.kernels.calibration.problem import Calibrate
 from clkern.kernels.pack.floats import PackFloats
 from clkern.kernels.pack.recode import Recode, Side
 from clkern.kernels.view import View
@@ -33,19 +39,43 @@ def _written(op: str, w: Tensor, storage: Tensor, layout: PackedLayout, scales: 
     return Recode(op, layout.format, layout.n, layout.k, layout.group_size, source, scales, sink)
 
 
-def _describe_pack(args: Arguments, format: object, group_size: object, scale_dtype: object) -> Recode | PackFloats:
+def _packing(w: Tensor, scales: Tensor | None, storage: Tensor, layout: PackedLayout) -> Recode | PackFloats:
+    given = scales and Side("plain_scales", scales=View.of(scales, "scales", n=[0], group=[1]))
+    return _written("pack", w, storage, layout, given or Side("latent", _latent(w)))
+
+
+def _moments(args: Arguments, k: int) -> Tensor | None:
+    moments = args.optional("calibration", FLOATS)
+    if moments and moments.shape not in ((k,), (k, k)):
+        raise InvalidProblemError(
+            f"calibration has shape {moments.shape}; expected {(k, k)} for X.T @ X of the layer's inputs X, "
+            f"or {(k,)} for its diagonal"
+        )
+    if moments and moments.ndim == 2 and (needed := factor_workspace(k).nbytes) > args.device.max_allocation:
+        raise UnsupportedError(
+            f"calibration has shape {moments.shape}, which needs a buffer of {needed} bytes; "
+            f"{args.device.name} allows {args.device.max_allocation}, so pass its diagonal"
+        )
+    return moments
+
+
+def _describe_pack(args: Arguments, format: object, group_size: object, scale_dtype: object) -> Problem:
     w = matrix(args, "w")
     layout = weight_layout(args.device, w.shape, w.type.name if format is None else format, group_size, scale_dtype)
-    scales = Side("latent", _latent(w))
+    for name in ("scales", "calibration"):
+        if args.optional(name) and not layout.format.is_quantized:
+            raise InvalidProblemError(f"{name} is given; expected None, as {layout.format} has no scales")
+    scales = None
     if args.optional("scales"):
-        if not layout.format.is_quantized:
-            raise InvalidProblemError(f"scales is given; expected None, as {layout.format} has no scales")
-        given = shaped(args, "scales", (layout.n, layout.groups), f"[N, groups] for groups of {layout.group_size}")
-        scales = Side("plain_scales", scales=View.of(given, n=[0], group=[1]))
-    return _written("pack", w, new_weight(args, layout), layout, scales)
+        scales = shaped(args, "scales", (layout.n, layout.groups), f"[N, groups] for groups of {layout.group_size}")
+    moments = _moments(args, layout.k)
+    packing = partial(_packing, storage=new_weight(args, layout), layout=layout)
+    if moments and w.size and (moments.ndim == 2 or not scales):  # a diagonal bears only on the scales
+        return Calibrate(Layer(w, moments, scales, layout), packing)
+    return packing(w, scales)
 
 
-@operation(_describe_pack, "w", "scales")
+@operation(_describe_pack, "w", "scales", "calibration")
 def pack_weight(
     w: Array,
     format: Any = None,
@@ -53,6 +83,7 @@ def pack_weight(
     group_size: int | None = None,
     scales: Array | None = None,
     scale_dtype: Any = np.float32,
+    calibration: Array | None = None,
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
@@ -62,8 +93,11 @@ def pack_weight(
     `format` is "float32", "float16", "bfloat16", "int4", "int8", "float8_e4m3fn" or "float8_e5m2"; None keeps
     the type of `w`. `group_size` defaults to 32 for int4 and to the whole row for 8-bit formats, and the last
     group may be short. `scales[N, groups]` replaces the computed scales. Either are rounded to `scale_dtype`.
+
+    `calibration` is `X.T @ X` of the layer's inputs, [K, K], or its diagonal, [K]. The diagonal picks scales that
+    favour the large inputs. The matrix also picks codes whose errors cancel on such inputs.
     """
-    return Call((w, scales), (format, group_size, scale_dtype), queue, wait_for, config)
+    return Call((w, scales, calibration), (format, group_size, scale_dtype), queue, wait_for, config)
 
 
 def _describe_requantize(args: Arguments, refresh_scales: bool) -> Recode | PackFloats:
