@@ -17,6 +17,7 @@ from clkern.layout import Tensor, round_up
 from clkern.render import render
 
 WORKSPACE = "workspace"
+MOST_GROUPS = 65535  # along y or z, on NVIDIA's hardware; no query reports it
 
 
 def workspace(label: str, scalar: ScalarType, *shape: int) -> Tensor:
@@ -156,6 +157,9 @@ class Launch:
                 f"its work-group {self.local_size} is past the device's limit of "
                 f"{device.max_group_size} items within {device.max_item_sizes}"
             )
+        spans = zip(self.global_size[1:], self.local_size[1:], strict=True)
+        if not device.is_cpu and any(items > size * MOST_GROUPS for items, size in spans):
+            return f"it has more than {MOST_GROUPS} work-groups along y or z"
         private = self.private_bytes * (group if device.is_cpu else 1)  # a CPU keeps a group on one stack
         parameters = 16 * len(self.pointers) + sum(max(4, number.type.size) for number in self.numbers)
         for what, needed, limit in (

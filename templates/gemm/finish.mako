@@ -18,7 +18,7 @@
     #pragma ${pragma}
     for (int i = 0; i < ${tile.size}; i++) {
         ${_locate()}
-        if (out_row < M && out_col < N) {
+        if (${_is_inside()}) {
             ${vector(f"{totals}[i]", "N - out_col", "out_row", "out_col")}
         }
     }\
@@ -70,6 +70,15 @@
 
 ## First adds up the totals of the work-items that share a tile, each of which has its `split`.
 <%def name="shared(splits, columns, column)">\
+% if grid.teams > 1:
+    const int slot = ${plus(times(over("get_local_id(0)", grid.team_size), columns), column)};
+    ${_shared(splits, grid.teams * columns, "slot")}\
+% else:
+    ${_shared(splits, columns, column)}\
+% endif
+</%def>
+
+<%def name="_shared(splits, columns, column)">\
     local ${tile.total} shares[${tile.size}][${splits}][${columns}];
 % for i in range(tile.size):
     shares[${i}][split][${column}] = total[${i}];
@@ -77,7 +86,7 @@
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int i = split; i < ${tile.size}; i += ${splits}) {
         ${_locate()}
-        if (out_row < M && out_col < N) {
+        if (${_is_inside()}) {
             ${tile.total} whole = shares[i][0][${column}];
             for (int other = 1; other < ${splits}; other++) whole += shares[i][other][${column}];
             ${vector("whole", "N - out_col", "out_row", "out_col")}
@@ -89,4 +98,8 @@
 <%def name="_locate()">\
     const int out_row = row + ${over("i", tile.vectors)}, \
 out_col = ${plus("col", times(modulo("i", tile.vectors), tile.vector_step))};\
+</%def>
+
+<%def name="_is_inside()" filter="trim" buffered="True">
+out_row < M && out_col < N${" && !is_idle" if grid.teams > 1 else ""}
 </%def>

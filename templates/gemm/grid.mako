@@ -3,7 +3,14 @@
 
 ## Declares `across`, `down` and `batch`. The group's stretch of K is from `grid.first_k` to `grid.last_k`.
 <%def name="locate()">\
-% if grid.is_flat:
+% if grid.teams > 1:
+    // A group holds ${grid.teams} teams. Those past the end repeat the last one, and store nothing.
+    const ${grid.index.c} own_team = ${over("get_global_id(0)", grid.team_size)};
+    const bool is_idle = own_team >= all_teams;
+    const ${grid.index.c} team = min(own_team, all_teams - 1), line = team / groups_across;
+    const int across = team - line * groups_across, down = line % groups_down;
+    ${_locate_in_batch("line / groups_down")}\
+% elif grid.is_flat:
     // The groups stand in one line, as a device takes fewer along its other axes.
     const long line = (long)get_group_id(0) / groups_across;
     const int across = get_group_id(0) - line * groups_across, down = line % groups_down;

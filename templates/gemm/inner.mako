@@ -13,7 +13,7 @@ ${kernel.signature} {
 
     ${place.locate()}\
     const int row = ${times("down", tile.rows)}, col = ${times("across", tile.cols)};
-    const int split = get_local_id(0), end = ${"min(last_k, length)" if grid.is_split else "length"};
+    const int split = ${grid.item}, end = ${"min(last_k, length)" if grid.is_split else "length"};
     ${lhs.locate(tile)}\
 % for c in range(tile.cols):
     const int col${c} = min(${plus("col", c)}, N - 1);

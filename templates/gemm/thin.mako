@@ -30,7 +30,7 @@ ${kernel.signature} {
         ${product()}
     }
 % else:
-    const int item = get_local_id(0);
+    const int item = ${grid.item};
     const int column = ${over("item", thin.splits) if interleaves else modulo("item", thin.columns)};
     const int col = ${times(plus(times("across", thin.columns), "column"), tile.cols)};
     ${product()}

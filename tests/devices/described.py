@@ -38,7 +38,7 @@ DEVICES = {
         gpu("mali", "arm", 10, 384, 32, warp_width=16),
         gpu("adreno", "qualcomm", 3, 1024, 32, warp_width=64),
         gpu("apple", "apple", 10, 256, 32),
-        gpu("one item", "", 4, 1, 1, warp_width=1),
+        gpu("one item", "", 4, 1, 2, warp_width=1),
         gpu("one axis", "", 4, 1024, 32, max_item_sizes=(1024, 1, 1)),
         cpu("avx512", "avx512", 16, 32, "vnni", "x86"),
         cpu("avx2", "avx2", 8, 16, "x86"),
@@ -47,11 +47,19 @@ DEVICES = {
 }
 
 
+def array(*shape, dtype="float32"):
+    return {"array": {"dtype": dtype, "shape": list(shape)}}
+
+
 def standard_problems(device, monkeypatch):
-    """The label, problem and heuristic config of each standard workload."""
+    return problems_of(workloads.standard_calls(), device, monkeypatch)
+
+
+def problems_of(calls, device, monkeypatch):
+    """The label, problem and heuristic config of each stored call."""
     state = SimpleNamespace(target=SimpleNamespace(device=device, context=None))
     monkeypatch.setattr(queue_states, "get", lambda queue: state)
-    for stored in workloads.standard_calls():
+    for stored in calls:
         op, call = decode_call(stored, None)
         problem, _ = op.describe(call, state)
         yield workloads.label(stored), problem, next(heuristics(problem, device))

@@ -42,6 +42,22 @@ def test_the_schedules_are_clean(tmp_path, family, each, group, local_bytes):
     assert log == "", log[:3000]
 
 
+def test_packed_groups_and_a_shared_merge_are_clean(tmp_path):
+    code = """
+    import numpy as np, pyopencl as cl, clkern as ck
+    queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()))
+    for batch, k, config in (
+        (5, 9, {"schedule": "thin", "columns": 1, "splits": 1}),
+        (5, 40, {"schedule": "thin", "columns": 2, "splits": 2}),
+        (5, 40, {"schedule": "inner", "splits": 4}),
+        (1, 1500, {"schedule": "split_inner", "splits": 2, "group_splits": 12}),
+    ):
+        a, b = (ck.to_device(np.ones((batch, rows, k), np.float32), queue) for rows in (3, 5))
+        assert (ck.to_host(ck.matmul(a, b.transpose((0, 2, 1)), config=config)) == k).all()
+    """
+    assert simulate(code, tmp_path / "log", 64, 8192)[1] == ""
+
+
 def test_a_race_would_be_seen(tmp_path):
     without_barriers = """
     from clkern.kernels.launch import Launch

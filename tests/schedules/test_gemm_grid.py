@@ -5,8 +5,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
-from clkern.cli import workloads
-from tests.devices.described import DEVICES, standard_problems
+from tests.devices.described import DEVICES, array, problems_of
 from tests.geometry import conv_call
 from tests.schedules.test_gemm import LOADERS, MORE_LOADERS, check, plan_for, problem
 from tests.support import assert_close, one_of_each_schedule
@@ -14,14 +13,9 @@ from tests.support import assert_close, one_of_each_schedule
 GPUS = [name for name, device in DEVICES.items() if not device.is_cpu]
 
 
-def array(*shape):
-    return {"array": {"dtype": "float32", "shape": list(shape)}}
-
-
 def described(device, monkeypatch, op, **arguments):
     """The problem of one call on a described device, and the heuristic's config."""
-    monkeypatch.setattr(workloads, "standard_calls", lambda: [{"op": op, "arguments": arguments}])
-    ((_, product, favourite),) = standard_problems(device, monkeypatch)
+    ((_, product, favourite),) = problems_of([{"op": op, "arguments": arguments}], device, monkeypatch)
     return product, favourite
 
 
@@ -53,6 +47,32 @@ def test_more_groups_than_an_axis_takes(gpu_queue, rng):
     for config in one_of_each_schedule(ck.plan(ck.matmul, *arguments)):
         result = ck.matmul(*arguments, config={**config, **small.get(config["schedule"], {})})
         np.testing.assert_array_equal(to_host(result), a @ b.transpose(0, 2, 1), err_msg=str(config))
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "config"),
+    [
+        (4, 4, 4, {"schedule": "thin", "columns": 1, "splits": 1}),
+        (6, 11, 70, {"schedule": "thin", "columns": 2, "splits": 4}),
+        (3, 5, 3, {"schedule": "inner", "splits": 1}),
+        (1, 1, 70, {"schedule": "inner", "splits": 4}),
+        (2, 3, 700, {"schedule": "split_inner", "splits": 2, "group_splits": 3}),
+    ],
+    ids=str,
+)
+def test_small_problems_share_a_group_and_each_is_stored_once(gpu_queue, rng, m, n, k, config):
+    a, b, c = (rng.integers(-9, 9, (37, *shape)).astype(np.float32) for shape in ((m, k), (n, k), (m, n)))
+    arguments, total = (to_device(a, gpu_queue), to_device(b, gpu_queue).transpose((0, 2, 1))), to_device(c, gpu_queue)
+    fused = {"epilogue": "total + y", "operands": {"total": total}, "out": total, "config": config}
+    assert "A group holds" in ck.plan(ck.matmul, *arguments, **fused).source
+    ck.matmul(*arguments, **fused)
+    np.testing.assert_array_equal(to_host(total), c + a @ b.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("loader", [LOADERS[0], LOADERS[4]], ids=str)
+def test_a_team_merges_many_splits(gpu_queue, rng, loader):
+    for k, splits in ((1500, 12), (9000, 96)):
+        check(gpu_queue, rng, loader, {"schedule": "split_thin", "group_splits": splits}, 3, 37, k)
 
 
 @pytest.mark.parametrize("name", ["nvidia", "intel", "avx512", "neon"])

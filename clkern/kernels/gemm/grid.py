@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from clkern.dtypes import INT32
-from clkern.kernels.launch import Param, sizes
+from clkern.ctext import modulo
+from clkern.device import Device
+from clkern.dtypes import INT32, ScalarType, index_type
+from clkern.kernels.launch import MOST_GROUPS, Param, sizes
+from clkern.layout import next_power_of_two
 
-_MOST_GROUPS = 65535  # along y or z, on NVIDIA's hardware
+_PACKED_GROUP = 64  # items; a compute unit holds too few groups to be filled by single warps
 
 
 class GridCode(NamedTuple):
@@ -15,6 +18,9 @@ class GridCode(NamedTuple):
 
     is_flat: bool  # whether all the groups lie along x
     is_split: bool  # whether each takes only a stretch of K
+    teams: int = 1
+    team_size: int = 1
+    index: ScalarType = INT32  # counts the teams of all groups, where each has several
 
     @property
     def first_k(self) -> str:
@@ -24,26 +30,53 @@ class GridCode(NamedTuple):
     def last_k(self) -> str:
         return "last_k" if self.is_split else "K"
 
+    @property
+    def item(self) -> str:
+        """A work-item's number in its team."""
+        return modulo("get_local_id(0)", self.team_size) if self.teams > 1 else "get_local_id(0)"
+
 
 class Grid(NamedTuple):
-    """Each of `batch` outputs has `across` by `down` groups for each of its `splits` stretches of K."""
+    """Each of `batch` outputs has `across` by `down` teams of work-items for each of its `splits` stretches of K.
+
+    A team is a whole work-group, unless it is narrower than a warp. Then a group holds several `teams`.
+    """
 
     across: int
     down: int
     batch: int
     splits: int
     split_depth: int
+    team_size: int
+    teams: int
 
     @property
     def code(self) -> GridCode:
-        return GridCode(max(self.down, self.batch * self.splits) > _MOST_GROUPS, self.splits > 1)
+        if self.teams > 1:
+            return GridCode(True, self.splits > 1, self.teams, self.team_size, index_type(self._all_teams))
+        return GridCode(max(self.down, self.batch * self.splits) > MOST_GROUPS, self.splits > 1)
 
-    def items(self, group_size: int) -> tuple[int, int, int]:
-        x, y, z = self.across * group_size, self.down, self.batch * self.splits
-        return (x * y * z, 1, 1) if self.code.is_flat else (x, y, z)
+    @property
+    def items(self) -> tuple[int, int, int]:
+        if self.code.is_flat:
+            return self._all_teams * self.team_size, 1, 1
+        return self.across * self.team_size, self.down, self.batch * self.splits
 
     def params(self) -> list[Param]:
         params = sizes(INT32, groups_across=self.across, groups_down=self.down) if self.code.is_flat else []
         if self.code.is_split:
             params += sizes(INT32, group_splits=self.splits, split_depth=self.split_depth)
-        return params
+        return params + (sizes(self.code.index, all_teams=self._all_teams) if self.teams > 1 else [])
+
+    @property
+    def _all_teams(self) -> int:
+        return self.across * self.down * self.batch * self.splits
+
+
+def teams_in_a_group(device: Device, team_size: int, local_bytes: int) -> int:
+    """How many teams, each with `local_bytes` of its own, make a group of whole warps."""
+    if team_size >= device.warp_width:
+        return 1
+    (group,) = device.fit_group(max(_PACKED_GROUP, device.warp_width))
+    room = next_power_of_two(device.local_bytes // max(1, local_bytes) + 1) // 2
+    return max(1, min(group // team_size, room))

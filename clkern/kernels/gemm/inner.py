@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from clkern.device import Device
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
+from clkern.kernels.gemm.grid import teams_in_a_group
 from clkern.kernels.gemm.lhs import StridedLhs
 from clkern.kernels.gemm.problem import Product
 from clkern.kernels.gemm.rhs import StridedRhs
 from clkern.kernels.launch import Launch
+from clkern.kernels.occupancy import ITEMS_TO_FILL_A_UNIT
 from clkern.layout import ceil_div, next_power_of_two
 
 _VECTORS_PER_ITEM = 4  # along K; with fewer, adding up the items' shares costs more than their work
@@ -38,8 +40,11 @@ class Inner(Schedule[Product]):
         cols = min(3 if rows == 4 else 4, next_power_of_two(problem.n))
         if device.is_cpu:
             return cls(rows, cols, width, 1)
-        splits = min(64, next_power_of_two(ceil_div(problem.k, width * _VECTORS_PER_ITEM)))
-        return cls(rows, min(cols, 2), width, *device.fit_group(splits))
+        most = next_power_of_two(ceil_div(problem.split_depth, width * _VECTORS_PER_ITEM))
+        # Where a column is one short read, neighbouring items do best with neighbouring columns.
+        cols = min(cols, 2) if most > 2 and problem.groups(rows, 2) >= device.compute_units else 1
+        wanted = ceil_div(device.compute_units * ITEMS_TO_FILL_A_UNIT, max(1, problem.groups(rows, cols)))
+        return cls(rows, cols, width, *device.fit_group(min(most, 256, max(64, next_power_of_two(wanted) // 2))))
 
     @classmethod
     def candidates(cls, problem: Product, device: Device) -> Iterable[Inner]:
@@ -53,6 +58,8 @@ class Inner(Schedule[Product]):
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = problem.tile(device, self.rows, self.cols, 1, "float")
+        shares_bytes = self.splits * tile.total_bytes * (self.splits > 1)
+        teams = teams_in_a_group(device, self.splits, shares_bytes)
         return problem.launches(
             device,
             Inner.name,
@@ -62,6 +69,7 @@ class Inner(Schedule[Product]):
             [],
             groups=(ceil_div(problem.m, self.rows), ceil_div(problem.n, self.cols)),
             group_size=self.splits,
-            local_bytes=self.splits * tile.total_bytes * (self.splits > 1),
+            teams=teams,
+            local_bytes=teams * shares_bytes,
             private_bytes=4 * self.width * tile.total_bytes,
         )

@@ -14,9 +14,10 @@ from clkern.kernels.fusion import Formula, Fusion
 from clkern.kernels.gemm.grid import Grid, GridCode
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, sizes, workspace
-from clkern.layout import ceil_div
+from clkern.layout import ceil_div, next_power_of_two
 
 _CPU_COLS_PER_ITEM = 2048
+_MOST_MEMBERS, _ABREAST = 32, 8  # work-items that share the splits of one vector; such teams side by side
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,15 @@ class Merge:
         lines, row_items = self.grid.batch * self.m, ceil_div(self.n, item_cols)
         numbers = sizes(INT32, group_splits=self.grid.splits, row_items=row_items, item_cols=item_cols)
         own = {"tile": self.tile, "grid": GridCode(is_flat=True, is_split=False), "totals": totals.accessor}
+        members = 1 if device.is_cpu else min(_MOST_MEMBERS, next_power_of_two(ceil_div(self.grid.splits, 8)))
+        (group,) = device.fit_group(1 if device.is_cpu else max(64, _ABREAST * members))
+        members = min(members, group)
         return Launch(
-            "gemm/merge",
+            "gemm/merge" if members == 1 else "gemm/merge_shared",
             name,
-            {**arguments, **own},
+            {**arguments, **own, "members": members},
             [*totals.params(), *params, *numbers, *sizes(INT64, lines=lines)],
-            items=(lines * row_items,),
-            local_size=(1,) if device.is_cpu else device.fit_group(64),
+            items=(lines * row_items * members,),
+            local_size=(group,),
+            local_bytes=group * self.tile.total.nbytes * (members > 1),
         )

@@ -25,7 +25,8 @@ from clkern.kernels.pack.sample import sample_storage
 from clkern.layout import Tensor, ceil_div, next_power_of_two, odd, round_up
 
 FEW_ROWS = 8
-_SPLIT_UNIT = 128  # of K; every schedule's step divides it
+_MULTIPLICATIONS_PER_MOVE = 8
+SPLIT_UNIT = 128  # of K; every schedule's step divides it
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,22 @@ class Product(Problem):
         """How much of the padded K one work-group takes."""
         if self.group_splits == 1:
             return self.padded_k
-        return round_up(ceil_div(self.padded_k, self.group_splits), self.depth.padded_group or _SPLIT_UNIT)
+        return round_up(ceil_div(self.padded_k, self.group_splits), self.depth.padded_group or SPLIT_UNIT)
 
     @property
     def splits(self) -> int:
         """How many work-groups share the K of one output. None of them is left without any."""
         return ceil_div(self.padded_k, self.split_depth) if self.group_splits > 1 and self.k else 1
+
+    @property
+    def work(self) -> int:
+        """In elements moved, with the multiplications counted as the moves that take as long."""
+        moved = self.k * (self.m + self.n) + self.m * self.n
+        return self.batch * (moved + self.m * self.n * self.k // _MULTIPLICATIONS_PER_MOVE)
+
+    def groups(self, rows: int, cols: int) -> int:
+        """How many blocks of `rows` by `cols` there are to compute, over all batches and stretches of K."""
+        return self.batch * self.splits * ceil_div(self.m, rows) * ceil_div(self.n, cols)
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
@@ -132,14 +143,16 @@ class Product(Problem):
         *,
         groups: tuple[int, int],
         group_size: int = 1,
+        teams: int = 1,
         **memory: int,
     ) -> list[Launch]:
         """The prologue, the product by the template `schedule`, and the second pass if K is split.
 
         `span` is the rows and columns that the schedule's edges are cut to. `groups` are the work-groups that lie
-        down and across one output. `memory` is the launch's local and private bytes.
+        down and across one output. `memory` is the launch's local and private bytes. With several `teams`,
+        that many such groups are launched as one.
         """
-        grid = Grid(groups[1], groups[0], self.batch, self.splits, self.split_depth)
+        grid = Grid(groups[1], groups[0], self.batch, self.splits, self.split_depth, group_size, teams)
         merge = Merge(grid, tile, self.m, self.n) if grid.code.is_split else None
         epilogue = merge.store if merge else self.epilogue
         loaders = {
@@ -157,8 +170,8 @@ class Product(Problem):
             f"{self._label(tile)}_{schedule}{'_split' if merge else ''}_{span[0]}x{span[1]}",
             {**loaders, "grid": grid.code, "epilogue": epilogue.code, **arguments},
             [*operands, *epilogue.params(), *extents, *grid.params(), *params],
-            items=grid.items(group_size),
-            local_size=(group_size, 1, 1),
+            items=grid.items,
+            local_size=(group_size * teams, 1, 1),
             **memory,
         )
         launches = [*self.lhs.prologue(tile, device), product]

@@ -10,18 +10,19 @@ from typing import Any, ClassVar
 from clkern.device import Device
 from clkern.kernels.base import Schedule, option
 from clkern.kernels.gemm.inner import Inner
-from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.problem import SPLIT_UNIT, Product
 from clkern.kernels.gemm.registers import Registers
 from clkern.kernels.gemm.staged import Staged
 from clkern.kernels.gemm.thin import Thin
 from clkern.kernels.launch import Launch
+from clkern.kernels.occupancy import groups_wanted
 from clkern.layout import ceil_div
 
 LEAST_K = 512  # a shorter one is never split
-SPLIT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+SPLIT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 _GROUPS_PER_UNIT = 2
 # Of K, in one work-item: what repays a second launch, and the least that a split is left with.
-_STEPS_TO_REPAY_A_PASS, _STEPS_IN_A_SPLIT = 1024, 32
+_STEPS_TO_REPAY_A_PASS, _CPU_STEPS_IN_A_SPLIT = 1024, 32
 _CPU_WORK_TO_REPAY_A_PASS = 1 << 20  # loads and vector multiplications, roughly
 _MOST_CANDIDATES = 24
 
@@ -41,10 +42,15 @@ class Split(Schedule[Product]):
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Split:
-        split = cls._of(cls.whole.default(problem, device), SPLIT_COUNTS[0])
-        wanted = ceil_div(_GROUPS_PER_UNIT * device.compute_units, split._groups(problem))
-        wanted = min(wanted, split._steps(problem) // _STEPS_IN_A_SPLIT)
-        return replace(split, group_splits=split_count(wanted))
+        def with_splits(count: int) -> Split:
+            """On a GPU, a schedule makes its blocks only as small as the splits leave it need to."""
+            seen = problem if device.is_cpu else replace(problem, group_splits=count)
+            return cls._of(cls.whole.default(seen, device), count)
+
+        roomy = with_splits(SPLIT_COUNTS[-1])
+        most = roomy._steps(problem) // _CPU_STEPS_IN_A_SPLIT if device.is_cpu else problem.k // SPLIT_UNIT
+        wanted = ceil_div(_GROUPS_PER_UNIT * device.compute_units, roomy._groups(problem))
+        return with_splits(split_count(min(most, wanted)))
 
     @classmethod
     def candidates(cls, problem: Product, device: Device) -> Iterable[Split]:
@@ -59,10 +65,13 @@ class Split(Schedule[Product]):
 
     def pays(self, problem: Product, device: Device) -> bool:
         """Whether the whole schedule would leave compute units idle, for longer than the second pass takes."""
+        if not device.is_cpu:
+            whole = self._of(self.whole.default(problem, device), self.group_splits)
+            if whole._groups(problem) < groups_wanted(device, problem.work):
+                return True
+            return whole._steps(problem) >= _STEPS_TO_REPAY_A_PASS and 2 * self._groups(problem) <= device.compute_units
         if self._steps(problem) < _STEPS_TO_REPAY_A_PASS:
             return False
-        if not device.is_cpu:
-            return 2 * self._groups(problem) <= device.compute_units
         work = problem.k * (problem.m + problem.n + problem.m * problem.n // device.vector_width)
         is_deep = problem.k >= 4 * min(problem.m, problem.n)
         return self._groups(problem) < device.compute_units and is_deep and work >= _CPU_WORK_TO_REPAY_A_PASS
@@ -112,7 +121,7 @@ class SplitStaged(Split, Staged):  # type: ignore[misc]
 
     @property
     def _reach(self) -> tuple[int, int, int]:
-        return *self._block, 1
+        return *self.block, 1
 
 
 @dataclass(frozen=True)

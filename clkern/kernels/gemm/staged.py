@@ -17,6 +17,7 @@ from clkern.layout import ceil_div, next_power_of_two
 
 _WIDTH = 4
 _ROW_PADDING = 4  # spreads a column of the left block over the memory banks, and keeps its rows aligned
+_LEAST_GROUP_TO_SHARE_LOADS = 128
 _MANY_REGISTERS = ("nvidia", "amd")
 
 
@@ -27,7 +28,7 @@ class Staged(Schedule[Product]):
     rows: int = option(1, 2, 4, 8)  # of each work-item's tile
     vectors: int = option(1, 2, 4, 8)  # of four columns
     dot: str = option(*dots.NAMES)
-    items_down: int = option(1, 2, 4, 8, 16, 32)
+    items_down: int = option(1, 2, 4, 8, 16, 32, 64)
     items_across: int = option(1, 2, 4, 8, 16, 32)
     depth: int = option(4, 8, 16, 32, 64, 128)  # of K in each step
     buffers: int = option(1, 2)  # with two, a step loads the next blocks before it multiplies its own
@@ -38,7 +39,7 @@ class Staged(Schedule[Product]):
         dot = problem.dots(device, _WIDTH)[0]
         (group,) = device.fit_group(256 if device.vendor in _MANY_REGISTERS else 64)
         across = min(next_power_of_two(math.isqrt(group)), next_power_of_two(ceil_div(problem.n, _WIDTH)))
-        down = min(group // across, 32, next_power_of_two(ceil_div(problem.m, 2)))
+        down = min(group // across, max(32, device.warp_width), next_power_of_two(ceil_div(problem.m, 2)))
         rows, vectors = (4, 1) if problem.m > 2 * down else (2, 1)
         is_light = not dot.is_integer and problem.accumulator.size == 4
         large_tiles = problem.batch * ceil_div(problem.m, 8 * down) * ceil_div(problem.n, 8 * across)
@@ -48,6 +49,7 @@ class Staged(Schedule[Product]):
         vectors = max(vectors, min(8, ceil_div(strip, across * _WIDTH)))
         depth = 16 * QUAD // dot.pieces * 4 // problem.accumulator.size
         staged = cls(rows, vectors, dot.name, down, across, depth, 1, "loads")
+        staged = staged if device.is_cpu else staged._filling(problem, device, strip)
         while staged.depth > QUAD and staged._local_bytes(dot) > device.local_bytes:
             staged = replace(staged, depth=staged.depth // 2)
         return staged
@@ -71,15 +73,15 @@ class Staged(Schedule[Product]):
         tile = self._tile(problem, device)
         if tile.has_runs:
             return f"a group of {tile.group} is longer than the {tile.dot.run} that one sum can take"
-        if self._block[1] % (strip := problem.rhs.vector_multiple * (problem.rhs.width or _WIDTH)):
-            return f"its work-group spans {self._block[1]} columns; this weight comes in strips of {strip}"
+        if self.block[1] % (strip := problem.rhs.vector_multiple * (problem.rhs.width or _WIDTH)):
+            return f"its work-group spans {self.block[1]} columns; this weight comes in strips of {strip}"
         if self.copy == "async" and not (problem.rhs.copyable_cols and problem.accumulator.size == 4):
             return "copy is 'async', which needs a weight packed as float32 and float32 sums"
         return None
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = self._tile(problem, device)
-        rows, cols = self._block
+        rows, cols = self.block
         width = problem.rhs.width or _WIDTH
         # A float dot takes weights that were scaled as they were staged, which halves its registers.
         scales_first = tile.is_scaled and not tile.dot.is_integer
@@ -103,17 +105,37 @@ class Staged(Schedule[Product]):
             arguments,
             [],
             groups=(ceil_div(problem.m, rows), ceil_div(problem.n, cols)),
-            group_size=self.items_down * self.items_across,
+            group_size=self.group_size,
             local_bytes=self._local_bytes(tile.dot),
             private_bytes=4 * tile.total_bytes,
         )
 
     @property
-    def _block(self) -> tuple[int, int]:
+    def block(self) -> tuple[int, int]:
         return self.items_down * self.rows, self.items_across * self.vectors * _WIDTH
 
+    @property
+    def group_size(self) -> int:
+        return self.items_down * self.items_across
+
+    def _filling(self, problem: Product, device: Device, strip: int) -> Staged:
+        """With its block halved until each compute unit has one. An item's tile saves most loads, so it goes late."""
+        rows, cols = self.block
+        if problem.groups(rows, cols) >= device.compute_units:
+            return self
+        is_warp = self.group_size <= device.warp_width
+        if self.rows > 2 and self.group_size <= _LEAST_GROUP_TO_SHARE_LOADS:
+            halved = replace(self, rows=self.rows // 2)
+        elif not is_warp and self.items_across > 1 and cols > max(rows, strip):
+            halved = replace(self, items_across=self.items_across // 2)
+        elif not is_warp and self.items_down > 1:
+            halved = replace(self, items_down=self.items_down // 2)
+        else:
+            return self
+        return halved._filling(problem, device, strip)
+
     def _local_bytes(self, dot: dots.Dot) -> int:
-        return self.buffers * self.depth // QUAD * dot.pieces * (sum(self._block) + _ROW_PADDING) * dot.piece.size
+        return self.buffers * self.depth // QUAD * dot.pieces * (sum(self.block) + _ROW_PADDING) * dot.piece.size
 
     def _tile(self, problem: Product, device: Device) -> Tile:
         return problem.tile(device, self.rows, self.vectors, _WIDTH, self.dot)

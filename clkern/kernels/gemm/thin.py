@@ -11,12 +11,14 @@ from clkern.dtypes import INT32
 from clkern.formats.panels import QUAD
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
 from clkern.kernels.gemm import dots
+from clkern.kernels.gemm.grid import teams_in_a_group
 from clkern.kernels.gemm.problem import Product
 from clkern.kernels.gemm.rhs import PackedRhs
 from clkern.kernels.launch import Launch, sizes
+from clkern.kernels.occupancy import ITEMS_TO_FILL_A_UNIT
 from clkern.layout import ceil_div, next_power_of_two, round_up
 
-_ITEMS_TO_FILL_A_UNIT = 1024
+_SHORT_K, _K_TO_READ_WHOLE_SECTORS = 16, 2048
 _ITEMS_PER_CORE = 4
 _PREFETCH_BYTES = 4096
 _SMALL_SHARE = 1 << 21  # weights for each core
@@ -49,16 +51,7 @@ class Thin(Schedule[Product]):
             vectors = max(multiple, min(vectors, next_power_of_two(ceil_div(problem.n, width))))
             thin = cls(rows, vectors, width, dot, 1, 1, "inside", bool(device.isa and problem.rhs.is_contiguous))
             return replace(thin, quantize="before") if thin.why_not(problem, device) or problem.m > rows else thin
-        tiles = ceil_div(problem.n, multiple * width)
-        columns = min(4 if problem.rhs.has_columns_apart else 8, next_power_of_two(tiles))
-        wanted = ceil_div(
-            device.compute_units * _ITEMS_TO_FILL_A_UNIT, max(1, tiles * problem.batch * ceil_div(problem.m, rows))
-        )
-        splits = min(32, next_power_of_two(max(8, wanted)), next_power_of_two(ceil_div(problem.k, 32)))
-        tile_bytes = problem.tile(device, rows, multiple, width, dot).total_bytes
-        room = min(device.fit_group(256)[0], max(1, next_power_of_two(device.local_bytes // 2 // tile_bytes + 1) // 2))
-        columns = min(columns, room)
-        return cls(rows, multiple, width, dot, columns, min(splits, room // columns), "before", False)
+        return cls(rows, multiple, width, dot, 1, 1, "before", False)._filling(problem, device)
 
     @classmethod
     def candidates(cls, problem: Product, device: Device) -> Iterable[Thin]:
@@ -94,6 +87,8 @@ class Thin(Schedule[Product]):
         groups = ceil_div(problem.n, self.columns * tile.cols)
         row_tiles = ceil_div(problem.m, tile.rows)
         numbers = sizes(INT32, stretch=stretch) if self.splits > 1 else []
+        shares_bytes = group * tile.total_bytes * (self.splits > 1)
+        teams = teams_in_a_group(device, group, shares_bytes)
         walks = device.is_cpu and self._is_lone
         if walks:
             # Each item starts with cold caches, and may quantize the rows again, so a small product has few.
@@ -110,9 +105,27 @@ class Thin(Schedule[Product]):
             numbers,
             groups=(row_tiles, groups),
             group_size=group,
-            local_bytes=group * tile.total_bytes * (self.splits > 1),
+            teams=teams,
+            local_bytes=teams * shares_bytes,
             private_bytes=4 * tile.total_bytes + problem.lhs.private_bytes(tile),
         )
+
+    def _filling(self, problem: Product, device: Device) -> Thin:
+        """With the work-group that suits a GPU."""
+        cols = self.vectors * self.width
+        # Where a whole row is one short read, neighbouring items do best with neighbouring rows.
+        rows = 1 if problem.n <= cols and problem.k <= _SHORT_K else self.rows
+        tile_bytes = problem.tile(device, rows, self.vectors, self.width, self.dot).total_bytes
+        room = min(device.fit_group(256)[0], max(1, next_power_of_two(device.local_bytes // 2 // tile_bytes + 1) // 2))
+        columns = min(room, 4 if problem.rhs.has_columns_apart else 8, next_power_of_two(ceil_div(problem.n, cols)))
+        # One item alone reads half of a 32-byte sector, which only a small product can afford.
+        fewest = 1 if problem.k < _K_TO_READ_WHOLE_SECTORS else 2
+        while columns > fewest and problem.groups(rows, columns * cols) < device.compute_units:
+            columns //= 2
+        wanted = ceil_div(device.compute_units * ITEMS_TO_FILL_A_UNIT, max(1, problem.groups(rows, cols)))
+        stretches = ceil_div(problem.split_depth, max(32, problem.depth.padded_group or 0))
+        splits = min(64, room // columns, next_power_of_two(max(8, wanted)), next_power_of_two(stretches))
+        return replace(self, rows=rows, columns=columns, splits=splits)
 
     def _prefetch(self, problem: Product) -> tuple[int, int] | None:
         """The panels in a tile, and how far along K it asks ahead."""

@@ -14,6 +14,7 @@ from clkern.dtypes import ScalarType, index_type
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Problem, Schedule, option
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import Launch, Pointer, sizes, workspace
+from clkern.kernels.occupancy import spread_group
 from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div, memory_order, merge_axes, next_power_of_two, round_up
 
@@ -180,8 +181,9 @@ class Across(Scan):
             vectors = 64 if cols > width else 1
             return cls(width, vectors, _cpu_splits(problem, rows * ceil_div(cols, width * vectors), device), 1)
         wanted = device.compute_units * _GPU_ITEMS_PER_UNIT // max(1, rows * ceil_div(cols, width))
-        splits = max(splits for splits in GROUP_SIZES if splits == 1 or 4 * splits * splits <= steps)
-        return cls(width, 1, _splits(wanted, splits), *device.fit_group(64))
+        splits = max(splits for splits in GROUP_SIZES if splits == 1 or splits * splits <= steps)
+        splits = _splits(wanted, splits)
+        return cls(width, 1, splits, spread_group(device, rows * ceil_div(cols, width) * max(1, splits - 1), 64))
 
     @classmethod
     def candidates(cls, problem: Cumsum, device: Device) -> Iterable[Across]:

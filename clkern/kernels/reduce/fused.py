@@ -9,6 +9,7 @@ from typing import TypeVar
 from clkern.device import Device
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
 from clkern.kernels.launch import Launch
+from clkern.kernels.occupancy import groups_wanted
 from clkern.kernels.reduce.direction import (
     deferred_axes,
     first_pass_across,
@@ -27,6 +28,7 @@ F = TypeVar("F", bound="Fused")
 _MAX_BATCHES = 2**24  # in one split; a float32 count would stop growing past this
 _GPU_MIN_STEPS = 16  # vectors for each member of a team
 _GPU_GROUPS_PER_UNIT = 8
+_GPU_UNITS_TO_REPAY_A_PASS = 4
 
 
 @dataclass(frozen=True)
@@ -121,4 +123,6 @@ def gpu_splits(reduction: Reduction, device: Device, across: bool, width: int, t
     blocks, steps = (first.outputs // width, first.size) if across else (first.outputs, first.size // width)
     groups = max(1, blocks * team // local_size)
     wanted = min(_GPU_GROUPS_PER_UNIT * device.compute_units // groups, steps // (team * _GPU_MIN_STEPS))
-    return legal_splits(wanted) if wanted >= 4 else 1
+    filling = groups_wanted(device, reduction.size * reduction.outputs)
+    needed = min(ceil_div(filling, groups), steps // team) if filling >= _GPU_UNITS_TO_REPAY_A_PASS else 1
+    return legal_splits(max(needed, wanted if wanted >= 4 else 1))
