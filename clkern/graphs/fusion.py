@@ -124,7 +124,7 @@ def _joined(
     names, operands = _names(outer), dict(inner_operands)
     if (names - outer_operands.keys()) & operands.keys():  # an operand would hide a constant such as pi
         return None
-    free = (name for n in itertools.count() if (name := f"fused{n}") not in inner_operands)
+    free = itertools.filterfalse(inner_operands.__contains__, map("fused{}".format, itertools.count()))
     rounded = ast.Call(ast.Name(made.dtype.name), [_parsed(inner)], [])
     replacements: dict[str, ast.expr] = {}
     for name, value in outer_operands.items():
