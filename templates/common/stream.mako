@@ -9,15 +9,15 @@
     const ${index} first_row = item / row_items * item_rows;
     const ${index} last_row = min(first_row + item_rows, rows);
 % if kernel.local_size == (1,):
-    const ${index} first_col = item % row_items * item_cols, step = ${width};
+    const ${index} first_col = item % row_items * item_cols, col_step = ${width};
     const ${index} last_col = min(first_col + item_cols, cols);
 % else:
-    const ${index} first_col = ${times("item % row_items", width)}, step = ${times("row_items", width)};
+    const ${index} first_col = ${times("item % row_items", width)}, col_step = ${times("row_items", width)};
     const ${index} last_col = cols;
 % endif
     for (${index} row = first_row; row < last_row; row++) {
         ${index} col = first_col;
-        for (; col <= last_col - ${width}; col += step) {
+        for (; col <= last_col - ${width}; col += col_step) {
             ${caller.body(count=None)}
         }
 % if width > 1:
