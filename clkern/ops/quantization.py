@@ -58,7 +58,7 @@ def quantize(
 def _describe_dequantize(args: Arguments, axis: object, group_size: object, dtype: object) -> Dequantize:
     q = args.tensor("q", EIGHT_BIT)
     along, group, scales_shape = _grouping(q, axis, group_size)
-    scale = shaped(args, "scale", scales_shape, f"one entry on axis {along} for each group of {group}")
+    scale = shaped(args, "scale", scales_shape, "with one entry for each group along the axis")
     out = args.result(q.shape, args.asked_type(dtype, FLOATS) or FLOAT32)
     formula = epilogue_formula(args, None, Input("y", accumulator(out.type, scale.type)), out)
     return Dequantize(out, q, scale, along, group, formula)
