@@ -126,6 +126,8 @@ class Executable:
             with launching:
                 for position in wiring.touched:
                     events += values[position].events
+                if lent:
+                    events += in_flight.earlier_users(lent)
                 events = enqueue(commands, state.queue, to_wait_for(events, state.queue, state.in_order, uploads))
                 # The new event follows all that were listed, so it can stand for them. Views share the list.
                 for position in wiring.written if state.in_order else wiring.touched:

@@ -50,6 +50,10 @@ def is_lent(buffer: Any) -> bool:
     return not isinstance(buffer, cl.Buffer) or buffer.hostbuf is not None
 
 
+def _has_passed(event: cl.Event) -> bool:
+    return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
+
+
 class InFlight:
     """Holds objects until an event has passed. Use it only under the launch lock.
 
@@ -65,6 +69,7 @@ class InFlight:
         self._spare: deque[tuple[cl.Event, Any, int]] = deque()
         self._spare_bytes = 0
         self._queue_of_pool: dict[int, int | None] = {}
+        self._given_back: dict[int, cl.Event] = {}  # by pool: the last launch whose memory it got back too early
         after_fork(self._leak)
 
     def hold(self, event: cl.Event, things: Any) -> None:
@@ -72,7 +77,7 @@ class InFlight:
         self.is_empty = False
 
     def hold_memory(self, event: cl.Event, arrays: Sequence[Any], queue: cl.CommandQueue, in_order: bool) -> None:
-        memories = [array.base_data for array in arrays]
+        memories = [(id(array.allocator), array.base_data) for array in arrays]
         alone = [self._has_pool_to_itself(array, queue.int_ptr) for array in arrays]
         if not (in_order and all(alone)):
             self.hold(event, memories)
@@ -82,20 +87,27 @@ class InFlight:
         self._spare_bytes += size
         self.is_empty = False
         while self._spare_bytes > _MAX_SPARE_BYTES:
-            self._spare_bytes -= self._spare.popleft()[2]
+            event, memories, size = self._spare.popleft()
+            self._spare_bytes -= size
+            self._given_back |= {pool: event for pool, _ in memories}
+
+    def earlier_users(self, arrays: Sequence[Any]) -> list[cl.Event]:
+        """The launches that may still need the memory of these pooled arrays, on whichever queue."""
+        return [event for array in arrays if (event := self._given_back.get(id(array.allocator)))]
 
     def release(self, thoroughly: bool = False) -> None:
         """Lets go of what is no longer needed. A call stops at the first that still is, and tries it again last."""
         for held in (self._needed, self._spare):
             for _ in range(len(held)):
-                if held[0][0].command_execution_status <= cl.command_execution_status.COMPLETE:
+                if _has_passed(held[0][0]):
                     self._spare_bytes -= held.popleft()[2]
                     continue
                 if thoroughly or held is self._needed:
                     held.rotate(-1)
                 if not thoroughly:
                     break
-        self.is_empty = not (self._needed or self._spare)
+        self._given_back = {pool: event for pool, event in self._given_back.items() if not _has_passed(event)}
+        self.is_empty = not (self._needed or self._spare or self._given_back)
 
     def _has_pool_to_itself(self, array: Any, queue: int) -> bool:
         if array.allocator is None or array.queue is None or array.queue.int_ptr != queue:
@@ -108,8 +120,8 @@ class InFlight:
         return self._queue_of_pool[pool] == queue != -1
 
     def _leak(self) -> None:
-        self._inherited = self._needed, self._spare  # a forked child must not release the parent's objects
-        self._needed, self._spare, self._spare_bytes, self.is_empty = deque(), deque(), 0, True
+        self._inherited = vars(self).copy()  # a forked child must not release the parent's objects
+        self._needed, self._spare, self._given_back, self._spare_bytes, self.is_empty = deque(), deque(), {}, 0, True
 
 
 in_flight = InFlight()

@@ -1,5 +1,7 @@
 """Ordering, and never waiting."""
 
+import time
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.tools
@@ -7,6 +9,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
+from clkern.runtime.order import in_flight
 from tests.runtime.gates import COMPLETE, out_of_order, shut_gate
 from tests.support import run_python
 
@@ -84,14 +87,31 @@ def test_a_pool_does_not_hand_out_memory_that_a_launch_still_needs(queue, queues
     assert pool.active_blocks == 2
 
 
-def test_a_loop_on_one_queue_keeps_reusing_its_pool(queue):
+def test_a_second_queue_waits_for_the_memory_that_a_pool_got_back_early(queue):
+    first, second = cl.CommandQueue(queue.context), cl.CommandQueue(queue.context)
+    pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(first))
+    ones = cl.array.to_device(first, np.ones(5 << 20, np.float32), allocator=pool)
+    ck.elementwise("a * s + 1", {"a": ones, "s": 1}).finish()
+    with shut_gate(queue) as gate:
+        y = ck.elementwise("a * s + 1", {"a": ones, "s": 1})
+        y.finish()
+        y = ck.elementwise("a * s + 1", {"a": y, "s": 1}, wait_for=[gate])
+        other = ck.elementwise("a * s + 1", {"a": ones, "s": 100}, queue=second)
+        second.flush()
+        time.sleep(0.1)  # room for the fault to happen
+    assert (np.unique(to_host(y)).tolist(), np.unique(to_host(other)).tolist()) == ([3], [101])
+
+
+def test_a_loop_on_one_queue_keeps_reusing_its_pool(queue, monkeypatch):
+    monkeypatch.setattr(in_flight, "_queue_of_pool", {})  # a pool of an earlier test may have had this one's id
     own = cl.CommandQueue(queue.context)
     pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(own))
     x = cl.array.zeros(own, 1 << 20, np.float32, allocator=pool)
     with shut_gate(queue) as gate:
         for _ in range(50):
             x = ck.elementwise("x + 1", {"x": x}, wait_for=[gate])
-        assert pool.managed_bytes < 8 * x.nbytes
+        held = pool.managed_bytes / x.nbytes
+    assert held < 8
     assert to_host(x[:2]).tolist() == [50, 50]
 
 
