@@ -9,10 +9,12 @@ import ast
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pyopencl.array import Array
 
+from clkern.calls.dispatch import OPERATIONS
 from clkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from clkern.errors import ClkernError
 from clkern.graphs.recording import Memory, Recorded
@@ -26,6 +28,9 @@ Rule = Callable[[Recorded, Array, Recorded], "Recorded | None"]
 
 def _as_epilogue(producer: Recorded, made: Array, consumer: Recorded) -> Recorded | None:
     """`relu(linear(x, w) + r)` is `linear(x, w, epilogue="relu(y + r)")`, and two expressions are one."""
+    if producer.op.name == "copy":
+        arguments = {"expr": "x", "operands": {"x": producer.arguments["x"]}, "queue": producer.arguments["queue"]}
+        producer = replace(producer, op=OPERATIONS["elementwise"], arguments=arguments)
     outer, key = _expression(consumer), "expr" if producer.op.name == "elementwise" else "epilogue"
     if outer is None or key not in producer.op.signature.parameters or consumer.written[0].shape != made.shape:
         return None
