@@ -102,7 +102,7 @@ def weight_layout(device: Device, shape: Any, format: Any, group_size: Any, scal
         group_size = _DEFAULT_INT4_GROUP if chosen is INT4 else max(1, k)
     group_size = integer(group_size, "group_size", 1)
     if chosen is INT4 and group_size % QUAD:
-        raise InvalidProblemError(f"group_size is {group_size}; int4 takes a positive multiple of 4")
+        raise InvalidProblemError(f"group_size is {group_size}; expected a multiple of 4 for int4")
     return PackedLayout.for_device(device, chosen, n, k, group_size, scale_type)
 
 
