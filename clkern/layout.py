@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clkern.dtypes import ScalarType
-from clkern.symbolic import largest
+from clkern.symbolic import concrete, largest
 
 Shape = tuple[int, ...]
 MAX_RANK = 16
@@ -26,6 +26,11 @@ def round_up(size: int, step: int) -> int:
 
 def next_power_of_two(size: int) -> int:
     return 1 << largest(0, size - 1).bit_length()  # type: ignore[no-any-return]
+
+
+def coarse(size: int) -> int:
+    """`size` rounded up to four significant bits. An estimate from it serves the neighbouring sizes too."""
+    return concrete(round_up(size, 1 << largest(0, size.bit_length() - 4)))  # type: ignore[no-any-return]
 
 
 def odd(size: int) -> int:

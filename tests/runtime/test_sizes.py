@@ -10,7 +10,7 @@ from clkern import to_device, to_host
 from clkern.calls import cache
 from clkern.calls.packed import placeholder
 from clkern.calls.signature import Signature
-from clkern.calls.sizes import size_free, with_sizes
+from clkern.calls.sizes import _is_plain_array, size_free, with_sizes
 from clkern.calls.stored import decode_call
 from clkern.cli import workloads
 from clkern.runtime.choose import choices
@@ -60,7 +60,7 @@ def test_no_standard_workload_is_tied_to_its_longest_axis(request, on):
     for stored in workloads.standard_calls():
         op, call = decode_call(stored, request.getfixturevalue(on))
         signature = Signature(*op.key(call)[0])
-        sizes, shape = size_free(signature)[1], next(v[0] for v in signature.values if isinstance(v, tuple))
+        sizes, shape = size_free(signature)[1], next(v[0] for v in signature.values if _is_plain_array(v))
         if (longest := max(shape[:-1] or shape or [0])) < 40:
             continue
         traces, learned = Traces(sizes), 0

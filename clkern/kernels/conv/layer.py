@@ -12,7 +12,7 @@ from clkern.kernels.conv.filter import Filter
 from clkern.kernels.conv.window import Window
 from clkern.kernels.fusion import Formula, Fusion
 from clkern.kernels.view import View
-from clkern.layout import Tensor, odd
+from clkern.layout import Tensor, coarse, odd
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,12 @@ class Layer:
     def epilogue(self) -> Fusion:
         """Seen along image, the spatial axes, batch and col."""
         return self.formula.along(**self.window.named_axes, batch=self.group_axes, col=self.column_axes)
+
+    @cached_property
+    def roughly(self) -> Layer:
+        """With its images and outputs rounded up, for estimates of time alone."""
+        x = replace(self.x, shape=(coarse(self.images), *self.x.shape[1:]))
+        return replace(self, x=x, window=replace(self.window, out=tuple(map(coarse, self.window.out))))
 
     def off_tile(self) -> Layer:
         window = self.window.off_tile()

@@ -69,10 +69,10 @@ class Winograd(Schedule[LayerProblem]):
 
     def time(self, layer: Layer, device: Device) -> float:
         fits = self.private_bytes(layer, device) <= device.private_bytes
-        return self._blocks(layer, device).time if fits else math.inf
+        return self._blocks(layer.roughly, device).time if fits else math.inf
 
     def pays(self, layer: Layer, device: Device) -> bool:
-        pixels = layer.groups * layer.images * math.prod(layer.window.out)
+        pixels = layer.groups * layer.roughly.images * math.prod(layer.roughly.window.out)
         direct = pixels * layer.window.taps * layer.channels * round_up(layer.columns, panel_of(device))
         return (self.time(layer, device) + _LAUNCH_COST) * _LEAST_GAIN < direct / device.compute_units + _LAUNCH_COST
 
