@@ -17,7 +17,8 @@ ${kernel.signature} {
 % else:
     const int column = 0, split = 0;
 % endif
-    const int row = ${times("down", tile.rows)}, col = ${times(times("across", depthwise.columns) + " + column", tile.cols)};
+    const int row = ${times("down", tile.rows)};
+    const int col = ${times(times("across", depthwise.columns) + " + column", tile.cols)};
     const int end = min(${grid.last_k}, length);
     ${lhs.locate(tile)}\
 % for r in range(tile.rows):
@@ -68,7 +69,8 @@ ${kernel.signature} {
         ${lhs.clip_line(r)}\
         ${v} sum = 0;
         for (int i = first; i < last; i += ${v.width}) {
-            const ${v} gradient = ${v.convert(w.values.read_from("line", v.width, "w", "i", "last - i"), w.values.type)};
+            const ${v} gradient = \
+${v.convert(w.values.read_from("line", v.width, "w", "i", "last - i"), w.values.type)};
             sum += gradient * ${lhs.read_line(v, r)};
         }
         total${r} += sum;

@@ -18,7 +18,8 @@ ${kernel.signature} {
 <%def name="select(entries, v)">\
     // The unused lanes come first, so that the last lane is the one to beat.
 % for first in range(0, held, lanes):
-    ${entries} held${first} = ${entries.mask.lane_numbers} < ${plus("unused", -first)} ? (${entries})0 : (${entries})ULONG_MAX;
+    ${entries} held${first} = ${entries.mask.lane_numbers} < ${plus("unused", -first)}
+        ? (${entries})0 : (${entries})ULONG_MAX;
 % endfor
     for (int col = first; col < first + count; col++) {
         ${insert(entries, f"entry_of_u32x1({keys.read(1, 'col')}, col)")}

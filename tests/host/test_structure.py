@@ -92,16 +92,6 @@ def test_setup_lists_every_package():
     assert set(setup["options"]["packages"].split()) == found | {"clkern.templates", "clkern.tuning"}
 
 
-def test_templates_hold_no_python_blocks():
-    assert [path for path in (ROOT / "templates").rglob("*.mako") if re.search(r"<%[\s!]", path.read_text())] == []
-
-
-def test_no_two_helpers_share_a_name():
-    texts = (path.read_text() for path in (ROOT / "templates" / "common").glob("*.mako"))
-    names = [name for text in texts for name in re.findall(r'<%def name="(\w+)\(v\)"', text)]
-    assert sorted(names) == sorted(set(names))
-
-
 @pytest.mark.parametrize("name", ck.__all__)
 def test_everything_public_is_documented(name):
     assert inspect.getdoc(getattr(ck, name))

@@ -96,7 +96,9 @@ ${vector.convert(_every(vector.of(x.type), plus(f"row{r} + corner", along_line()
     {
         ${clip_line(r)}\
         for (int i = 0; i < first; i += ${tile.width}) ${tile.result.vstore(tile.result.constant(0), f"{to} + i")};
-        for (int i = first; i < count; i += ${tile.width}) ${tile.result.vstore(read_line(tile.result, r), f"{to} + i")};
+        for (int i = first; i < count; i += ${tile.width}) {
+            ${tile.result.vstore(read_line(tile.result, r), f"{to} + i")};
+        }
     }\
 </%def>
 
@@ -118,7 +120,8 @@ ${vector.convert(_every(vector.of(x.type), plus(f"row{r} + corner", along_line()
         const int cell = in_w + ${times("i", axes[-1].stride)};
         const long offset = ${plus("corner", along_line())};
         if ((uint)(cell + lowest) < line_room) {
-            const ${vector} values = ${vector.convert(x.read_at("row0 + offset", vector.width, "channel", tile.rows), x.type)};
+            const ${vector} values = \
+${vector.convert(x.read_at("row0 + offset", vector.width, "channel", tile.rows), x.type)};
             ${vector.vstore("values", "to")};
             continue;
         }

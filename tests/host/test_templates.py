@@ -1,0 +1,51 @@
+"""The templates, and the source that they generate, stay fit to read."""
+
+import builtins
+import re
+
+import pytest
+
+from clkern import render
+from clkern.resources import TEMPLATES
+from tests.devices.described import DEVICES, standard_problems
+
+TEXTS = {f"/{path.relative_to(TEMPLATES).as_posix()}": path.read_text() for path in sorted(TEMPLATES.rglob("*.mako"))}
+MAKO_NAMES = ("caller", "capture", "local", "parent", "self")
+DEAD_ARITHMETIC = re.compile(r"(?:[+-] 0|[*/] 1)[uUlL]*(?![\w.])|(?<![\w.])(?:0 \+|[01] \*) ")
+
+
+def having(pattern):
+    return [name for name, text in TEXTS.items() if re.search(pattern, text, re.MULTILINE)]
+
+
+def test_templates_hold_no_python_blocks():
+    assert having(r"<%[\s!]") == []
+
+
+def test_lines_fit():
+    assert having(r"^.{121}") == []
+
+
+def test_templates_declare_their_arguments():
+    def undeclared(name):
+        read = set(re.findall(r"= context\['(\w+)'\]", render._LOOKUP.get_template(name).code))
+        page = re.search(r'<%page args="([^"]*)"', TEXTS[name])
+        declared = re.findall(r"\w+", page[1]) if page else []
+        return read - {*declared, *render._GLOBALS, *vars(builtins), *MAKO_NAMES}
+
+    assert {name: names for name in TEXTS if (names := undeclared(name))} == {}
+
+
+def test_no_two_helpers_share_a_name():
+    common = (text for name, text in TEXTS.items() if name.startswith("/common/"))
+    names = [name for text in common for name in re.findall(r'<%def name="(\w+)\(v\)"', text)]
+    assert sorted(names) == sorted(set(names))
+
+
+@pytest.mark.parametrize("name", ["nvidia", "avx2", "avx512"])
+def test_sources_carry_no_dead_arithmetic(name, monkeypatch):
+    device, found = DEVICES[name], {}
+    for label, problem, schedule in standard_problems(device, monkeypatch):
+        source = render.without_comments(render.link(launch.text(device) for launch in schedule.lower(problem, device)))
+        found |= {line.strip(): label for line in source.splitlines() if DEAD_ARITHMETIC.search(line)}
+    assert found == {}
