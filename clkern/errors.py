@@ -1,4 +1,4 @@
-"""The exceptions that clkern raises. All are raised before anything is enqueued."""
+"""The exceptions that clkern raises."""
 
 import threading
 import warnings
