@@ -103,7 +103,8 @@ def exact(value: Any) -> Any:
     if kind in EXACT_TYPES:
         return kind, value
     if isinstance(value, (tuple, list)):
-        return list if isinstance(value, list) else tuple, tuple([exact(entry) for entry in value])
+        kind = list if isinstance(value, list) else kind if hasattr(kind, "_make") else tuple  # a named one stays so
+        return kind, tuple([exact(entry) for entry in value])
     if kind is float:
         return kind, value.hex()
     if isinstance(value, Mapping):
@@ -116,8 +117,8 @@ def exact(value: Any) -> Any:
 
 def restored(snapshot: Any) -> Any:
     kind, content = snapshot
-    if kind in (tuple, list, dict):
-        return kind(map(restored, content))
+    if issubclass(kind, (tuple, list, dict)):
+        return getattr(kind, "_make", kind)(map(restored, content))
     return float.fromhex(content) if kind is float else content.value if kind is _Unhashable else content
 
 
