@@ -30,6 +30,7 @@ from clkern.runtime.transfer import to_device, to_host
 from clkern.tuner.search import TuneResult
 from clkern.weights.files import load_weights, save_weights
 from clkern.weights.filter import PackedFilter
+from clkern.weights.gguf import load_gguf
 from clkern.weights.weight import PackedWeight
 
 __version__ = "0.1.0"
@@ -75,6 +76,7 @@ __all__ = [
     "layer_norm_backward",
     "linear",
     "linear_backward_input",
+    "load_gguf",
     "load_weights",
     "log_softmax",
     "matmul",

@@ -5,9 +5,13 @@ A weight [N, K] is cut into panels of `panel` columns (values of n), and K into 
     data     [batch][panel][quad][...]     a quad of a panel is contiguous, so a kernel streams a panel
       floats       [4 k][panel columns]
       8-bit        [panel columns] words of four k; int8 is stored plus 128
-      int4         [panel columns / 2] words of four k; `lanes` words hold `lanes` columns in their
+      4-bit        [panel columns / 2] words of four k; `lanes` words hold `lanes` columns in their
                    low nibbles and the next `lanes` columns in their high nibbles
-    scales   [panel][group][panel columns]
+      5 and 6-bit  the low four bits, as above. Each bundle of four or two quads is followed by as many
+                   words of high bits as one quad has words: a byte holds those of the same byte of each quad
+    planes   [panel][record][plane][entry][panel columns]; a record is the groups that share the coarsest plane
+    order    [K], with activation order: the element of a row that stands at each k, so that groups are whole
+    places   [K], its inverse
 
 Padding holds zeros. A group whose size is not a multiple of four is padded to one.
 """
@@ -18,7 +22,7 @@ from typing import NamedTuple
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, UINT32, ScalarType
-from clkern.formats.table import INT4, Format
+from clkern.formats.table import Format, Plane
 from clkern.layout import Tensor, ceil_div, next_power_of_two, round_up
 
 QUAD = 4
@@ -83,11 +87,17 @@ class Panels(NamedTuple):
     lanes: int
     panel: int
     depth: Depth
+    is_shuffled: bool = False
 
     @property
     def strip(self) -> int:
         """The columns that one vector of words holds."""
-        return self.lanes * (2 if self.format is INT4 else 1)
+        return self.lanes * max(1, 8 // self.format.low_bits)
+
+    @property
+    def moves_elements(self) -> bool:
+        """Whether an element's k differs from its place in the row."""
+        return self.depth.pads_groups or self.is_shuffled
 
     @property
     def stored(self) -> ScalarType:
@@ -96,8 +106,30 @@ class Panels(NamedTuple):
 
     @property
     def quad_step(self) -> int:
-        """How many of `stored` a quad of a panel takes."""
-        return self.panel * QUAD * self.format.bits // (8 * self.stored.size)
+        """How many of `stored` a quad of a panel takes, without its high bits."""
+        return self.panel * QUAD * self.format.low_bits // (8 * self.stored.size)
+
+    @property
+    def bundle_step(self) -> int:
+        return self.quad_step * (self.bundle // QUAD + bool(self.format.high_bits))
+
+    @property
+    def bundle(self) -> int:
+        """The values of k whose high bits share a word."""
+        return QUAD * self.format.low_bits // (self.format.high_bits or self.format.low_bits)
+
+    @property
+    def record(self) -> int:
+        """In groups."""
+        return max((plane.groups for plane in self.format.planes), default=1)
+
+    def type_of(self, plane: Plane) -> ScalarType:
+        return plane.type or self.scale_type
+
+    def record_bytes(self, before: Plane | None = None) -> int:
+        """What a record of a panel takes, or its planes `before` one of them."""
+        planes = self.format.planes[: self.format.planes.index(before) if before else None]
+        return self.panel * sum(self.record // plane.groups * self.type_of(plane).size for plane in planes)
 
 
 class PackedLayout(NamedTuple):
@@ -111,10 +143,11 @@ class PackedLayout(NamedTuple):
     lanes: int
     panel: int
     batch: int = 1
+    is_shuffled: bool = False  # whether the groups lie scattered over a row
 
     def __repr__(self) -> str:
         groups = f" in groups of {self.group_size} with {self.scale_type} scales" * self.format.is_quantized
-        return f"packed {self.format} {(self.n, self.k)}{groups}"
+        return f"packed {self.format} {(self.n, self.k)}{groups}{', in activation order' * self.is_shuffled}"
 
     @staticmethod
     def for_device(
@@ -137,7 +170,7 @@ class PackedLayout(NamedTuple):
 
     @property
     def panels(self) -> Panels:
-        return Panels(self.format, self.scale_type, self.lanes, self.panel, self.depth)
+        return Panels(self.format, self.scale_type, self.lanes, self.panel, self.depth, self.is_shuffled)
 
     @property
     def columns(self) -> int:
@@ -156,9 +189,13 @@ class PackedLayout(NamedTuple):
         return self.batch * self.columns * self.quads * self.format.bits // 8
 
     @property
+    def plane_words(self) -> int:
+        panels = self.panels
+        return self.columns // self.panel * (self.groups // panels.record) * panels.record_bytes() // 4
+
+    @property
     def words(self) -> int:
-        scale_bytes = self.columns * self.groups * self.scale_type.size * self.format.is_quantized
-        return self.data_words + scale_bytes // 4
+        return self.data_words + self.plane_words + 2 * self.k * self.is_shuffled
 
     def storage(self, name: str) -> Tensor:
         return Tensor.contiguous(name, UINT32, (self.words,))

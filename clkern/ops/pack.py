@@ -24,8 +24,8 @@ from clkern.kernels.pack.recode import Recode, Side
 from clkern.kernels.view import View
 from clkern.layout import Tensor
 from clkern.runtime.arguments import Arguments
-from clkern.weights.exchange import LAYOUTS
-from clkern.weights.weight import PackedWeight, new_weight, require_packed, weight_layout
+from clkern.weights.layouts import LAYOUTS
+from clkern.weights.weight import PackedWeight, new_weight, require_packed, require_rounding_rule, weight_layout
 
 
 def _latent(w: Tensor) -> View:
@@ -102,6 +102,7 @@ def pack_weight(
 
 def _describe_requantize(args: Arguments, refresh_scales: bool) -> Recode | PackFloats:
     storage, layout = require_packed(args, "weight")
+    require_rounding_rule(layout.format, "the format of weight")
     latent = shaped(args, "latent", (layout.n, layout.k), "that of the weight")
     return _written("requantize", latent, storage, layout, Side("latent", _latent(latent)) if refresh_scales else None)
 
@@ -124,8 +125,8 @@ def _describe_q4gsw(args: Arguments, group_size: object) -> Recode:
     latent, group = matrix(args, "latent"), integer(group_size, "group_size", 1)
     (n, k), w4x8 = latent.shape, LAYOUTS["w4x8"]
     w4x8.require(n, k, group)
-    scales = shaped(args, "scales", w4x8.scales_shape(n, k // group), "[K / group_size, N]")
-    sink = w4x8.side(args.result(w4x8.data_shape(n, k), w4x8.types[0]), scales)
+    scales = shaped(args, "scales", (k // group, n), "[K / group_size, N]")
+    sink = w4x8.side(args.result(w4x8.data.shape(n, k), w4x8.data.types[0]), scales)
     return Recode("q4gsw_requant", INT4, n, k, group, Side("latent", _latent(latent)), None, sink)
 
 

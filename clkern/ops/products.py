@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from pyopencl.array import Array
@@ -19,6 +20,7 @@ from clkern.kernels.gemm.gemm import Gemm
 from clkern.kernels.gemm.lhs import Lhs, StridedLhs
 from clkern.kernels.gemm.quantized_lhs import QuantizedLhs
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, StridedRhs, TransposedRhs
+from clkern.kernels.pack.order import Reordering
 from clkern.kernels.view import View
 from clkern.layout import broadcast_shapes
 from clkern.runtime.arguments import Arguments
@@ -132,7 +134,9 @@ def _describe_linear(args: Arguments, activations: object, epilogue: object, dty
         weight = matrix(args, "weight")
         rhs, (n, k) = StridedRhs(View.of(weight, "w", col=[0], depth=[1])), weight.shape
     x = _rows(args, "x", k, (n, k))
-    return _layer("linear", args, x, _activations(x, rhs, activations), rhs, n, epilogue, dtype)
+    reordering = Reordering(x, *packed) if packed and packed[1].is_shuffled else None
+    lhs = _activations(reordering.rows if reordering else x, rhs, activations)
+    return replace(_layer("linear", args, x, lhs, rhs, n, epilogue, dtype), reordering=reordering)
 
 
 @operation(_describe_linear, "x", "weight", "bias")

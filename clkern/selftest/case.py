@@ -63,3 +63,16 @@ def families() -> list[str]:
 
 def cases_of(family: str, queue: cl.CommandQueue) -> Iterator[Case]:
     yield from importlib.import_module(f"{__package__}.{_PREFIX}{family}").cases(queue, np.random.default_rng(0))
+
+
+def packing_case(label: str, op: Callable[..., Any], args: list[Any], kwargs: Mapping[str, Any], expected: Any) -> Case:
+    """For an op that gives a PackedWeight, whose values must be exactly `expected`."""
+    return Case(
+        label,
+        op,
+        args,
+        kwargs,
+        [expected],
+        0,
+        custom_run=lambda config: op(*args, **kwargs, config=config).dequantize(),
+    )

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pyopencl as cl
@@ -11,7 +10,7 @@ import pyopencl as cl
 import clkern as ck
 from clkern import to_device
 from clkern.reference import quantization
-from clkern.selftest.case import Case
+from clkern.selftest.case import Case, packing_case
 
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
@@ -19,13 +18,13 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     dw, odd = to_device(w, queue), w[:11, :45]
     for format, group_size in (("float16", None), ("int4", 12), ("int8", 7), ("float8_e5m2", None)):
         expected = quantization.packed_values(odd, format, group_size).astype(np.float32)
-        yield _packing(
+        yield packing_case(
             f"pack as {format}", ck.pack_weight, [dw[:11, :45], format], {"group_size": group_size}, expected
         )
 
     expected = quantization.packed_values(odd, "int4", 16).astype(np.float32)
     transposed = to_device(odd.T.copy(), queue).T
-    yield _packing("pack a transposed weight", ck.pack_weight, [transposed, "int4"], {"group_size": 16}, expected)
+    yield packing_case("pack a transposed weight", ck.pack_weight, [transposed, "int4"], {"group_size": 16}, expected)
 
     scales = quantization.int4_scales(w, 32, np.float16)
     codes, values = quantization.int4_codes(w, scales, 32), quantization.packed_values(w, "int4", 32, np.float16)
@@ -37,7 +36,7 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
         ("gguf_q4_0", quantization.gguf_q4_0(codes, scales), None),
     ):
         arguments = [layout, to_device(data, queue), None if own is None else to_device(own, queue), w.shape, 32]
-        yield _packing(f"import {layout}", ck.import_weight, arguments, {}, values)
+        yield packing_case(f"import {layout}", ck.import_weight, arguments, {}, values)
         yield Case(
             f"export {layout}", ck.export_weight, [packed, layout], {}, [data] if own is None else [data, own], 0
         )
@@ -54,15 +53,3 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
         yield Case(
             f"dequantize {name}", ck.dequantize, [to_device(q, queue), to_device(scale, queue)], options, [expected], 0
         )
-
-
-def _packing(label: str, op: Callable[..., Any], args: list[Any], kwargs: Mapping[str, Any], expected: Any) -> Case:
-    return Case(
-        label,
-        op,
-        args,
-        kwargs,
-        [expected],
-        0,
-        custom_run=lambda config: op(*args, **kwargs, config=config).dequantize(),
-    )

@@ -71,7 +71,8 @@ def _taken_apart(label: str, weight: object) -> tuple[dict[str, Any], dict[str, 
         entry = {"kind": "packed", **weight._description()}
         if weight.group_size is None:
             return entry, {"values": to_host(_weight_values(weight, weight.format))}
-        return entry, dict(zip(("codes", "scales"), map(to_host, _to_codes(weight)), strict=True))
+        parts = zip(("codes", "scales", "zeros", "g_idx"), _to_codes(weight), strict=False)
+        return entry, {part: to_host(array) for part, array in parts if array is not None}
     if not isinstance(weight, Array):
         raise not_an_array(label, weight)
     scalar = scalar_type(weight.dtype, f"the dtype of {label}", ALL_TYPES)
@@ -119,7 +120,9 @@ def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.Comm
             raise InvalidProblemError(f"kind is {entry.get('kind')!r}; expected 'array' or 'packed'")
         layout = described_layout(state_of(queue).target.device, entry)
         if layout.format.is_quantized:
-            return _from_codes(to_device(part("codes"), queue), to_device(part("scales"), queue), layout)
+            wanted = {"scales": not layout.format.block, "zeros": layout.format.has_zeros, "g_idx": layout.is_shuffled}
+            scales, zeros, g_idx = (to_device(part(prefix), queue) if has else None for prefix, has in wanted.items())
+            return _from_codes(to_device(part("codes"), queue), scales, layout, zeros, g_idx)
         values = part("values")
         if (values.shape, values.dtype.name) != ((layout.n, layout.k), layout.format.name):
             raise InvalidProblemError(f"its values are {values.dtype} {values.shape}; expected {layout}")

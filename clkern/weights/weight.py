@@ -19,7 +19,7 @@ from clkern.dtypes import BFLOAT16, BY_NAME, FLOAT16, FLOAT32, accumulator, scal
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.formats.panels import QUAD, PackedLayout
-from clkern.formats.table import FORMATS, INT4
+from clkern.formats.table import FORMATS, Format
 from clkern.kernels.pack.recode import Recode, Side
 from clkern.kernels.pack.rows import TableRows
 from clkern.kernels.view import View
@@ -28,7 +28,6 @@ from clkern.runtime.arguments import Arguments
 from clkern.runtime.target import state_of
 
 SCALE_TYPES = (FLOAT32, FLOAT16, BFLOAT16)
-_DEFAULT_INT4_GROUP = 32
 
 
 class PackedWeight(Packed):
@@ -68,6 +67,7 @@ class PackedWeight(Packed):
             "format": self.format,
             "group_size": self.group_size,
             "scale_dtype": scale_dtype,
+            **({"has_g_idx": True} if self._layout.is_shuffled else {}),
         }
 
     @classmethod
@@ -78,32 +78,63 @@ class PackedWeight(Packed):
 
 def described_layout(device: Device, description: Mapping[str, Any]) -> PackedLayout:
     """The layout on `device` for what `PackedWeight._description` gives."""
-    options = description.get("format"), description.get("group_size"), description.get("scale_dtype", "float32")
-    return weight_layout(device, description.get("shape"), *options)
+    format = FORMATS[one_of(_format_name(description.get("format")), "format", FORMATS)]
+    scale_dtype = description.get("scale_dtype", "float16" if format.block else "float32")
+    layout = layout_of(device, description.get("shape"), format, description.get("group_size"), scale_dtype)
+    is_shuffled = description.get("has_g_idx", False)
+    if is_shuffled is not False and not (is_shuffled is True and format.has_zeros):
+        raise InvalidProblemError(f"has_g_idx is {is_shuffled!r}; expected a bool, and true only with zero points")
+    return layout._replace(is_shuffled=is_shuffled)
 
 
 def weight_layout(device: Device, shape: Any, format: Any, group_size: Any, scale_dtype: Any) -> PackedLayout:
+    """The layout of a weight that is packed from floats."""
+    name = _format_name(format)
+    if name in FORMATS:
+        require_rounding_rule(FORMATS[name], "format")
+    chosen = FORMATS[one_of(name, "format", [row.name for row in FORMATS.values() if row.has_rounding_rule])]
+    return layout_of(device, shape, chosen, group_size, scale_dtype)
+
+
+def require_rounding_rule(format: Format, label: str) -> None:
+    if not format.has_rounding_rule:
+        names = ", ".join(row.name for row in FORMATS.values() if row.has_rounding_rule)
+        raise InvalidProblemError(f"{label} is '{format}', which can only be imported; floats are packed as {names}")
+
+
+def layout_of(device: Device, shape: Any, format: Format, group_size: Any, scale_dtype: Any) -> PackedLayout:
     """Checks what a caller says of a weight, and fills in the defaults."""
+    n, k = weight_shape(shape)
+    scale_type = scalar_type(scale_dtype, "scale_dtype", [FLOAT16] if format.block else SCALE_TYPES)
+    if not format.is_quantized:
+        if group_size is not None:
+            raise InvalidProblemError(f"group_size is {group_size!r}; expected None, as {format} has no scales")
+        return PackedLayout.for_device(device, format, n, k)
+    group_size = integer(format.default_group or max(1, k) if group_size is None else group_size, "group_size", 1)
+    if format.block and (group_size != format.default_group or k % format.block or not k):
+        raise InvalidProblemError(
+            f"shape is {(n, k)} and group_size {group_size}; "
+            f"{format} needs group_size {format.default_group} and K a multiple of {format.block}, above 0"
+        )
+    if format.element is None and group_size % QUAD:
+        raise InvalidProblemError(f"group_size is {group_size}; expected a multiple of 4 for {format}")
+    return PackedLayout.for_device(device, format, n, k, group_size, scale_type)
+
+
+def weight_shape(shape: Any) -> tuple[int, int]:
     if not isinstance(shape := as_tuple(shape), tuple) or len(shape) != 2:
         raise InvalidProblemError(f"shape is {shape!r}; expected (N, K)")
     n, k = (integer(size, "an entry of shape", 0) for size in shape)
-    if not isinstance(format, str):
-        try:
-            format = np.dtype(format).name if format is not None else None
-        except TypeError:
-            format = repr(format)
-    chosen = FORMATS[one_of(format, "format", FORMATS)]
-    scale_type = scalar_type(scale_dtype, "scale_dtype", SCALE_TYPES)
-    if not chosen.is_quantized:
-        if group_size is not None:
-            raise InvalidProblemError(f"group_size is {group_size!r}; expected None, as {chosen} has no scales")
-        return PackedLayout.for_device(device, chosen, n, k)
-    if group_size is None:
-        group_size = _DEFAULT_INT4_GROUP if chosen is INT4 else max(1, k)
-    group_size = integer(group_size, "group_size", 1)
-    if chosen is INT4 and group_size % QUAD:
-        raise InvalidProblemError(f"group_size is {group_size}; expected a multiple of 4 for int4")
-    return PackedLayout.for_device(device, chosen, n, k, group_size, scale_type)
+    return n, k
+
+
+def _format_name(format: Any) -> str | None:
+    if format is None or isinstance(format, str):
+        return format
+    try:
+        return str(np.dtype(format).name)
+    except TypeError:
+        return repr(format)
 
 
 def as_tuple(shape: Any) -> Any:

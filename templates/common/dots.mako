@@ -37,7 +37,7 @@ INLINE ${v} dp4a_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} value
 </%def>
 
 <%def name="add_byte_pairs(v)">
-// Adds two products to each 16-bit half of `sum`. Only codes of four bits are safe from saturation.
+// Adds two products to each 16-bit half of `sum`. Codes of eight bits would saturate it.
 INLINE ${v} add_byte_pairs_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
     ${v} pairs;
     __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(codes), "v"(values));

@@ -62,6 +62,16 @@ INLINE ${v} nibble_${v.tag}(${v.of(u32)} words, int first) {
 }
 </%def>
 
+<%def name="code_value(v)">
+// The codes of up to seven `bits` that start at bit `first`, less `offset`. All three are constants.
+INLINE ${v} code_value_${v.tag}(${v.unsigned} words, int first, int bits, int offset) {
+    // In a float whose bit `place` is worth one, a code needs neither a shift of its own nor a conversion.
+    const uint place = first % 16, whole = (150 - place) << 23;
+    const ${v.unsigned} code = words >> (first - place) & (((1U << bits) - 1) << place);
+    return as_${v}(code | whole) - (as_float(whole) + offset);
+}
+</%def>
+
 <%def name="nearest(v)">
 // The closest value that ${v.scalar.name} holds.
 INLINE ${v} nearest_${v.tag}(${v} value) {

@@ -96,14 +96,13 @@ __attribute__((aligned(32)));\
         if (k < K) {
             ${rhs.locate(loaded)}\
             ${rhs.fetch(loaded)}\
+% if scales_first:
+            ${sums.declare_scales(loaded, tile.depth.group_of("k"))}\
+% endif
 % for v in range(loaded.vectors):
-    % if scales_first:
-            const ${loaded.piece} scale${v} = \
-${loaded.piece.convert(rhs.scale(loaded, loaded.col(v), tile.depth.group_of("k")), f32)};
-    % endif
     % for j in range(tile.dot.pieces):
             ${loaded.piece.vstore(
-                f"{sums.unpacked(loaded, v, j)} * scale{v}" if scales_first else sums.unpacked(loaded, v, j),
+                (sums.dequantized if scales_first else sums.unpacked)(loaded, v, j),
                 f"&rhs_block[{buffer}][{piece_of_quad(j)}][{plus('strip', v * loaded.width)}]",
             )};
     % endfor

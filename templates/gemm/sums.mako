@@ -1,6 +1,7 @@
 ## How every schedule sums the `tile` of one work-item, whose corner is (row, col).
 ##
 ##     sum<r>_<v>    products of one segment of K, in registers
+##     row_sum<r>    the row's own sum over that segment, where the weights have minimums
 ##     total[]       the segments so far, scaled
 <%page args="tile, lhs_file, rhs_file"/>
 <%namespace name="lhs" file="${context['lhs_file']}"/>
@@ -13,10 +14,28 @@
 % for r in range(tile.rows):
     ${type or tile.sum} ${", ".join(f"{name}{r}_{v} = 0" for v in range(tile.vectors))};
 % endfor
+% if tile.sums_rows:
+    ${tile.sum} ${", ".join(f"row_sum{r} = 0" for r in range(tile.rows))};
+% endif
 </%def>
 
 ## Piece j of vector v, from what rhs.fetch has loaded.
 <%def name="unpacked(tile, v, j)" filter="trim" buffered="True">${dot.piece(rhs, tile, v, j)}</%def>
+
+## What `dequantized` needs of the segment `group`, for the vectors of a tile.
+<%def name="declare_scales(tile, group)">\
+% for v in range(tile.vectors):
+    const ${tile.result} scale${v} = ${_scale(tile, tile.col(v), group)};
+    % if tile.has_minimum:
+    const ${tile.result} minimum${v} = ${_minimum(tile, tile.col(v), group)};
+    % endif
+% endfor
+</%def>
+
+## The weights themselves, from what rhs.fetch has loaded.
+<%def name="dequantized(tile, v, j)" filter="trim" buffered="True">
+${plus(f"{rhs.value(tile, v, j)} * scale{v}", f"minimum{v}" if tile.has_minimum else 0)}
+</%def>
 
 ## One quad of K, or its first few `pieces`. `left(tile, r, j)` gives a scalar piece, and `right(tile, v, j)` a vector.
 <%def name="multiply(left, right, pieces=None)">\
@@ -26,6 +45,9 @@
     % endfor
     % for r in range(tile.rows):
     const ${tile.piece} a${j}_${r} = ${left(tile, r, j)};
+        % if tile.sums_rows:
+    row_sum${r} += a${j}_${r};
+        % endif
         % for v in range(tile.vectors):
     ${dot.accumulate(f"sum{r}_{v}", f"a{j}_{r}", f"b{j}_{v}")}
         % endfor
@@ -49,11 +71,21 @@
         const int stop = min(${end}, k + ${tile.segment});
     % endif
 % endif
+% if tile.unrolls_groups:
+        k = group * ${tile.group};  // tells the compiler where each quad lies in its bundle
+% endif
 % if tile.has_runs:
         ${declare("runs", tile.exact)}\
+    % if tile.unrolls_groups:
+        #pragma unroll
+        for (int run = 0; run < ${tile.group // tile.dot.run}; run++) {
+            ${declare()}\
+            ${_each_quad(tile.dot.run)} {
+    % else:
         while (k < stop) {
             ${declare()}\
             for (const int run_stop = min(stop, k + ${tile.dot.run}); k < run_stop; k += 4) {
+    % endif
                 ${caller.body()}\
             }
     % for r, v in tile.cells:
@@ -63,7 +95,7 @@
 % else:
         ${declare()}\
     % if tile.group and tile.has_whole_groups:
-        for (int quad = 0; quad < ${tile.group // 4}; quad++, k += 4) {
+        ${_each_quad(tile.group)} {
     % else:
         for (; k < stop; k += ${step}) {
     % endif
@@ -74,16 +106,28 @@
     }\
 </%def>
 
+<%def name="_each_quad(length)" filter="trim" buffered="True">
+% if tile.unrolls_groups:
+#pragma unroll
+% endif
+for (int quad = 0; quad < ${length // 4}; quad++, k += 4)
+</%def>
+
 ## Moves the sums of the segment `group` to the totals.
 <%def name="fold()">\
-% for v in range(tile.vectors if tile.group else 0):
-    const ${tile.result} scale${v} = ${_scale(tile.col(v), "group")};
-% endfor
+% if tile.is_scaled and not tile.is_scaled_last:
+    ${declare_scales(tile, "group" if tile.group else "0")}\
+% endif
 % for i, (r, v) in enumerate(tile.cells):
     % if tile.dot.is_integer and tile.group:
     total[${i}] += ${_rescaled(_of_group(r, v), plus("row", r), "group", f"scale{v}")};
+        % if tile.has_minimum:
+    total[${i}] += minimum${v} * ${lhs.sum(plus("row", r), "group")};
+        % endif
     % elif tile.dot.is_integer:
     total[${i}] += ${_exact(r, v)};
+    % elif tile.sums_rows:
+    total[${i}] += sum${r}_${v} * scale${v} + row_sum${r} * minimum${v};
     % elif tile.group:
     total[${i}] += sum${r}_${v} * scale${v};
     % else:
@@ -96,15 +140,21 @@
 <%def name="product(total, row, col)" filter="trim" buffered="True">
 % if not tile.is_scaled_last:
 ${total}
+% elif tile.has_minimum:
+${_rescaled(total, row, "0", _scale(tile, col, "0"))} + ${_minimum(tile, col, "0")} * ${lhs.sum(row, "0")}
 % elif tile.dot.is_integer:
-${_rescaled(total, row, "0", _scale(col, "0"))}
+${_rescaled(total, row, "0", _scale(tile, col, "0"))}
 % else:
-${total} * ${_scale(col, "0")}
+${total} * ${_scale(tile, col, "0")}
 % endif
 </%def>
 
-<%def name="_scale(col, group)" filter="trim" buffered="True">
+<%def name="_scale(tile, col, group)" filter="trim" buffered="True">
 ${tile.result.convert(rhs.scale(tile, col, group), f32)}
+</%def>
+
+<%def name="_minimum(tile, col, group)" filter="trim" buffered="True">
+${tile.result.convert(rhs.minimum(tile, col, group), f32)}
 </%def>
 
 <%def name="_exact(r, v)" filter="trim" buffered="True">
@@ -114,7 +164,7 @@ ${tile.exact.convert(dot.as_integer(f"sum{r}_{v}"), i32)}
 <%def name="_of_group(r, v)" buffered="True">${f"runs{r}_{v}" if tile.has_runs else _exact(r, v)}</%def>
 
 <%def name="_rescaled(exact, row, group, scale)" filter="trim" buffered="True">
-% if tile.dot.takes_codes:
+% if tile.has_excess:
 convert_${tile.result}(${exact} - ${lhs.excess(row, group)}) * (${scale} * ${lhs.scale(row, group)})
 % else:
 convert_${tile.result}(${exact}) * (${scale} * ${lhs.scale(row, group)})

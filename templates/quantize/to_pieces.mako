@@ -1,6 +1,6 @@
 ## Sends a group's results to row `place` of the arrays that gemm/lhs/quantized.mako reads, which lie in `space`.
-## `t` is the product's tile, and `offset` is what the weights' codes have added to their values.
-<%page args="t, v, to, space, place, offset, needs_sum"/>
+## `t` is the product's tile.
+<%page args="t, v, to, space, place, needs_sum"/>
 
 <%def name="write_codes()">\
     const long quad = (group * padded_group + i) / 4;
@@ -30,7 +30,10 @@
 % if t.dot.is_integer:
     x_scales[group * x_group_step + ${place}] = scale;
 % endif
-% if needs_sum:
-    x_excess[group * x_group_step + ${place}] = ${offset} * sum;\
+% if t.dot.is_integer and t.has_minimum:
+    x_sums[group * x_group_step + ${place}] = scale * sum;
+% endif
+% if t.has_excess:
+    x_excess[group * x_group_step + ${place}] = ${t.weights.offset} * sum;\
 % endif
 </%def>

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT32, UINT32, ScalarType
 from clkern.formats.panels import QUAD
-from clkern.formats.table import INT4, Format
+from clkern.formats.table import Format
 
 INT32_RUN = 1 << 16  # products of 255 and 127 that an int32 holds
 _FLOAT_RUN = 1024  # products of 128 and 127 that a float32 sums exactly; it also bounds a float sum's error
-_NIBBLE_RUN = 32  # half of these go to each int16 lane, which holds 17 products of 15 and 127
+_SHORT_BITS = 9  # half of a run goes to each int16 lane, which holds 2 ** (8 - b) products of 127 and a code of b bits
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ def integer_dot(name: str, weights: Format) -> Dot:
         return Dot(name, "float", QUAD, FLOAT32, FLOAT32, _FLOAT_RUN)
     if name != "x86":
         return Dot(name, "bytes", 1, UINT32, INT32, INT32_RUN, needs_native_width=name.endswith("vnni"))
-    if weights is INT4:
-        return Dot(name, "x86_nibbles", 1, UINT32, INT32, _NIBBLE_RUN, needs_native_width=True)
+    if (run := 1 << _SHORT_BITS - weights.bits) >= QUAD:
+        return Dot(name, "x86_nibbles", 1, UINT32, INT32, run, needs_native_width=True)
     # The byte instruction saturates on full-range int8, so these go through 16 bits.
     return Dot(name, "x86_shorts", 2, UINT32, INT32, INT32_RUN, needs_native_width=True)
 

@@ -21,6 +21,7 @@ from clkern.kernels.gemm.merge import Merge
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, TransposedRhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, sizes
+from clkern.kernels.pack.order import Reordering
 from clkern.kernels.pack.sample import sample_storage
 from clkern.layout import Tensor, ceil_div, next_power_of_two, odd, round_up
 
@@ -45,6 +46,7 @@ class Product(Problem):
     epilogue: Fusion
     accumulate_in: ScalarType
     group_splits: int = field(default=1, kw_only=True)  # the most work-groups that share the K of one output
+    reordering: Reordering | None = field(default=None, kw_only=True)  # fills the array that `lhs` reads
 
     @property
     def accumulator(self) -> ScalarType:
@@ -118,7 +120,8 @@ class Product(Problem):
         chosen = next(known for known in self.dots(device, width) if known.name == dot)
         is_scaled, is_long = self.rhs.format.is_quantized, chosen.is_integer and self.k > INT32_RUN
         whole = self.padded_k % (self.depth.padded_group or QUAD) == 0
-        return Tile(rows, vectors, width, width, chosen, self.accumulator, self.depth, is_scaled, is_long, whole)
+        sums = chosen, self.accumulator, self.depth, is_scaled, is_long, whole
+        return Tile(rows, vectors, width, width, *sums, self.rhs.format, self.rhs.bundle)
 
     def why_not_dot(self, device: Device, width: int, dot: str) -> str | None:
         names = [known.name for known in self.dots(device, width)]
@@ -174,7 +177,8 @@ class Product(Problem):
             local_size=(group_size * teams, 1, 1),
             **memory,
         )
-        launches = [*self.lhs.prologue(tile, device), product]
+        launches = [*(self.reordering.launches(device) if self.reordering else ()), *self.lhs.prologue(tile, device)]
+        launches.append(product)
         if merge:
             finishing = [*(operands if tile.is_scaled_last else []), *self.epilogue.params(), *extents]
             name = f"{self._label(tile)}_merge_{span[0]}x{span[1]}"

@@ -67,7 +67,7 @@ class QuantizedLhs(Lhs):
 
     def private_bytes(self, tile: Tile) -> int:
         room = self.code
-        return tile.rows * (room.row_pieces * tile.dot.piece.size + 12 * room.groups) if room else 0
+        return tile.rows * (room.row_pieces * tile.dot.piece.size + 16 * room.groups) if room else 0
 
     def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
         return {"room": self.code, **(self._quantizer(tile, device) if self.is_inside else {"space": "global"})}
@@ -84,8 +84,10 @@ class QuantizedLhs(Lhs):
         tensors = {"x_pieces": workspace("pieces", tile.dot.piece, rows, row_step)}
         if tile.dot.is_integer:
             tensors["x_scales"] = workspace("scales", FLOAT32, groups_in_row, group_step)
-        if tile.dot.takes_codes:
+        if tile.has_excess:
             tensors["x_excess"] = workspace("excess", tile.exact.scalar, groups_in_row, group_step)
+        if tile.dot.is_integer and tile.has_minimum:
+            tensors["x_sums"] = workspace("sums", FLOAT32, groups_in_row, group_step)
         pointers = (Pointer(name, tensor, writes) for name, tensor in tensors.items())
         return [*pointers, *sizes(INT64, x_row_step=row_step, x_group_step=group_step)]
 
@@ -113,8 +115,7 @@ class QuantizedLhs(Lhs):
             "t": tile.resized(1, 1, 1),
             "to": self.to,
             "truncates": False,
-            "offset": self.weights.offset,
-            "needs_sum": tile.dot.takes_codes,
+            "needs_sum": tile.has_excess or (tile.dot.is_integer and tile.has_minimum),
             "space": "private" if self.is_inside else "global",
             "place": "place" if self.is_inside else "row",
         }

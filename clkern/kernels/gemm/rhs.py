@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from clkern.dtypes import FLOAT32
-from clkern.formats.panels import PackedLayout, Panels
-from clkern.formats.table import FORMATS, INT4, Format
+from clkern.formats.panels import QUAD, PackedLayout, Panels
+from clkern.formats.table import FORMATS, Format
 from clkern.kernels.base import WIDTHS
 from clkern.kernels.launch import Param
 from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.view import Accessor, View
 from clkern.layout import Tensor
+
+_PACKED_LOADERS = {4: "nibbles", 8: "bytes"}
 
 
 class Rhs(ABC):
@@ -44,6 +46,11 @@ class Rhs(ABC):
     @property
     def group_size(self) -> int | None:
         return None
+
+    @property
+    def bundle(self) -> int:
+        """How many values of k it would have unrolled, so as to unpack each with constants."""
+        return QUAD
 
     @property
     def width(self) -> int | None:
@@ -146,8 +153,7 @@ class PackedRhs(Rhs):
 
     @property
     def template(self) -> str:
-        file = "int4" if self.format is INT4 else "bytes" if self.format.is_quantized else "floats"
-        return f"/gemm/rhs/packed_{file}.mako"
+        return f"/gemm/rhs/packed_{_PACKED_LOADERS.get(self.format.low_bits, 'floats')}.mako"
 
     @property
     def format(self) -> Format:
@@ -166,6 +172,10 @@ class PackedRhs(Rhs):
     @property
     def group_size(self) -> int | None:
         return self.layout.group_size
+
+    @property
+    def bundle(self) -> int:
+        return self.layout.panels.bundle
 
     @property
     def width(self) -> int | None:

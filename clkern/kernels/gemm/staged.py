@@ -85,8 +85,8 @@ class Staged(Schedule[Product]):
         width = problem.rhs.width or _WIDTH
         # A float dot takes weights that were scaled as they were staged, which halves its registers.
         scales_first = tile.is_scaled and not tile.dot.is_integer
-        tile = replace(tile, vector_step=self.items_across * _WIDTH, is_scaled=tile.is_scaled and not scales_first)
         loaded = tile.resized(1, problem.rhs.vector_multiple, width)
+        tile = replace(tile, vector_step=self.items_across * _WIDTH, is_scaled=tile.is_scaled and not scales_first)
         arguments = {
             "staged": self,
             "block": (rows, cols),

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from clkern.ctext import plus
 from clkern.dtypes import INT32, INT64, ScalarType, Vector
-from clkern.formats.panels import Depth
+from clkern.formats.panels import QUAD, Depth
+from clkern.formats.table import Format
 from clkern.kernels.gemm.dots import INT32_RUN, Dot
 
 
@@ -24,6 +25,8 @@ class Tile:
     is_scaled: bool  # whether the sums still lack the weights' scales
     is_long: bool  # whether a row's integer sum can pass 32 bits
     has_whole_groups: bool  # whether every stretch of K that it is given is made of whole groups
+    weights: Format
+    bundle: int  # as in Rhs
     is_one_segment: bool = False  # whether one sum can take every such stretch
 
     @property
@@ -46,7 +49,26 @@ class Tile:
     @property
     def is_scaled_last(self) -> bool:
         """Whether the totals still lack the scales, of which each row and column has one."""
-        return self.is_scaled and not self.group
+        return self.is_scaled and not self.group and not self.sums_rows
+
+    @property
+    def has_minimum(self) -> bool:
+        """Whether the sums still lack the weights' minimums, times the sums of the rows."""
+        return self.is_scaled and self.weights.has_minimum
+
+    @property
+    def sums_rows(self) -> bool:
+        """Whether it adds up the rows as it goes. Those quantized for an integer dot come with their sums."""
+        return self.has_minimum and not self.dot.is_integer
+
+    @property
+    def has_excess(self) -> bool:
+        """Whether the offset of the weights' codes is still in the sums."""
+        return self.dot.takes_codes and self.weights.offset > 0
+
+    @property
+    def unrolls_groups(self) -> bool:
+        return self.bundle > QUAD and bool(self.group) and self.has_whole_groups
 
     @property
     def segment(self) -> int:

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT16, FLOAT32, INT32, INT64, ScalarType
+from clkern.formats.blocks import BLOCKS
 from clkern.formats.panels import QUAD, Depth, PackedLayout
 from clkern.formats.table import Format
 from clkern.kernels.launch import Launch, Param, sizes
+from clkern.kernels.pack.order import list_groups, sort_by_group
 from clkern.kernels.pack.sample import sample_storage
 from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.stream import Stream, StreamProblem
@@ -23,12 +25,14 @@ from clkern.layout import Tensor, ceil_div, round_up
 
 @dataclass(frozen=True)
 class Side:
-    """A weight in memory. `layout` names a file of templates/pack/layouts."""
+    """A weight in memory. `layout` is one of GGUF's, or names a file of templates/pack/layouts."""
 
     layout: str
     data: View | None = None
     scales: View | None = None
     packed: tuple[Tensor, PackedLayout] | None = None
+    zeros: View | None = None
+    g_idx: View | None = None
 
     @staticmethod
     def panels(storage: Tensor, layout: PackedLayout) -> Side:
@@ -36,7 +40,7 @@ class Side:
 
     @property
     def template(self) -> str:
-        return f"/pack/layouts/{self.layout}.mako"
+        return f"/pack/layouts/{'gguf' if self.layout in BLOCKS else self.layout}.mako"
 
     @property
     def is_transposed(self) -> bool:
@@ -49,15 +53,17 @@ class Side:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        views = {view.name: view.accessor for view in (self.data, self.scales) if view}
+        views = {view.name: view.accessor for view in (self.data, self.scales, self.zeros) if view}
+        if self.layout in BLOCKS:
+            return {**views, "block": BLOCKS[self.layout]}
         return {**views, "p": self.packed[1].panels} if self.packed else views
 
     def params(self, writes_data: bool = False, writes_scales: bool = False) -> list[Param]:
         if self.packed:
             return storage_params(*self.packed, writes_data or writes_scales)
-        holds_scales = self.layout == "gguf_q4_0"
+        holds_scales = self.layout in BLOCKS
         data = self.data.params(writes_data or (writes_scales and holds_scales)) if self.data else []
-        return data + (self.scales.params(writes_scales) if self.scales else [])
+        return data + [param for view in (self.scales, self.zeros) if view for param in view.params(writes_scales)]
 
 
 @dataclass(frozen=True)
@@ -106,19 +112,28 @@ class Recode(StreamProblem):
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         scales = [self._move_scales(self.scales_from, stream, device)] if self.scales_from else []
-        return scales + ([self._move_codes(self.codes_from, stream, device)] if self.codes_from else [])
+        if not (source := self.codes_from):
+            return scales
+        return [*self._move_order(source, stream), *scales, self._move_codes(source, stream, device)]
+
+    def _move_order(self, source: Side, stream: Stream) -> list[Launch]:
+        if source.g_idx and self.sink.packed:
+            return [sort_by_group(source.g_idx, *self.sink.packed, stream)]
+        return [list_groups(self.sink.g_idx, *source.packed, stream)] if self.sink.g_idx and source.packed else []
 
     def _move_scales(self, source: Side, stream: Stream, device: Device) -> Launch:
         scale_type = self.sink.packed[1].scale_type if self.sink.packed else FLOAT32 if self.sink.scales else FLOAT16
         groups = self.depth.groups(self.k)
         grid, params = (self._rows, groups), self._params(source, writes_scales=True)
+        # Several planes go with the codes, and are moved as they are. One scale may be computed, or change its type.
+        template = "pack/planes" if self.codes_from and len(self.format.planes) > 1 else "pack/scales"
         if transposes := source.is_transposed:
             grid = groups, ceil_div(self._rows, device.vector_width)
             params += sizes(INT32, padded_n=self._rows)
         vectors = max(1, stream.vectors * stream.width * groups // max(1, self.k)) if stream.local_size == 1 else 1
         arguments = {"scale_type": scale_type, "v": FLOAT32.vector(device.vector_width), "transposes": transposes}
         return replace(stream, width=1, vectors=vectors).launch(
-            grid, "pack/scales", f"{self.op}_{self.format.tag}_scales", self._arguments(source) | arguments, params
+            grid, template, f"{self.op}_{self.format.tag}_scales", self._arguments(source) | arguments, params
         )
 
     def _move_codes(self, source: Side, stream: Stream, device: Device) -> Launch:
@@ -160,4 +175,4 @@ class Recode(StreamProblem):
         if self.sink.layout == "w4x8":
             # A cache line of words, or as many as a GPU's registers like.
             return 32 if device.is_cpu and device.has_wide_vectors else 8
-        return 1
+        return 8 if self.sink.layout == "awq" else 1

@@ -15,6 +15,16 @@ def sample_storage(layout: PackedLayout, rng: np.random.Generator) -> NDArray[np
     else:
         steps = rng.integers(-8, 9, 4 * layout.data_words // element.size, dtype=np.int8)
         data = (steps * np.float32(0.125)).astype(element.dtype).view(np.uint8)
-    count = 4 * (layout.words - layout.data_words) // layout.scale_type.size
-    scales = (rng.integers(1, 5, count) / 64).astype(layout.scale_type.dtype)
-    return np.concatenate([data, scales.view(np.uint8)]).view(np.uint32)
+    order = rng.permutation(layout.k * layout.is_shuffled)
+    tables = np.concatenate([order, np.argsort(order)]).astype(np.int32).view(np.uint8)
+    return np.concatenate([data, _records(layout, rng), tables]).view(np.uint32)
+
+
+def _records(layout: PackedLayout, rng: np.random.Generator) -> NDArray[np.uint8]:
+    panels = layout.panels
+    count = layout.columns // layout.panel * (layout.groups // panels.record)
+    parts = [np.empty((count, 0), np.uint8)]
+    for plane in layout.format.planes:
+        scalar, steps = panels.type_of(plane), rng.integers(1, 5, (count, layout.panel * panels.record // plane.groups))
+        parts.append((steps / 64 if scalar.is_float else steps).astype(scalar.dtype).view(np.uint8))
+    return np.concatenate(parts, axis=1).reshape(-1)

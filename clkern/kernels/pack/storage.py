@@ -13,4 +13,7 @@ def storage_params(storage: Tensor, layout: PackedLayout, writes: bool = False) 
     params = [Pointer("w", storage, writes), *sizes(INT32, w_columns=layout.columns, w_quads=layout.quads)]
     if layout.format.is_quantized:
         params += sizes(INT32, w_groups=layout.groups) + sizes(INT64, w_scales_at=layout.data_words)
+    if layout.is_shuffled:
+        order_at = layout.data_words + layout.plane_words
+        params += sizes(INT64, w_order_at=order_at, w_places_at=order_at + layout.k)
     return params

@@ -1,4 +1,4 @@
-## 4-bit codes on x86 without VNNI. A sum is two 16-bit halves until its run ends.
+## Codes of 4 to 6 bits on x86 without VNNI. A sum is two 16-bit halves until its run ends.
 <%page args="tile"/>
 
 <%def name="piece(rhs, tile, v, j)" buffered="True">${rhs.codes(tile, v)}</%def>

@@ -1,5 +1,5 @@
-## Rows quantized into the dot's own pieces, with a scale and an excess for each group. Either a launch before the
-## product has put them in a workspace, or `prepare` puts the tile's rows in private memory of the size `room`.
+## Rows quantized into the dot's own pieces, with a scale, a sum and an excess for each group. Either a launch before
+## the product has put them in a workspace, or `prepare` puts the tile's rows in private memory of the size `room`.
 <%page args="room, space"/>
 <%namespace name="one_group" file="/quantize/group.mako"/>
 <%namespace name="to_pieces" file="/quantize/to_pieces.mako"/>
@@ -12,7 +12,10 @@
 % if tile.dot.is_integer:
     float x_scales[${room.groups * tile.rows}];
 % endif
-% if tile.dot.takes_codes:
+% if tile.dot.is_integer and tile.has_minimum:
+    float x_sums[${room.groups * tile.rows}];
+% endif
+% if tile.has_excess:
     ${tile.exact.scalar.c} x_excess[${room.groups * tile.rows}];
 % endif
     for (int place = 0; place < ${tile.rows}; place++) {
@@ -40,6 +43,9 @@
 <%def name="piece(tile, r, j)" buffered="True">quad${r}[${j}]</%def>
 
 <%def name="scale(row, group)" buffered="True">${_of_group("x_scales", row, group)}</%def>
+
+## Of a group's rounded values, with their scale.
+<%def name="sum(row, group)" buffered="True">${_of_group("x_sums", row, group)}</%def>
 
 ## What the offset of the weights' codes adds to a group's sum.
 <%def name="excess(row, group)" buffered="True">${_of_group("x_excess", row, group)}</%def>

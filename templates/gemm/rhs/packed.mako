@@ -5,12 +5,30 @@
 <%def name="functions(tile)">
 % if w.panels.format.is_quantized:
 // The scales of ${tile.width} columns from `col` on. Those past the edge stand for the last ones.
-INLINE ${f32.vector(tile.width)} weight_scales(
-    global const uint *w, int w_columns, int w_groups, long w_scales_at, int col, int group) {
-    const uint n = min(col, w_columns - ${tile.width});
-    return ${w.panels.scale_type.vector(tile.width).load(panels.scale(w.panels, "n", "group"))};
-}
+<%self:of_group name="weight_scales" width="${tile.width}">\
+    return ${panels.scales(w.panels, tile.width, "n", "group")};\
+</%self:of_group>
 % endif
+% if w.panels.format.has_minimum:
+
+<%self:of_group name="weight_minimums" width="${tile.width}">\
+    % if w.panels.format.has_zeros:
+    const ${i32.vector(tile.width)} zeros = ${panels.zeros(w.panels, tile.width, "n", "group")};
+    const ${f32.vector(tile.width)} scales = ${panels.scales(w.panels, tile.width, "n", "group")};
+    return scales * convert_${f32.vector(tile.width)}(${w.panels.format.offset} - zeros);\
+    % else:
+    return ${panels.minimums(w.panels, tile.width, "n", "group")};\
+    % endif
+</%self:of_group>
+% endif
+</%def>
+
+<%def name="of_group(name, width)">\
+INLINE ${f32.vector(width)} ${name}(
+    global const uint *w, int w_columns, int w_groups, long w_scales_at, int col, int group) {
+    const uint n = min(col, w_columns - ${width});
+    ${caller.body()}
+}\
 </%def>
 
 <%def name="locate(tile)">\
@@ -29,32 +47,48 @@ INLINE ${f32.vector(tile.width)} weight_scales(
 weight_scales(w, w_columns, w_groups, w_scales_at, ${col}, ${group})
 </%def>
 
+<%def name="minimum(tile, col, group)" filter="trim" buffered="True">
+weight_minimums(w, w_columns, w_groups, w_scales_at, ${col}, ${group})
+</%def>
+
 ## The weight's column for `col`, moved back until `span` columns from it on exist.
 <%def name="column(col, span)" filter="trim" buffered="True">
 ${plus("batch * w_columns" if w.is_batched else 0, f"min({col}, w_columns - {span})")}
 </%def>
 
 ## Where the quad at `k` starts in the strip of vector v.
-<%def name="quad(v)" filter="trim" buffered="True">strip${v} + ${times("(long)k", w.panels.quad_step // 4)}</%def>
+<%def name="quad(v)" filter="trim" buffered="True">strip${v} + ${panels.quad(w.panels, "k")}</%def>
 
 ## Asks for what the tile's `abreast` panels will read `reach` values of k later, here or in the next tile.
 ## The hardware's own prefetcher starts anew with each page and each panel, which is much of a short one.
 <%def name="prefetch(tile, abreast, reach)">\
     const int reach = min(4 * w_quads, ${reach});
     const long ahead = k + reach + (k + reach < 4 * w_quads ? 0 : ${times(4 * (abreast - 1), "w_quads")});
-% for v in range(0, tile.vectors, w.panels.panel // tile.width):
-    % for line in range(0, w.panels.quad_step, 64 // w.panels.stored.size):
-    prefetch_${w.panels.stored.tag}x1(${plus(f"strip{v}", times("ahead", w.panels.quad_step // 4), line)});
-    % endfor
-% endfor
+% if w.panels.bundle > 4:
+    if (k % ${w.panels.bundle} == 0) {
+        ${_prefetch_bundle(tile)}\
+    }
+% else:
+    ${_prefetch_bundle(tile)}\
+% endif
 % if tile.group:
     if (k % ${tile.group} == 0) {
     % for panel in range(abreast):
         const uint coming${panel} = col + ${(abreast + panel) * w.panels.panel};
-        prefetch_${w.panels.scale_type.tag}x1(${panels.scale(w.panels, f"coming{panel}", "group")});
+        % for plane in w.panels.format.planes:
+        prefetch_${w.panels.type_of(plane).tag}x1(${panels.entry(w.panels, plane, f"coming{panel}", "group")});
+        % endfor
     % endfor
     }
 % endif
+</%def>
+
+<%def name="_prefetch_bundle(tile)">\
+% for v in range(0, tile.vectors, w.panels.panel // tile.width):
+    % for line in range(0, w.panels.bundle_step, 64 // w.panels.stored.size):
+    prefetch_${w.panels.stored.tag}x1(${plus(f"strip{v}", panels.bundle(w.panels, "ahead"), line)});
+    % endfor
+% endfor
 </%def>
 
 <%def name="_locate_strip(tile, v, span)">\

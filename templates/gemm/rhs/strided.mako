@@ -6,6 +6,7 @@
 ##     value(tile, v, j)         the unscaled floats of vector v at k + j, after a fetch
 ##     codes(tile, v)            for integer weights: words of four unsigned codes, after a fetch
 ##     scale(tile, col, group)   for quantized weights: a float vector of scales
+##     minimum(tile, col, group) where the format has them: what is added to `value * scale`
 ##
 ## Columns past the edge give any finite or non-finite value, but read nothing outside the array.
 <%page args="w"/>

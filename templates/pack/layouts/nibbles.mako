@@ -1,5 +1,5 @@
-## Rows of bytes, with an even k in the low nibble.
-<%page args="data"/>
+## Rows of bytes, with an even k in the low nibble. So are the `zeros`, with an even group.
+<%page args="data, zeros"/>
 <%inherit file="plain_scales.mako"/>
 
 <%def name="words(name, n, k)">\
@@ -13,4 +13,16 @@
     ${words("word", "first_n", "first_k")}
     const uchar2 bytes = as_uchar4(word | word >> 4).even;
     ${data.write("bytes", 2, "byte", "(length - first_k + 1) / 2", n="first_n", byte="first_k / 2")}\
+</%def>
+
+## A last group with no partner takes the spare nibble along.
+<%def name="zero(n, group)" filter="trim" buffered="True">
+(${zeros.read(1, "byte", n=n, byte=f"{group} / 2")} >> ${group} % 2 * 4 & (${group} + 1 < w_groups ? 15 : 255))
+</%def>
+
+<%def name="write_zeros(zero)">\
+    if (group % 2 == 0) {
+        const uchar partner = group + 1 < w_groups ? ${zero("n", "group + 1")} : 0;
+        ${zeros.write(f"{zero('n', 'group')} | partner << 4", 1, "byte", byte="group / 2")}
+    }\
 </%def>

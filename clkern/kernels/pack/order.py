@@ -1,0 +1,54 @@
+"""Activation order. A packed weight keeps each group's elements together, so a product reorders its rows to match."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from clkern.device import Device
+from clkern.dtypes import INT32
+from clkern.formats.panels import PackedLayout
+from clkern.kernels.launch import Launch, sizes, workspace
+from clkern.kernels.pack.storage import storage_params
+from clkern.kernels.stream import Stream
+from clkern.kernels.view import View
+from clkern.layout import Tensor
+
+_CPU_ELEMENTS_PER_ITEM = 16384
+
+
+def sort_by_group(g_idx: View, storage: Tensor, layout: PackedLayout, stream: Stream) -> Launch:
+    extents = sizes(INT32, length=layout.k, group_size=layout.group_size or 0)
+    params = [*g_idx.params(), *storage_params(storage, layout, writes=True), *extents]
+    stream = replace(stream, width=1, vectors=1)
+    return stream.launch((1, layout.groups), "pack/order/sort", "sort_by_group", {"g_idx": g_idx.accessor}, params)
+
+
+def list_groups(g_idx: View, storage: Tensor, layout: PackedLayout, stream: Stream) -> Launch:
+    group_size = sizes(INT32, group_size=layout.group_size or 0)
+    params = [*g_idx.params(writes=True), *storage_params(storage, layout), *group_size]
+    stream = replace(stream, width=1)
+    return stream.launch((1, layout.k), "pack/order/groups", "list_groups", {"g_idx": g_idx.accessor}, params)
+
+
+@dataclass(frozen=True)
+class Reordering:
+    """Copies `x`, which is seen along row and depth, to `rows` in the order of a weight's k."""
+
+    x: View
+    storage: Tensor
+    layout: PackedLayout
+
+    @property
+    def rows(self) -> View:
+        return View.of(workspace("ordered", self.x.type.computed, *self._grid), self.x.name, row=[0], depth=[1])
+
+    def launches(self, device: Device) -> list[Launch]:
+        ordered = replace(self.rows, name="ordered")
+        stream = Stream(1, _CPU_ELEMENTS_PER_ITEM, 1) if device.is_cpu else Stream(1, 1, *device.fit_group(128))
+        arguments = {"x": self.x.accessor, "ordered": ordered.accessor}
+        params = [*self.x.params(), *storage_params(self.storage, self.layout), *ordered.params(writes=True)]
+        return [stream.launch(self._grid, "pack/order/rows", f"reorder_{self.x.type.tag}", arguments, params)]
+
+    @property
+    def _grid(self) -> tuple[int, int]:
+        return self.x.size("row"), self.x.size("depth")

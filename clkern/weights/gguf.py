@@ -1,0 +1,110 @@
+"""`load_gguf`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from clkern.dtypes import BY_TAG, FLOAT16
+from clkern.errors import InvalidProblemError, UnsupportedError
+from clkern.files import path_of
+from clkern.formats.blocks import BLOCKS
+from clkern.runtime.target import state_of
+from clkern.runtime.transfer import to_device
+from clkern.weights.exchange import _from_codes
+from clkern.weights.gguf_header import StoredTensor, read_header
+from clkern.weights.layouts import LAYOUTS
+from clkern.weights.weight import PackedWeight, layout_of
+
+_PLAIN = {tag.upper(): BY_TAG[tag] for tag in ("f32", "f16", "bf16", "f64", "i8", "i16", "i32", "i64")}
+_QUANTIZED = {layout.removeprefix("gguf_").upper(): layout for layout in BLOCKS}
+_PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}(\.gguf)", re.DOTALL | re.IGNORECASE)
+
+
+def load_gguf(
+    path: str | os.PathLike[str], queue: cl.CommandQueue, *, progress: Callable[[int, int], object] | None = None
+) -> tuple[dict[str, PackedWeight | Array], dict[str, Any]]:
+    """`(tensors, metadata)` of a GGUF file, under the file's own keys, on `queue`'s device.
+
+    A quantized matrix is a PackedWeight [N, K], and any other tensor an array; shapes are NumPy's. The metadata is
+    plain Python. Any part of a split file stands for them all. `progress(bytes done, bytes in all)` is called after
+    each tensor. It needs the extra clkern[gguf].
+    """
+    state_of(queue)
+    metadata, tensors = _all_parts(path_of(path))
+    for tensor in tensors:
+        _require_readable(tensor)
+    loaded, done, total = {}, 0, sum(tensor.nbytes for tensor in tensors)
+    # With the largest first, the one tensor on its way adds least to the peak of memory.
+    for tensor in sorted(tensors, key=lambda tensor: -tensor.nbytes):
+        try:
+            loaded[tensor.name] = _load(tensor, queue)
+        except (InvalidProblemError, UnsupportedError) as error:
+            raise type(error)(f"{tensor.path}: {tensor.label}: {error}") from None
+        done += tensor.nbytes
+        if progress:
+            progress(done, total)
+    return {tensor.name: loaded[tensor.name] for tensor in tensors}, metadata
+
+
+def _all_parts(path: Path) -> tuple[dict[str, Any], list[StoredTensor]]:
+    """The first part's metadata, which is the model's, and every part's tensors."""
+    parts = [read_header(path)]
+    count = parts[0][0].get("split.count")
+    if type(count) is int and count > 1:
+        parts = [_part(path, number, count) for number in range(count)]
+    tensors: dict[str, StoredTensor] = {}
+    for tensor in (tensor for _, listed in parts for tensor in listed):
+        if tensors.setdefault(tensor.name, tensor) is not tensor:
+            raise InvalidProblemError(f"{tensor.path}: it is damaged: {tensor.label} comes twice")
+    metadata = parts[0][0]
+    if len(parts) > 1 and (expected := metadata.get("split.tensors.count", len(tensors))) != len(tensors):
+        raise InvalidProblemError(f"{path}: its {count} parts hold {len(tensors)} tensors; expected {expected}")
+    return metadata, [*tensors.values()]
+
+
+def _part(given: Path, number: int, count: int) -> tuple[dict[str, Any], list[StoredTensor]]:
+    if not (name := _PART_NAME.fullmatch(given.name)):
+        raise InvalidProblemError(
+            f"{given} is one of {count} parts, and the others are missing: "
+            f"they are found by names such as NAME-00001-of-{count:05}.gguf"
+        )
+    path = given.with_name(f"{name[1]}-{number + 1:05}-of-{count:05}{name[2]}")
+    if not path.exists():
+        raise InvalidProblemError(f"{given} is one of {count} parts, and part {number + 1} is missing: {path}")
+    metadata, tensors = read_header(path)
+    if (metadata.get("split.no"), metadata.get("split.count")) != (number, count):
+        raise InvalidProblemError(f"{path} is not part {number + 1} of {count}, by its metadata")
+    return metadata, tensors
+
+
+def _require_readable(tensor: StoredTensor) -> None:
+    if tensor.type not in _PLAIN and tensor.type not in _QUANTIZED:
+        raise InvalidProblemError(
+            f"{tensor.path}: the tensor {tensor.name!r} has the type {tensor.type}, which clkern lacks; "
+            f"it reads {', '.join([*_QUANTIZED, *_PLAIN])}"
+        )
+    if tensor.type in _QUANTIZED and len(tensor.shape) != 2:
+        raise InvalidProblemError(f"{tensor.path}: {tensor.label} has shape {tensor.shape}; expected a matrix")
+
+
+def _load(tensor: StoredTensor, queue: cl.CommandQueue) -> PackedWeight | Array:
+    content = np.memmap(tensor.path, np.uint8, "r", tensor.start, tensor.nbytes) if tensor.nbytes else np.empty(0, "B")
+    if tensor.type in _PLAIN:
+        return to_device(content.view(_PLAIN[tensor.type].dtype).reshape(tensor.shape), queue)
+    name = _QUANTIZED[tensor.type]
+    block, device = BLOCKS[name], state_of(queue).target.device
+    layout = layout_of(device, tensor.shape, block.format, block.group_size, FLOAT16.name)
+    data = to_device(content.reshape(LAYOUTS[name].data.shape(layout.n, layout.k)), queue)
+    del content
+    weight = _from_codes(data, None, layout, foreign=name)
+    for event in [*weight.events]:
+        event.wait()  # or the queue would hold the bytes of many tensors at once
+    return weight

@@ -1,0 +1,152 @@
+"""`load_gguf`, on files that the gguf package writes."""
+
+import struct
+import sys
+
+import gguf
+import numpy as np
+import pytest
+
+import clkern as ck
+from clkern import to_host
+from clkern.reference.checkpoints import random_checkpoint
+from tests.support import bfloat16, run_python
+
+Type = gguf.GGMLQuantizationType
+
+
+@pytest.fixture
+def tensors(rng):
+    """Each is the array that is written, and its type."""
+    return {
+        "up": (random_checkpoint("gguf_q5_0", 37, 96, rng).data, Type.Q5_0),
+        "norm": (rng.standard_normal(7, np.float32), Type.F32),
+        "filter": (rng.standard_normal((2, 3, 5)).astype(np.float16), Type.F16),
+        "down": (random_checkpoint("gguf_q4_k", 37, 512, rng).data, Type.Q4_K),
+    }
+
+
+def write(path, tensors, describe=lambda writer: None, **options):
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    describe(writer)
+    for name, (values, kind) in tensors.items():
+        writer.add_tensor(name, values, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def assert_holds(loaded, tensors):
+    assert list(loaded) == list(tensors)
+    for name, (values, kind) in tensors.items():
+        if kind in (Type.F32, Type.F16):
+            np.testing.assert_array_equal(to_host(loaded[name]), values, strict=True)
+        else:
+            np.testing.assert_array_equal(to_host(loaded[name].dequantize()), gguf.dequantize(values, kind))
+
+
+def assert_refused(path, queue, message):
+    with pytest.raises(ck.InvalidProblemError, match=message) as refused:
+        ck.load_gguf(path, queue)
+    assert str(path) in str(refused.value)
+
+
+def test_tensors_and_plain_metadata(queue, tmp_path, tensors):
+    def describe(writer):
+        writer.add_custom_alignment(64)
+        writer.add_uint64("large", 2**63)
+        writer.add_float32("eps", 0.5)
+        writer.add_bool("flag", True)
+        writer.add_array("words", ["a", "", "é"])
+        writer.add_array("nested", [[1, 2], [3]])
+
+    reports = []
+    path = write(tmp_path / "model.gguf", tensors, describe)
+    loaded, metadata = ck.load_gguf(str(path), queue, progress=lambda *report: reports.append(report))
+    assert_holds(loaded, tensors)
+    expected = {"large": 2**63, "eps": 0.5, "flag": True, "words": ["a", "", "é"], "nested": [[1, 2], [3]]}
+    assert repr(metadata) == repr({"general.architecture": "llama", "general.alignment": 64, **expected})
+    assert len(reports) == 4
+    assert reports[-1] == (sum(values.nbytes for values, _ in tensors.values()),) * 2
+
+
+def test_bfloat16_and_integers(queue, tmp_path, rng):
+    halves, ids = rng.standard_normal((3, 5)).astype(bfloat16), np.arange(6, dtype=np.int32)
+    path = write(tmp_path / "model.gguf", {"halves": (halves.view(np.uint8), Type.BF16), "ids": (ids, None)})
+    loaded, _ = ck.load_gguf(path, queue)
+    np.testing.assert_array_equal(to_host(loaded["halves"]), halves, strict=True)
+    np.testing.assert_array_equal(to_host(loaded["ids"]), ids, strict=True)
+
+
+def test_any_part_of_a_split_file_stands_for_all(queue, tmp_path, tensors):
+    write(tmp_path / "model.gguf", tensors, split_max_tensors=2)
+    first, second = sorted(tmp_path.iterdir())
+    for part in first, second:
+        loaded, metadata = ck.load_gguf(part, queue)
+        assert_holds(loaded, tensors)
+        assert metadata["general.architecture"] == "llama"
+    assert_refused(second.rename(tmp_path / "renamed.gguf"), queue, "the others are missing")
+    assert_refused(first, queue, f"part 2 is missing: .*{second.name}")
+
+
+def test_a_file_cut_off_anywhere(queue, tmp_path, tensors):
+    content = write(path := tmp_path / "model.gguf", tensors).read_bytes()
+    for length in range(0, len(content) - 32, 7):
+        path.write_bytes(content[:length])
+        assert_refused(path, queue, "cut off|not a GGUF file")
+    assert_refused(path, queue, "the tensor 'down' of type Q4_K")
+
+
+@pytest.mark.parametrize(
+    ("start", "replacement", "message"),
+    [
+        (0, b"GGML", "not a GGUF file"),
+        (4, struct.pack("<I", 4), "version 4.*a newer clkern"),
+        (4, struct.pack(">I", 3), "big-endian"),
+        (8, struct.pack("<Q", 2**60), "cut off or damaged"),
+    ],
+)
+def test_a_header_that_it_cannot_read(queue, tmp_path, tensors, start, replacement, message):
+    content = write(path := tmp_path / "model.gguf", tensors).read_bytes()
+    path.write_bytes(content[:start] + replacement + content[start + len(replacement) :])
+    assert_refused(path, queue, message)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind", "message"),
+    [
+        ((2, 84), Type.Q2_K, "'odd' has the type Q2_K, which clkern lacks"),
+        ((2, 3, 18), Type.Q4_0, r"'odd' of type Q4_0 has shape \(2, 3, 32\); expected a matrix"),
+    ],
+)
+def test_a_tensor_that_it_cannot_hold(queue, tmp_path, shape, kind, message):
+    assert_refused(write(tmp_path / "model.gguf", {"odd": (np.zeros(shape, np.uint8), kind)}), queue, message)
+
+
+def test_a_missing_package_names_the_extra(queue, tmp_path, tensors, monkeypatch):
+    path = write(tmp_path / "model.gguf", tensors)
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    with pytest.raises(ck.UnsupportedError, match=r"clkern\[gguf\]"):
+        ck.load_gguf(path, queue)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_second_copy_is_held(tmp_path):
+    layer = np.zeros((4096, 2304), np.uint8), Type.Q4_K
+    small, large = (
+        write(tmp_path / f"{count}.gguf", dict.fromkeys(map(str, range(count)), layer)) for count in (1, 30)
+    )
+    done = run_python(
+        f"""
+        import clkern as ck
+        for path in {str(small)!r}, {str(large)!r}:
+            loaded = ck.load_gguf(path, ck.default_queue())
+            print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+        """
+    )
+    assert done.returncode == 0, done.stderr
+    before, after = (1024 * int(kilobytes) for kilobytes in done.stdout.split())
+    assert after - before < 1.25 * large.stat().st_size
