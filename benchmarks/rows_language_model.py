@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import subprocess
 import sys
@@ -17,10 +16,10 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from benchmarks import smollm
 from benchmarks.harness import Contest, Row
-from clkern import to_device, to_host
+from clkern import to_host
 
-_EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 _PROMPT_TOKENS = 128
 _DECODED_TOKENS = 32
 _TEXT = "A lighthouse keeper wrote down the weather, the ships that passed and the oil that the lamp had burned. "
@@ -28,14 +27,15 @@ _TEXT = "A lighthouse keeper wrote down the weather, the ships that passed and t
 _LOGITS_DISTANCE = 0.1
 
 
-def _loaded(queue: cl.CommandQueue, size: str, batch: int = 1) -> tuple[Any, list[int]]:
-    """The model, and a text one token longer than the prompt."""
-    if str(_EXAMPLES) not in sys.path:
-        sys.path.append(str(_EXAMPLES))
-    llama = importlib.import_module("llama")
-    checkpoint = llama.Checkpoint(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
-    model = llama.Llama(queue, checkpoint, "int4", _PROMPT_TOKENS + _DECODED_TOKENS, "int8", batch)
-    return model, checkpoint.encode(checkpoint.tokenizer(), _TEXT * 10)[: _PROMPT_TOKENS + 1]
+def _loaded(queue: cl.CommandQueue, path: Path, batch: int = 1) -> tuple[Any, list[int]]:
+    """The example's generator for a GGUF file, and a text one token longer than the prompt."""
+    from language_model.generator import Generator
+    from language_model.opening import open_checkpoint, open_text
+    from language_model.packing import load
+
+    checkpoint = open_checkpoint(str(path), queue)
+    generator = Generator(load(checkpoint, queue, "int4", "int8"), _PROMPT_TOKENS + _DECODED_TOKENS, batch)
+    return generator, open_text(checkpoint).encode(_TEXT * 10)[: _PROMPT_TOKENS + 1]
 
 
 def _seconds(generate: Callable[[], Iterator[Any]], decoding: bool = True) -> float:
@@ -48,22 +48,22 @@ def _seconds(generate: Callable[[], Iterator[Any]], decoding: bool = True) -> fl
     return time.perf_counter() - start
 
 
-def language_model(queue: cl.CommandQueue, decoding: bool, size: str = "135M") -> Contest:
-    """Each side runs its own greedy loop."""
+def language_model(queue: cl.CommandQueue, decoding: bool, size: str = "135M", kind: str = "Q4_0") -> Contest:
+    """Each side opens the same file, and runs its own greedy loop."""
     from benchmarks.llama_cpp_peer import LlamaCpp
 
-    model, (*prompt, following) = _loaded(queue, size)
-    checkpoint, context = model.c, model.context
+    path = smollm.gguf_file(size, kind)
+    model, (*prompt, following) = _loaded(queue, path)
     threads = queue.device.max_compute_units if queue.device.type & cl.device_type.CPU else os.cpu_count() or 1
     peers = {
-        "llama.cpp": LlamaCpp(checkpoint, context, threads, flash_attention=False),
-        "llama.cpp, flash attention": LlamaCpp(checkpoint, context, threads, flash_attention=True),
+        "llama.cpp": LlamaCpp(path, model.context, threads, flash_attention=False),
+        "llama.cpp, flash attention": LlamaCpp(path, model.context, threads, flash_attention=True),
     }
     notes: dict[str, Any] = {"tokens": _DECODED_TOKENS if decoding else _PROMPT_TOKENS, "threads": threads}
 
     def check() -> None:
         for ids, position in (prompt, 0), ([following], len(prompt)):
-            got = to_host(model.forward(to_device(np.array(ids, np.int64), queue), position))[0]
+            got = to_host(model.read(ids, position))[0]
             for name, peer in peers.items():
                 expected = peer.forward(ids, position)
                 distance = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
@@ -83,7 +83,8 @@ def language_model(queue: cl.CommandQueue, decoding: bool, size: str = "135M") -
 
 def sequences_together(queue: cl.CommandQueue, batch: int = 8) -> Contest:
     """The peer is the same sequences one after another: one of them is timed, and counted `batch` times."""
-    (together, text), (alone, _) = _loaded(queue, "135M", batch), _loaded(queue, "135M")
+    path = smollm.gguf_file("135M", "Q4_0")
+    (together, text), (alone, _) = _loaded(queue, path, batch), _loaded(queue, path)
     prompts = [text[n:_PROMPT_TOKENS] for n in range(batch)]
     ours, one = partial(together.generate_batch, prompts), partial(alone.generate, prompts[0])
 
@@ -100,7 +101,7 @@ def sequences_together(queue: cl.CommandQueue, batch: int = 8) -> Contest:
 
 def first_token_seconds() -> dict[str, float]:
     """The life of a process that prints one token: first with empty kernel caches, then with those it left."""
-    command = [sys.executable, str(_EXAMPLES / "llama.py"), "--weights", "int4", "--max-new-tokens", "1"]
+    command = [sys.executable, str(smollm.EXAMPLES / "llama.py"), "--weights", "int4", "--max-new-tokens", "1"]
     hub = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "huggingface"
     seconds = {}
     with tempfile.TemporaryDirectory() as caches:
@@ -113,9 +114,12 @@ def first_token_seconds() -> dict[str, float]:
 
 
 _DECODING = "Q4_0, decoding 32 tokens after 128"
+_Q4_K_M = partial(language_model, size="360M", kind="Q4_K_M")
 ROWS = [
     Row("llm-decode", f"SmolLM2-135M {_DECODING}", 1.2, partial(language_model, decoding=True)),
     Row("llm-decode-360m", f"SmolLM2-360M {_DECODING}", 1.2, partial(language_model, decoding=True, size="360M")),
     Row("llm-batch", "SmolLM2-135M Q4_0, decoding 8 sequences together", 2.5, sequences_together),
     Row("llm-prompt", "SmolLM2-135M Q4_0, a prompt of 128 tokens", 1.0, partial(language_model, decoding=False)),
+    Row("llm-q4km-decode", "SmolLM2-360M Q4_K_M, decoding 32 tokens after 128", 1.1, partial(_Q4_K_M, decoding=True)),
+    Row("llm-q4km-prompt", "SmolLM2-360M Q4_K_M, a prompt of 128 tokens", 1.5, partial(_Q4_K_M, decoding=False)),
 ]

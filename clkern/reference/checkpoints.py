@@ -82,7 +82,7 @@ def _gguf(layout: str, n: int, k: int, rng: np.random.Generator) -> Checkpoint:
         parts = [scale, *[minimum] * (kind == "1"), *[_folded(high, 1, 1)] * (bits == 5), _folded(low, 4, 16)]
         values = scale * whole + minimum if kind == "1" else scale * (whole - (1 << bits - 1))
     data = np.concatenate([part.view(np.uint8) for part in parts], axis=1)
-    return Checkpoint(layout, values.reshape(n, k), group_size, data.reshape(n, -1))
+    return Checkpoint(layout, values.reshape(n, k).astype(np.float32), group_size, data.reshape(n, -1))
 
 
 def _folded(parts: Any, bits: int, run: int) -> Codes:

@@ -1,4 +1,4 @@
-"""How llama.py chooses each next token, on the device."""
+"""Chooses each next token, on the device."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass
 
 import pyopencl.array as cla
-from llama_checkpoint import BadInput
 
 import clkern as ck
+from language_model.settings import BadInput
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,14 @@ class Sampling:
             if value is not None and not is_valid(value):
                 raise BadInput(f"{flag} is {value}; expected {expected}")
 
-    def choose(self, logits: cla.Array, positions: cla.Array, first_sequence: int, out: cla.Array) -> None:
-        """Writes to `out[B]` the tokens for `positions[B]`, of the sequences from `first_sequence` on."""
+    def choose(self, logits: cla.Array, positions: cla.Array, out: cla.Array) -> None:
+        """Writes to `out[B]` the tokens that `logits[B, V]` give for `positions[B]`."""
         temperature = float(bool(self.top_k or self.top_p)) if self.temperature is None else self.temperature
         if temperature == 0:
             ck.reduce("argmax", logits, axis=-1, out=out)
             return
-        # Each position of each sequence has a seed of its own, so a replay draws anew.
-        operands = {"seed": (self.seed << 31) + (first_sequence << 24), "position": positions}
-        uniform = ck.elementwise("random(seed + position)", operands)
+        # Each position has a seed of its own, so a replay draws anew. The rows of one seed differ anyway.
+        uniform = ck.elementwise("random(seed + position)", {"seed": self.seed << 31, "position": positions})
         ck.sample(logits, uniform, temperature=temperature, top_k=self.top_k, top_p=self.top_p, out=out)
 
 

@@ -1,0 +1,32 @@
+"""What each kind of model file supplies."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from pyopencl.array import Array
+from tokenizers import Tokenizer
+
+import clkern as ck
+from language_model.architecture import Architecture
+from language_model.chat_template import ChatTemplate
+
+Stored = np.ndarray | ck.PackedWeight  # floats are on the host, and a quantized matrix is on the device
+
+
+class Checkpoint(ABC):
+    architecture: Architecture
+    template: ChatTemplate | None
+    stop_tokens: list[int]
+
+    @abstractmethod
+    def tokenizer(self) -> Tokenizer: ...
+
+    @abstractmethod
+    def take(self, layer: int | None) -> dict[str, Stored]:
+        """The tensors of a layer, or for None those outside the layers. Each is handed over once, to save memory."""
+
+
+def as_stored(loaded: Array | ck.PackedWeight) -> Stored:
+    return loaded if isinstance(loaded, ck.PackedWeight) else ck.to_host(loaded)

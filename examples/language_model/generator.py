@@ -1,0 +1,77 @@
+"""Reads prompts into the caches, and then decodes by replaying one graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+
+import clkern as ck
+from language_model.model import Cache, Model
+from language_model.sampling import GREEDY, Sampling
+from language_model.settings import BadInput
+
+CHUNK = 256  # a prompt goes through the model in pieces of this many tokens
+
+
+class Generator:
+    """Holds the keys and values of `batch` sequences of up to `context` tokens."""
+
+    def __init__(self, model: Model, context: int, batch: int = 1, sampling: Sampling = GREEDY) -> None:
+        self.model, self.context, self.sampling = model, context, sampling
+        try:
+            self.caches = [Cache.empty(model.queue, model.architecture, batch, context) for _ in model.layers]
+        except cl.Error as error:
+            raise BadInput(f"no room for {batch} x {context} tokens of cache; lower --context ({error})") from None
+        # What changes from one step of decoding to the next lives on the device, so one graph serves them all.
+        self._tokens, self._positions = (cla.empty(model.queue, (batch, 1), np.int64) for _ in range(2))
+        self._logits = cla.empty(model.queue, (batch, model.architecture.vocabulary), np.float32)
+        self._graph: ck.Graph | None = None
+
+    def read(self, ids: list[int], position: int = 0, sequence: int = 0) -> cla.Array:
+        """Puts `ids` in one sequence's cache from `position` on. Gives the logits `[1, V]` of the token after them."""
+        queue, caches = self.model.queue, [cache.of_sequence(sequence) for cache in self.caches]
+        for start in range(0, len(ids), CHUNK):
+            chunk = np.array([ids[start : start + CHUNK]], np.int64)
+            positions = position + start + np.arange(chunk.size, dtype=np.int64)[None]
+            states = self.model.states(ck.to_device(chunk, queue), ck.to_device(positions, queue), caches)
+        return self.model.logits(states[:, -1], out=self._logits[sequence : sequence + 1])
+
+    def generate_batch(self, prompts: list[list[int]], kept: int = 0) -> Iterator[list[int | None]]:
+        """At each step, the next token of every prompt, or None for one whose cache is full.
+
+        The first `kept` tokens of each prompt are in its cache already.
+        """
+        self._positions.set(np.array([[len(prompt)] for prompt in prompts], np.int64))
+        for n, prompt in enumerate(prompts):
+            self.read(prompt[kept:], kept, n)
+        self._choose()
+        room = [self.context - len(prompt) for prompt in prompts]
+        for count in range(max(room) + 1):
+            tokens, arrived = self._tokens.get_async()
+            if 0 < count < max(room):  # the device works on the next token while the host handles this one
+                self._step()
+            arrived.wait()
+            yield [token if count <= own else None for token, own in zip(tokens[:, 0].tolist(), room, strict=True)]
+            if 0 == count < max(room):  # the first token is shown before the step's kernels are built
+                self._step()
+
+    def generate(self, prompt: list[int], kept: int = 0) -> Iterator[int]:
+        """The tokens that follow `prompt`, until the cache is full. Only they come back from the device."""
+        return (token for (token,) in self.generate_batch([prompt], kept))
+
+    def _step(self) -> None:
+        """Takes every sequence one token further. The first step is recorded, and the others replay it."""
+        if self._graph:
+            self._graph()
+            return
+        with ck.capture(self.model.queue) as graph:
+            self.model.logits(self.model.states(self._tokens, self._positions, self.caches)[:, -1], out=self._logits)
+            ck.elementwise("position + 1", {"position": self._positions}, out=self._positions)
+            self._choose()
+        self._graph = graph
+
+    def _choose(self) -> None:
+        self.sampling.choose(self._logits, self._positions[:, 0], out=self._tokens[:, 0])

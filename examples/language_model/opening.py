@@ -1,0 +1,42 @@
+"""Opens what --model and --tokenizer name."""
+
+from __future__ import annotations
+
+import pyopencl as cl
+
+from language_model import hub
+from language_model.checkpoint import Checkpoint
+from language_model.folder import Folder
+from language_model.gguf_file import GgufFile, is_gguf
+from language_model.saved import FILE_NAME, SavedFile, is_saved
+from language_model.settings import BadInput
+from language_model.text import Text, read_special_tokens, read_template, read_tokenizer
+
+
+def open_checkpoint(name: str, queue: cl.CommandQueue) -> Checkpoint:
+    path = hub.find(name, hub.MODEL)
+    if path.is_dir():
+        files = [] if (path / "config.json").exists() else sorted([*path.glob("*.gguf"), *path.glob(FILE_NAME)])
+        if not files:
+            return Folder(path, queue)
+        if len(files) > 1:
+            raise BadInput(f"{path} has {len(files)} model files; name one, such as {files[0]}")
+        (path,) = files
+    if is_saved(path):
+        return SavedFile(path, queue)
+    if is_gguf(path):
+        return GgufFile(path, queue)
+    raise BadInput(f"{path} is neither a GGUF file nor a whole file from --save; is it the folder that you want?")
+
+
+def open_text(checkpoint: Checkpoint, tokenizer_name: str | None = None) -> Text:
+    """Another tokenizer replaces the checkpoint's. Its chat template and end token serve where that has none."""
+    template, stop_tokens, vocabulary = checkpoint.template, checkpoint.stop_tokens, checkpoint.architecture.vocabulary
+    if tokenizer_name is None:
+        return Text(checkpoint.tokenizer(), template, stop_tokens, vocabulary)
+    path = hub.find(tokenizer_name, hub.TOKENIZER)
+    path = path / "tokenizer.json" if path.is_dir() else path
+    tokenizer = read_tokenizer(path)
+    end = tokenizer.token_to_id(read_special_tokens(path.parent).get("eos_token", ""))
+    stop_tokens = stop_tokens or ([] if end is None else [end])
+    return Text(tokenizer, template or read_template(path.parent), stop_tokens, vocabulary)

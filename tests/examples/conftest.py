@@ -1,0 +1,9 @@
+import pytest
+
+from tests.examples.tiny_model import write_folder
+
+
+@pytest.fixture
+def folder(tmp_path, rng):
+    """The tiny language model."""
+    return write_folder(tmp_path, rng)

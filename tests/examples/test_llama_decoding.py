@@ -1,0 +1,101 @@
+"""The language model's graph: batches, sampling and conversations."""
+
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from tests.examples.tiny_model import WORDS, greedy, loaded, numpy_logits, spelt, tensors_of
+
+# isort: split
+from language_model import generator
+from language_model.conversation import Conversation
+from language_model.generator import Generator
+from language_model.opening import open_checkpoint, open_text
+from language_model.sampling import Sampling
+from language_model.settings import BadInput
+
+PROMPT = [*range(3, 11)]
+
+
+@pytest.fixture
+def model(folder, queue):
+    return loaded(folder, queue)
+
+
+def test_a_prompt_in_pieces_decodes_until_the_cache_is_full(model, folder, monkeypatch):
+    monkeypatch.setattr(generator, "CHUNK", 8)
+    assert [*Generator(model, 20).generate([*range(17)])] == greedy(folder, range(17), 4)
+
+
+def test_prompts_of_different_lengths_decode_as_they_do_alone(model, folder):
+    prompts = [PROMPT, [7], [*range(20, 36)]]
+    steps = [*Generator(model, 20, batch=3).generate_batch(prompts)]
+    for prompt, tokens in zip(prompts, zip(*steps, strict=True), strict=True):
+        assert [*tokens] == greedy(folder, prompt, 21 - len(prompt)) + [None] * (len(prompt) - 1)
+
+
+def sampled(model, **options):
+    return [*Generator(model, 40, sampling=Sampling(**options)).generate(PROMPT)]
+
+
+def test_a_seed_gives_one_text(model):
+    assert sampled(model, temperature=1, seed=1) == sampled(model, temperature=1, seed=1)
+    assert sampled(model, temperature=1, seed=1) != sampled(model, temperature=1, seed=2)
+
+
+@pytest.mark.parametrize("options", [{"top_k": 1}, {"top_p": 1e-3}, {"temperature": 1e-6}, {"temperature": 0}], ids=str)
+def test_the_narrowest_sampling_is_greedy(model, folder, options):
+    assert sampled(model, **options)[:8] == greedy(folder, PROMPT, 8)
+
+
+def test_each_replay_draws_anew_among_the_top_k(model, folder):
+    tokens = sampled(model, temperature=100, top_k=3)
+    logits = numpy_logits(tensors_of(folder), PROMPT + tokens[:-1])[len(PROMPT) - 1 :]
+    ranks = (logits > logits[np.arange(len(tokens)), tokens, None]).sum(axis=1)
+    assert set(ranks[1:].tolist()) == {0, 1, 2}
+
+
+def test_top_p_keeps_the_head_of_the_tempered_distribution(model, folder):
+    tokens = sampled(model, temperature=0.7, top_p=0.5)
+    shares = np.exp(numpy_logits(tensors_of(folder), PROMPT + tokens[:-1])[len(PROMPT) - 1 :] / 0.7)
+    ahead = (shares * (shares > shares[np.arange(len(tokens)), tokens, None])).sum(axis=1) / shares.sum(axis=1)
+    assert 0.3 < ahead.max() < 0.5
+
+
+def test_equal_prompts_in_a_batch_draw_apart(model):
+    steps = [*Generator(model, 20, batch=3, sampling=Sampling(temperature=1)).generate_batch([PROMPT] * 3)]
+    assert len(set(zip(*steps, strict=True))) == 3
+    assert all(0 <= token < WORDS for step in steps for token in step)
+
+
+@pytest.fixture
+def conversation(model, folder, queue):
+    return Conversation(Generator(model, 40), open_text(open_checkpoint(str(folder), queue)), max_new_tokens=4)
+
+
+def test_a_conversation_reads_each_token_once(conversation, folder, monkeypatch):
+    reads, read = [], conversation.generator.read
+    monkeypatch.setattr(conversation.generator, "read", lambda ids, *place: reads.append(ids) or read(ids, *place))
+    first = [1, 5, 6, 2, 1]
+    assert (answer := [*conversation.reply("w5 w6")]) == greedy(folder, first, 4)
+    added = [2, 1, 7, 2, 1]
+    assert [*conversation.reply("w7")] == greedy(folder, first + answer + added, 4)
+    assert reads == [first, answer[-1:] + added]
+
+
+def test_a_reply_that_is_cut_short_counts_as_far_as_it_came(conversation, folder):
+    with closing(conversation.reply("w5")) as reply:
+        answer = [*islice(reply, 2)]
+    assert [*conversation.reply("w7")] == greedy(folder, [1, 5, 2, 1, *answer, 2, 1, 7, 2, 1], 4)
+
+
+def test_a_full_context_forgets_the_oldest_turns(conversation, folder):
+    for turn in range(3):
+        answer = [*conversation.reply(spelt(range(turn, turn + 8)))]
+    assert conversation.forgotten == 2
+    assert answer == greedy(folder, [1, *range(2, 10), 2, 1], 4)
+    with pytest.raises(BadInput, match="43 tokens; the context holds 40"):
+        next(conversation.reply("w3 " * 40))
+    assert len(conversation.messages) == 2
