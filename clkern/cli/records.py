@@ -38,23 +38,28 @@ def export(device: Device, path: Path) -> None:
 
 
 def adopt(device: Device, source: Path) -> None:
-    """A record that won a search here stays, since the other machine never timed it."""
+    """A record that won a search stays, unless the new one comes from a device that is more like this one."""
     with naming("--import", source):
         file = record_file.parse(read_bounded(source, record_file.MAX_FILE_BYTES))
     if file.is_newer or file.damage:
         raise InvalidProblemError(f"{source} cannot be imported: {file.damage or 'a newer clkern wrote it'}")
-    if file.device.get("class") != device.device_class:
+    if record_file.remoteness(file.device, device) == record_file.FOREIGN:
         raise InvalidProblemError(
             f"{source} is for the class {file.device.get('class')!r}, but {device.name} is {device.device_class!r}"
         )
     if file.strays:
         warnings.warn(f"{source} has {len(file.strays)} damaged record(s); they are left out", stacklevel=1)
-    searched = record_file.by_bucket(filter(_had_rivals, records.user_records(device)))
-    adopted = [record for record in file.records if record_file.bucket(record) not in searched]
-    save(device, adopted, lambda held: not _had_rivals(held))
+    held = record_file.by_bucket(records.user_records(device))
+    origin = {key: file.device.get(key) for key in record_file.KINSHIP}
+    offered = ({**record, "tuned_on": record.get("tuned_on", origin)} for record in file.records)
+    adopted = [
+        new for new in offered if all(_yields(old, new, device) for old in held.get(record_file.bucket(new), []))
+    ]
+    replaced = [old for new in adopted for old in held.get(record_file.bucket(new), [])]
+    save(device, adopted, replaced.__contains__)
     print(f"Adopted {len(adopted)} record(s) for {device.name}")
     if others := len(file.records) - len(adopted):
-        print(f"Left out {others} for problems that were tuned here; to replace those, run `clkern tune --clear` first")
+        print(f"Left out {others} whose problems have a record; to replace those, run `clkern tune --clear` first")
 
 
 def save(device: Device, new: Sequence[Record] = (), falls: Callable[[Record], bool] = lambda held: False) -> None:
@@ -68,8 +73,11 @@ def save(device: Device, new: Sequence[Record] = (), falls: Callable[[Record], b
         ) from None
 
 
-def _had_rivals(record: Record) -> bool:
-    return bool(record.get("trials") != 1)
+def _yields(old: Record, new: Record, device: Device) -> bool:
+    if old.get("trials") == 1:  # a bare default, which had no rivals
+        return True
+    old_source = old.get("tuned_on", record_file.header(device))
+    return record_file.remoteness(new["tuned_on"], device) < record_file.remoteness(old_source, device)
 
 
 def _row(record: Record) -> list[str]:

@@ -16,6 +16,8 @@ from clkern.files import read_bounded, saving
 FORMAT = "clkern-tuning"
 VERSION = 1
 MAX_FILE_BYTES = 16 << 20
+KINSHIP = ("slug", "architecture", "class")  # the keys of a header, the closest first
+FOREIGN = len(KINSHIP)
 _MAX_NUMBER = 1 << 64
 _RECORD_START = re.compile(r'\{\s*"family"')
 
@@ -64,14 +66,24 @@ def by_bucket(records: Iterable[Record]) -> dict[str, list[Record]]:
 
 
 def header(device: Device) -> dict[str, Any]:
-    return {"slug": device.slug, "class": device.device_class, "name": device.name, "driver": device.driver}
+    kin = {"slug": device.slug, "architecture": device.architecture, "class": device.device_class}
+    return {**kin, "name": device.name, "driver": device.driver}
 
 
-def write(path: Path, device: Mapping[str, Any], entries: Iterable[Any]) -> None:
-    """One record on each line, so that a file cut short loses only its end."""
+def remoteness(source: object, device: Device) -> int:
+    """Of the device with the header `source`: 0 for this one, 1 for its architecture, 2 for its class, else FOREIGN."""
+    own = header(device)
+    if not isinstance(source, Mapping) or source.get("class") != own["class"]:
+        return FOREIGN
+    return next(step for step, key in enumerate(KINSHIP) if own[key] and source.get(key) == own[key])
+
+
+def write(path: Path, device: Mapping[str, Any], entries: Iterable[Any], **more: object) -> None:
+    """One record on each line, so that a file cut short loses only its end. A reader passes over `more`."""
     lines = ",\n".join(f"  {json.dumps(entry)}" for entry in entries)
     head = f'"format": "{FORMAT}", "version": {VERSION},\n "device": {json.dumps(device)}'
-    text = f'{{{head},\n "records": [\n{lines}\n]}}\n'
+    tail = "".join(f',\n "{key}": {json.dumps(value, indent=1)}' for key, value in more.items())
+    text = f'{{{head},\n "records": [\n{lines}\n]{tail}}}\n'
     with saving(path) as temporary:
         temporary.write_text(text, "utf-8")
 

@@ -10,6 +10,7 @@ import shutil
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +111,8 @@ def user_records(device: Device) -> Records:
 
 
 def shipped_records(device: Device) -> list[Records]:
-    """The records of each shipped file that serves `device`: its own, then those of its class. Read once."""
-    return _shipped_records(SHIPPED, device.slug, device.device_class, _changes)
+    """The records of each shipped file that serves `device`: its own, its architecture's, its class's."""
+    return _shipped_records(SHIPPED, device, _changes)
 
 
 def path_for(slug: str) -> Path:
@@ -224,10 +225,10 @@ def _user_records(path: Path, file_stamp: Hashable, changes: int) -> Records:
 
 
 @lru_cache(maxsize=32)
-def _shipped_records(shipped: Path, slug: str, device_class: str, changes: int) -> list[Records]:
+def _shipped_records(shipped: Path, device: Device, changes: int) -> list[Records]:
     files = [_read(path, _file_stamp(path)) for path in sorted(shipped.glob("*.json"))]
-    alike = [file for file in files if file.device.get("class") == device_class]
-    return [Records(file.records) for file in sorted(alike, key=lambda file: file.device.get("slug") != slug)]
+    ranked = sorted(((record_file.remoteness(file.device, device), file) for file in files), key=itemgetter(0))
+    return [Records(file.records) for remoteness, file in ranked if remoteness < record_file.FOREIGN]
 
 
 @lru_cache(maxsize=64)

@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import pytest
 
 import clkern as ck
 from clkern import settings
+from clkern.cli.records import adopt
 from clkern.device import Device
 from clkern.runtime import record_file, records
 from tests.support import ANY_JSON, ROOT
@@ -119,6 +121,41 @@ def test_a_new_record_takes_the_place_of_those_that_fall(tuning_dir, fallen, lef
     records.store(DEVICE, [record(3, n=8)], lambda held: held["config"]["c"] in fallen)
     found = records.nearby(records.user_records(DEVICE), problem_of(record(n=8)), 0)
     assert [entry["config"]["c"] for entry in found] == left
+
+
+def card(name, architecture, vendor="nvidia"):
+    return Device(name, vendor=vendor, architecture=architecture)
+
+
+OWN_CARD = card("own", "sm_90")
+KIN = {"class": card("older", "sm_75"), "architecture": card("sibling", "sm_90"), "device": OWN_CARD}
+
+
+def configs(found):
+    return [entry["config"]["c"] for entry in found]
+
+
+def test_shipped_records_go_by_device_then_architecture_then_class(tuning_dir, monkeypatch):
+    tuning_dir.mkdir()
+    monkeypatch.setattr(records, "SHIPPED", tuning_dir)
+    for position, (name, device) in enumerate({**KIN, "foreign": card("other", "gfx1100", "amd")}.items()):
+        record_file.write(tuning_dir / f"{position}.json", record_file.header(device), [record(name, n=8)])
+    assert configs(file[0] for file in records.shipped_records(OWN_CARD)) == ["device", "architecture", "class"]
+
+
+def test_an_unknown_architecture_is_not_a_shared_one():
+    one, other = card("one", ""), card("other", "")
+    assert record_file.remoteness(record_file.header(one), other) == record_file.remoteness(
+        {"class": "gpu-nvidia"}, one
+    )
+
+
+@pytest.mark.parametrize("order", [*itertools.permutations(KIN, 2)], ids="-".join)
+def test_an_imported_record_yields_only_to_one_from_closer_kin(tuning_dir, tmp_path, order):
+    for name in order:
+        record_file.write(tmp_path / name, record_file.header(KIN[name]), [record(name, n=8)])
+        adopt(OWN_CARD, tmp_path / name)
+    assert configs(records.user_records(OWN_CARD)) == [max(order, key=list(KIN).index)]
 
 
 @pytest.mark.parametrize("value", ["~/x", " ~/x\r"])
