@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -90,6 +91,20 @@ class Problem(ABC):
     @abstractmethod
     def accumulator(self) -> ScalarType:
         """The type that the arithmetic is done in."""
+
+    @property
+    def cold_inputs(self) -> Collection[str]:
+        """The arguments that a model would read from memory and not from a cache, as it has one for each layer."""
+        return ()
+
+    @property
+    def flops(self) -> int:
+        """The multiplications and additions that define it, where those can outlast its reads and writes."""
+        return 0
+
+    def bytes_touched(self, tensor: Tensor) -> int:
+        """How much of an argument it must read or write."""
+        return tensor.type.size * math.prod(size for size, stride in tensor.dims if stride or not size)
 
     def off_tile(self) -> Problem | None:
         """A problem on the same tensors whose sizes are not tile multiples, for the tuner's second check."""

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
-from pyopencl.array import Array
 
 from clkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, ScalarType
 from clkern.errors import ClkernError
 from clkern.kernels.base import Config, Problem, schedule_from
-from clkern.layout import Tensor
+from clkern.runtime.commands import Command
 from clkern.runtime.executable import Executable
-from clkern.runtime.target import QueueState
-from clkern.runtime.transfer import to_device
+from clkern.tuner.inputs import Copies, bytes_past_the_cache
+from clkern.tuner.timing import seconds_per_call, timing_state
 
-_TOLERANCE = {FLOAT64: 1e-11, FLOAT32: 1e-4, FLOAT16: 2e-3, BFLOAT16: 1.6e-2}  # of the largest output
+_TOLERANCE = {FLOAT64: 1e-11, FLOAT32: 1e-4, FLOAT16: 2e-3, BFLOAT16: 1.6e-2}
 _BATCH_S = 0.004
 _MAX_BATCH = 200
 
@@ -30,29 +29,25 @@ class DeviceBench:
 
     def __init__(self, default: Executable, values: Sequence[Any]) -> None:
         self._default = default
-        self._state = QueueState(cl.CommandQueue(default.target.context, default.target.cl_device), default.target)
+        self._state = timing_state(default.target)
         self._executables = {json.dumps(default.schedule.config): default}
         self._warm: dict[str, float] = {}
-        self._values: list[Any] = [None] * max(
-            default.lowered.value_count, *(p + 1 for p in default.lowered.positions.values())
-        )
+        self._scalars = {name: values[position] for name, position in default.wiring.scalars}
+        self._memory: dict[str, Copies] = {}
+        self._turns = itertools.count()
         self._outputs: list[tuple[ScalarType, NDArray[Any], Any]] = []
-        rng = np.random.default_rng(0)
-        results = {slot.name for slot in default.args.results}
-        for slot in default.args.slots:
-            position = default.lowered.positions[slot.name]
-            if slot.tensor is None:
-                self._values[position] = values[position]
-                continue
-            low, high = slot.tensor.span
-            if slot.name in results:
-                content = _poison(slot.tensor.type, high - low)
-            else:
-                content = default.problem.sample(slot.tensor, high - low, rng)
-            self._values[position] = array = self._upload(slot.tensor, content)
-            if slot.name in default.lowered.written and content.size:
-                self._outputs.append((slot.tensor.type, content, array.base_data))
         self._expected: dict[Problem, list[NDArray[Any]]] = {}
+        rng = np.random.default_rng(0)
+        results, cold = {slot.name for slot in default.args.results}, default.problem.cold_inputs
+        for tensor in (slot.tensor for slot in default.args.slots if slot.tensor):
+            count = tensor.span[1] - tensor.span[0]
+            is_result = tensor.name in results
+            content = _poison(tensor.type, count) if is_result else default.problem.sample(tensor, count, rng)
+            spread = bytes_past_the_cache(default.target.device) if tensor.name in cold else 0
+            self._memory[tensor.name] = copies = Copies.of(tensor, content, self._state.queue, spread)
+            if tensor.name in default.lowered.written and content.size:
+                self._outputs.append((tensor.type, content, copies.buffer))
+        self._input_types = [slot.tensor.type for slot in default.args.inputs.values() if slot.tensor]
 
     def check(self, config: Config) -> bool:
         return self._agrees(self._default.problem, config)
@@ -77,7 +72,7 @@ class DeviceBench:
         except (ClkernError, cl.Error):
             return False
         pairs = zip(self._outputs, outcome, self._expected[problem], strict=True)
-        return all(_close(scalar, got, expected) for (scalar, _, _), got, expected in pairs)
+        return all(_close(scalar, got, expected, self._input_types) for (scalar, _, _), got, expected in pairs)
 
     def _compile(self, problem: Problem, config: Config) -> Executable:
         default, key = self._default, json.dumps(config)
@@ -94,24 +89,27 @@ class DeviceBench:
         queue = self._state.queue
         for _, content, buffer in self._outputs:
             cl.enqueue_copy(queue, buffer, content.view(np.uint8))
-        executable.run(list(self._values), self._state, None)
+        self._seconds(executable, 1)
         outcome = [np.empty_like(content) for _, content, _ in self._outputs]
         for host, (_, _, buffer) in zip(outcome, self._outputs, strict=True):
             cl.enqueue_copy(queue, host.view(np.uint8), buffer)
         return outcome
 
     def _seconds(self, executable: Executable, calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            executable.run(list(self._values), self._state, None)
-        self._state.queue.finish()
-        return (time.perf_counter() - start) / calls
+        return seconds_per_call(self._state.queue, [self._commands(executable) for _ in range(calls)])
 
-    def _upload(self, tensor: Tensor, content: NDArray[Any]) -> Array:
-        data = to_device(content, self._state.queue).base_data
-        strides = tuple(stride * tensor.type.size for stride in tensor.strides)
-        offset = -tensor.span[0] * tensor.type.size
-        return Array(self._state.queue, tensor.shape, tensor.type.dtype, data=data, offset=offset, strides=strides)
+    def _commands(self, executable: Executable) -> list[Command]:
+        """One call, on the copy of each cold input that has lain untouched the longest."""
+        lowered, turn = executable.lowered, next(self._turns)
+        memory = [self._memory[slot.name] for slot in lowered.given] + [self._memory[t.name] for t in lowered.fresh]
+        buffers = [*(copies.buffer for copies in memory), *self._state.scratch(executable.workspace)]
+        offsets = [*(copies.offset(turn) for copies in memory), *[0] * len(executable.workspace)]
+        return executable.bind(buffers, offsets, self._scalars)
+
+
+def tolerance(result: ScalarType, inputs: Iterable[ScalarType]) -> float:
+    """As a share of the largest result. Two right configs may differ by what the coarsest type rounds away."""
+    return max(_TOLERANCE.get(scalar, 0) for scalar in (result, *inputs)) if result in _TOLERANCE else 0
 
 
 def _poison(scalar: ScalarType, count: int) -> NDArray[Any]:
@@ -119,12 +117,12 @@ def _poison(scalar: ScalarType, count: int) -> NDArray[Any]:
     return np.full(count * scalar.size, 0xFF if scalar.is_float else 0xA5, np.uint8).view(scalar.dtype)
 
 
-def _close(scalar: ScalarType, got: NDArray[Any], expected: NDArray[Any]) -> bool:
+def _close(scalar: ScalarType, got: NDArray[Any], expected: NDArray[Any], inputs: Iterable[ScalarType]) -> bool:
     if np.array_equal(got.view(np.uint8), expected.view(np.uint8)):
         return True
-    if scalar not in _TOLERANCE:
+    if not (share := tolerance(scalar, inputs)):
         return False
     with np.errstate(invalid="ignore"):
         got, expected = (array.astype(scalar.computed.dtype) for array in (got, expected))
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    return bool(np.allclose(got, expected, rtol=0, atol=_TOLERANCE[scalar] * largest, equal_nan=True))
+    return bool(np.allclose(got, expected, rtol=0, atol=share * largest, equal_nan=True))

@@ -34,6 +34,10 @@ class Backward(Heads):
     dmask: Tensor | None
 
     @property
+    def _products_per_score(self) -> int:
+        return 3 * self.depth + 2 * self.value_depth
+
+    @property
     def saved(self) -> list[View]:
         return [self.by_rows(tensor, tensor.name) for tensor in (self.dy, self.y, self.lse)]
 

@@ -110,6 +110,22 @@ class Heads(Problem):
     def sizes(self) -> Mapping[str, int]:
         return {"heads": self.heads, "rows": self.rows, "keys": self.keys}
 
+    @property
+    def cold_inputs(self) -> list[str]:
+        return [self.k.name, self.v.name] if self.rows <= FEW_ROWS else []
+
+    @property
+    def flops(self) -> int:
+        """What a mask or `lengths` may hide is counted."""
+        queries = self.q.shape[-3]
+        seen = np.arange(self.keys - queries, self.keys) + 1 if self.causal else np.full(queries, self.keys)
+        scores = self.heads * self.q.shape[-2] * int(seen.clip(0, self.window).sum())
+        return 2 * scores * self._products_per_score
+
+    @property
+    def _products_per_score(self) -> int:
+        return self.depth + self.value_depth
+
     def off_tile(self: H) -> H:
         shorter = self
         for axes, size in (self.query_axes, self.q.shape[-3]), (self.key_axes, self.keys):

@@ -55,6 +55,14 @@ class Convolution(LayerProblem, Borrower):
     def sizes(self) -> Mapping[str, int]:
         return self.lender.sizes
 
+    @property
+    def cold_inputs(self) -> list[str]:
+        return [self.layer.filter.given.name]
+
+    @property
+    def flops(self) -> int:
+        return self.lender.flops
+
     def off_tile(self) -> Convolution:
         return Convolution(self.layer.off_tile())
 

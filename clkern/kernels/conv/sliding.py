@@ -84,6 +84,10 @@ class Sliding(Problem):
         return {"rows": math.prod(rows), "cols": cols}
 
     @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.extents.values()) * self.window.taps * self.group if self.filter else 0
+
+    @property
     def accumulator(self) -> ScalarType:
         return self.fold_in
 

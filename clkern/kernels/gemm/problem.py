@@ -20,7 +20,7 @@ from clkern.kernels.gemm.lhs import Lhs
 from clkern.kernels.gemm.merge import Merge
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, TransposedRhs
 from clkern.kernels.gemm.tile import Tile
-from clkern.kernels.launch import Launch, Param, sizes
+from clkern.kernels.launch import Launch, Param, Pointer, sizes
 from clkern.kernels.pack.order import Reordering
 from clkern.kernels.pack.sample import sample_storage
 from clkern.layout import Tensor, ceil_div, next_power_of_two, odd, round_up
@@ -95,6 +95,14 @@ class Product(Problem):
     @property
     def sizes(self) -> Mapping[str, int]:
         return {"batch": self.batch, "m": self.m, "n": self.n, "k": self.k}
+
+    @property
+    def cold_inputs(self) -> list[str]:
+        return [param.tensor.name for param in self.rhs.params() if isinstance(param, Pointer)]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.m * self.n * self.k
 
     def off_tile(self) -> Product:
         # Quantized rows and groups fix K. The other sizes can shrink inside the same tensors.

@@ -34,6 +34,10 @@ class Places:
         """The elements at place 0, in the shape of the indices."""
         return replace(self.x, shape=self.indices.shape, strides=self.x.strides[: self.indices.ndim])
 
+    def bytes_touched(self, tensor: Tensor, whole: int) -> int:
+        """Of `x`, only the places that the indices pick; of any other argument, the `whole`."""
+        return min(whole, self.indices.size * tensor.type.size) if tensor.name == self.x.name else whole
+
     def is_one_for(self, axes: Iterable[int]) -> bool:
         """Whether one index serves all the elements along `axes`."""
         return not any(self.indices.strides[axis] for axis in axes)

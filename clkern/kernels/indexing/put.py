@@ -72,6 +72,9 @@ class Put(RankingProblem):
     def has_whole_rows(self) -> bool:
         return self.places.is_one_for(self.axes["col"])
 
+    def bytes_touched(self, tensor: Tensor) -> int:
+        return self.places.bytes_touched(tensor, super().bytes_touched(tensor))
+
     def widths(self, device: Device) -> list[int]:
         widest = min(device.lanes(self.accumulator), next_power_of_two(self.sizes["cols"]))
         return [width for width in reversed(WIDTHS) if width <= (widest if self.has_whole_rows else 1)]

@@ -51,6 +51,9 @@ class Take(StreamProblem):
     def accumulator(self) -> ScalarType:
         return self.places.x.type.computed
 
+    def bytes_touched(self, tensor: Tensor) -> int:
+        return self.places.bytes_touched(tensor, super().bytes_touched(tensor))
+
     def widths(self, device: Device) -> Sequence[int]:
         only_moves = isinstance(self.epilogue.roots[0], Input)
         if device.is_cpu and only_moves and not self.places.is_one_for(self.axes["col"]):

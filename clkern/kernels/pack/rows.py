@@ -44,6 +44,14 @@ class TableRows(StreamProblem):
     def kind(self) -> Mapping[str, str | int | bool]:
         return {"table": f"packed {self.layout.format}" if self.layout else self.table.type.name}
 
+    @property
+    def cold_inputs(self) -> list[str]:
+        return [self.table.name]
+
+    def bytes_touched(self, tensor: Tensor) -> int:
+        whole, rows = super().bytes_touched(tensor), self.layout.n if self.layout else self.table.shape[0]
+        return min(whole, whole * self.grid[0] // max(1, rows)) if tensor.name == self.table.name else whole
+
     def widths(self, device: Device) -> Sequence[int]:
         return (QUAD,) if self.layout else super().widths(device)
 

@@ -57,6 +57,14 @@ class Transposed(Borrower):
     def accumulator(self) -> ScalarType:
         return self.layer.accumulator
 
+    @property
+    def cold_inputs(self) -> list[str]:
+        return [self.layer.filter.given.name]
+
+    @property
+    def flops(self) -> int:
+        return sum(part.flops for part in self.parts)
+
     def off_tile(self) -> Transposed:
         return replace(self, parts=tuple(part.off_tile() or part for part in self.parts))
 

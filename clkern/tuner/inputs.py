@@ -1,0 +1,47 @@
+"""The memory that the tuner gives a call in place of the caller's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from clkern.device import Device
+from clkern.layout import Tensor, ceil_div, round_up
+from clkern.runtime.transfer import to_device
+
+_PAGE = 4096
+# A GPU's driver reports only its first cache, and the last one may hold 100 MB.
+_LEAST_GPU_CACHE, _MOST_CACHE = 128 << 20, 256 << 20
+
+
+def bytes_past_the_cache(device: Device) -> int:
+    """After so many others have been read, a byte is no longer in any cache."""
+    cache = device.cache_bytes if device.is_cpu else max(device.cache_bytes, _LEAST_GPU_CACHE)
+    return min(2 * min(cache, _MOST_CACHE), device.max_allocation // 2)
+
+
+@dataclass(frozen=True)
+class Copies:
+    """A tensor's memory, `count` times over in one buffer. Calls take the copies in turn."""
+
+    buffer: Any
+    first: int  # the byte offset of element zero
+    step: int
+    count: int
+
+    @staticmethod
+    def of(tensor: Tensor, content: NDArray[Any], queue: cl.CommandQueue, least_bytes: int = 0) -> Copies:
+        step = round_up(content.nbytes, _PAGE)
+        count = max(1, ceil_div(least_bytes, step)) if step else 1
+        if count > 1:
+            pages = np.zeros((count, step), np.uint8)
+            pages[:, : content.nbytes] = content.view(np.uint8)
+            content = pages
+        return Copies(to_device(content, queue).base_data, -tensor.span[0] * tensor.type.size, step, count)
+
+    def offset(self, turn: int) -> int:
+        return self.first + turn % self.count * self.step
