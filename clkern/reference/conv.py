@@ -40,10 +40,10 @@ def conv_transpose(
     total = np.zeros((len(x), groups, w.shape[1], *(lengths + np.multiply(w.shape[2:], dilation) + size + before)))
     for tap in np.ndindex(*w.shape[2:]):
         places = zip(np.multiply(tap, dilation), lengths, stride, strict=True)
-        cells = (slice(first, first + length, step) for first, length, step in places)
-        total[(..., *cells)] += np.einsum("ngc...,gco->ngo...", grouped, taps[(..., *tap)])
-    kept = total[(..., *(slice(first, first + length) for first, length in zip(before, size, strict=True)))]
-    return kept.reshape(len(x), groups * w.shape[1], *size)
+        cells: Any = (..., *(slice(first, first + length, step) for first, length, step in places))
+        total[cells] += np.einsum("ngc...,gco->ngo...", grouped, taps[(..., *tap)])
+    kept: Any = (..., *(slice(first, first + length) for first, length in zip(before, size, strict=True)))
+    return np.asarray(total[kept]).reshape(len(x), groups * w.shape[1], *size)
 
 
 def max_pool(x: NDArray[Any], kernel: Sequence[int], stride: Sequence[int], padding: Pairs) -> Floats:

@@ -37,7 +37,7 @@ def max_pool(
 
 def max_pool_backward(dy: Values, indices: Values, size: Sequence[int]) -> Values:
     dx = np.zeros((*dy.shape[:2], math.prod(size) + 1))  # the last cell takes windows of padding alone
-    images, channels = np.indices(dy.shape, sparse=True)[:2]
+    images, channels, *_ = np.ix_(*map(range, dy.shape))
     np.add.at(dx, (images, channels, np.minimum(indices, math.prod(size))), dy.astype(np.float64))
     return dx[..., :-1].reshape(*dy.shape[:2], *size)
 
@@ -52,7 +52,7 @@ def resize_matrix(size: int, outputs: int, mode: str, align_corners: bool = Fals
     """`real` is the type that linear coordinates are rounded to."""
     if mode == "nearest":
         cells = np.arange(outputs, dtype=np.float32) * (np.float32(size) / np.float32(outputs))
-        return np.eye(size)[np.minimum(cells.astype(int), size - 1)]
+        return np.asarray(np.eye(size)[np.minimum(cells.astype(int), size - 1)])
     scale = float(real(size - align_corners) / real(max(1, outputs - align_corners)))
     shift = 0 if align_corners else 0.5
     coordinates = (scale * (np.arange(outputs) + shift) - shift).astype(real).astype(np.float64)

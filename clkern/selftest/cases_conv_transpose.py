@@ -26,6 +26,6 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     ):
         dy, w, rank = rng.standard_normal(dy_shape, np.float32), rng.standard_normal(w_shape, np.float32), len(size)
         sums = reference.conv_transpose(dy, w, size, [stride] * rank, [padding] * rank, [1] * rank, groups)
-        dy, w, dx = (np.moveaxis(array, 1, -1) for array in (dy, w, sums))
+        dy, w, dx = np.moveaxis(dy, 1, -1), np.moveaxis(w, 1, -1), np.moveaxis(sums, 1, -1)
         arguments = [to_device(dy, queue), to_device(w, queue), dx.shape, stride, padding, 1, groups]
         yield Case(f"conv_backward_input, {label}", ck.conv_backward_input, arguments, {"channels_last": True}, [dx])

@@ -26,7 +26,8 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
         dy, x = (rng.standard_normal(shape, np.float32) for shape in (dy_shape, x_shape))
         rank, groups = x.ndim - 2, x_shape[1] // w_shape[1]
         gradient = conv_backward_weight(dy, x, w_shape[2:], [stride] * rank, [pair] * rank, [1] * rank, groups)
-        dy, x, gradient = (np.moveaxis(array, 1, -1 if channels_last else 1) for array in (dy, x, gradient))
+        dy, x = (np.moveaxis(array, 1, -1 if channels_last else 1) for array in (dy, x))
+        gradient = np.moveaxis(gradient, 1, -1 if channels_last else 1)
         arguments = [to_device(dy, queue), to_device(x, queue), gradient.shape, stride, [pair] * rank, 1, groups]
         options = {"channels_last": channels_last, "epilogue": "y / 2"}
         yield Case(f"conv_backward_weight, {label}", ck.conv_backward_weight, arguments, options, [gradient / 2])

@@ -5,9 +5,9 @@
 <%def name="locate()">\
 % if grid.teams > 1:
     // A group holds ${grid.teams} teams. Those past the end repeat the last one, and store nothing.
-    const ${grid.index.c} own_team = ${over("get_global_id(0)", grid.team_size)};
+    const ${grid.counter.c} own_team = ${over("get_global_id(0)", grid.team_size)};
     const bool is_idle = own_team >= all_teams;
-    const ${grid.index.c} team = min(own_team, all_teams - 1), line = team / groups_across;
+    const ${grid.counter.c} team = min(own_team, all_teams - 1), line = team / groups_across;
     const int across = team - line * groups_across, down = line % groups_down;
     ${_locate_in_batch("line / groups_down")}\
 % elif grid.is_flat:

@@ -20,7 +20,7 @@ class GridCode(NamedTuple):
     is_split: bool  # whether each takes only a stretch of K
     teams: int = 1
     team_size: int = 1
-    index: ScalarType = INT32  # counts the teams of all groups, where each has several
+    counter: ScalarType = INT32  # counts the teams of all groups, where each has several
 
     @property
     def first_k(self) -> str:
@@ -66,7 +66,7 @@ class Grid(NamedTuple):
         params = sizes(INT32, groups_across=self.across, groups_down=self.down) if self.code.is_flat else []
         if self.code.is_split:
             params += sizes(INT32, group_splits=self.splits, split_depth=self.split_depth)
-        return params + (sizes(self.code.index, all_teams=self._all_teams) if self.teams > 1 else [])
+        return params + (sizes(self.code.counter, all_teams=self._all_teams) if self.teams > 1 else [])
 
     @property
     def _all_teams(self) -> int:

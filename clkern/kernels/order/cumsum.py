@@ -104,8 +104,14 @@ class Scan(Schedule[Cumsum]):
             axes, numbers, items = self.grid(problem, walked)
             x, epilogue = View.of(problem.x, **axes), problem.epilogue.along(**axes)
             index = index_type(problem.x.size + self.local_size * _CPU_ELEMENTS_PER_ITEM + span, items)
-            arguments = {"x": x.accessor, "epilogue": epilogue.code if is_final else None, "index": index.c}
-            arguments |= {"v": problem.sums.vector(self.width), "vectors": self.vectors, "is_split": bool(totals)}
+            arguments = {
+                "x": x.accessor,
+                "epilogue": epilogue.code if is_final else None,
+                "index": index.c,
+                "v": problem.sums.vector(self.width),
+                "vectors": self.vectors,
+                "is_split": bool(totals),
+            }
             params = [*x.params(), *sizes(index, **numbers, steps=steps, span=span, splits=splits, walked=walked)]
             params += epilogue.params() if is_final else []
             params += [Pointer("totals", totals, writes=not is_final)] if totals else []
@@ -123,7 +129,7 @@ class Scan(Schedule[Cumsum]):
 
 
 def _splits(wanted: int, most: int) -> int:
-    return max(splits for splits in GROUP_SIZES if splits == 1 or splits <= min(wanted, most))
+    return int(max(splits for splits in GROUP_SIZES if splits == 1 or splits <= min(wanted, most)))
 
 
 def _cpu_splits(problem: Cumsum, items: int, device: Device) -> int:
