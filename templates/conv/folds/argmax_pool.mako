@@ -40,7 +40,7 @@
 ## The first cell of the window that is not in the padding before it.
 <%def name="_past_padding(axis)" filter="trim" buffered="True">
 % if axis.dilation == 1:
-max(first_${axis.name}, 0)
+max(first_${axis.name}, ${v.of(i32).constant(0)})
 % else:
 max(first_${axis.name}, (first_${axis.name} % ${axis.dilation} + ${axis.dilation}) % ${axis.dilation})
 % endif
