@@ -54,7 +54,7 @@ def enqueue(commands: Iterable[Command], queue: cl.CommandQueue, events: list[cl
     """Enqueues the commands one after another, after `events`. Returns the event that follows them all."""
     for kernel, global_size, local_size, buffers, numbers in commands:
         # Setting the numbers is a third of a launch's cost, and a loop's calls seldom change them. A zero may
-        # have changed its sign unseen, and `set_arg` refuses the None of an empty array.
+        # have changed its sign unseen, and an older pyopencl's `set_arg` refuses the None of an empty array.
         if numbers == kernel.numbers and 0 not in numbers[1] and all(buffers):
             index, set_arg = 0, kernel.set_arg
             for buffer in buffers:
