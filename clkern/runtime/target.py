@@ -36,7 +36,7 @@ class Target:
 
     def _build(self, launch: Launch, text: str) -> CompiledKernel:
         program = build_program(self.context, self.cl_device, self.device, launch.name, text)
-        (kernel,) = program.all_kernels()
+        kernel = cl.Kernel(program, launch.name)  # before pyopencl 2026.1.5, `all_kernels` leaks them
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.cl_device)
         return CompiledKernel(program, launch, text, min(limit, self.device.kernel_group_limit or limit))
 
