@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from clkern.device import Device
 from clkern.dtypes import INT32, INT64, ScalarType
+from clkern.kernels.base import WIDTHS
 from clkern.kernels.conv.filter import Filter
 from clkern.kernels.launch import Launch, Param, Pointer, sizes
 from clkern.kernels.pack.storage import storage_params
@@ -56,7 +57,10 @@ class _PackPhases(StreamProblem):
 
     def widths(self, device: Device) -> Sequence[int]:
         panels = self.filter.layout.panels
-        return (panels.lanes,) if panels else super().widths(device)
+        if not panels:
+            return super().widths(device)
+        # The taps' lines fall in one cache set, so a line must be written whole before the next tap's.
+        return (min(panels.panel, WIDTHS[-1]) if device.is_cpu and device.has_wide_vectors else panels.lanes,)
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         given, layout, panels = self.filter.given, self.filter.layout, self.filter.layout.panels
