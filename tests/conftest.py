@@ -50,6 +50,14 @@ def gpu_queue(queue):
     return queue_as(queue, **GPU_FACTS)
 
 
+@pytest.fixture(scope="session")
+def cpu_queue(queue):
+    """For the schedules that only a CPU is offered."""
+    if not probe(queue.device).is_cpu:
+        pytest.skip("it needs a CPU's private memory")
+    return queue
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

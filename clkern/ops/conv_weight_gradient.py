@@ -23,8 +23,7 @@ from clkern.calls.geometry import (
 from clkern.dtypes import FLOATS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
-from clkern.kernels.conv.weight_gradient.problem import weight_gradient
-from clkern.kernels.gemm.problem import Product
+from clkern.kernels.conv.weight_gradient.problem import WeightGradient
 from clkern.layout import Shape, Tensor
 from clkern.runtime.arguments import Arguments
 
@@ -54,7 +53,7 @@ def _describe(
     channels_last: bool,
     epilogue: object,
     dtype: object,
-) -> Product:
+) -> WeightGradient:
     x, groups = images(args, channels_last), integer(groups, "groups", 1)
     shape = _filter_shape(weight_shape, x, groups, channels_last)
     outputs, kernel, channels = shape[0], shape[1:-1], shape[-1]
@@ -70,7 +69,7 @@ def _describe(
     formula = epilogue_formula(args, epilogue, Input("y", sums), out)
     formula = formula.map(lambda tensor: with_channels_last(tensor, channels_last).split(0, groups, outputs // groups))
     dy = with_channels_last(dy, channels_last).split(x.ndim - 1, groups, outputs // groups)
-    return weight_gradient(x.split(x.ndim - 1, groups, channels), dy, window, formula, sums)
+    return WeightGradient(x.split(x.ndim - 1, groups, channels), dy, window, formula, sums)
 
 
 @operation(_describe, "dy", "x")

@@ -87,6 +87,34 @@ def test_the_pixels_are_split_in_the_middle_of_a_line(queue, rng, name, config):
     check(queue, rng, ((4, *image), *rest), True, configs=lambda plan: [config])
 
 
+@pytest.mark.parametrize(
+    ("name", "channels_last", "dtype", "splits"),
+    [
+        ("3 x 3", True, np.float32, 1),
+        ("3 x 3", False, bfloat16, 3),
+        ("stem", False, np.float32, 2),
+        ("grouped 3-D", True, np.float64, 4),
+    ],
+)
+def test_blocks_on_a_cpu(cpu_queue, rng, name, channels_last, dtype, splits):
+    config = {"schedule": "blocks", "block_patches": 16, "group_splits": splits}
+    check(cpu_queue, rng, LAYERS[name], channels_last, dtype, dtype is np.float64, lambda plan: [config])
+
+
+@pytest.mark.parametrize(("channels_last", "splits"), [(True, 1), (False, 3)])
+def test_winograd_keeps_what_is_not_finite_to_its_own_taps(cpu_queue, rng, channels_last, splits):
+    layer = (3, 37, 14, 18), (35, 37, 3, 3), (1, 1), [(1, 0), (2, 1)], (1, 1)
+    dy, x, _ = arrays(rng, layer)
+    x[1, 2, 0, 17], dy[2, 33, 5, 5] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        expected = arranged(reference(dy, x, (3, 3), *layer[2:], 1), channels_last)
+    args = *(to_device(arranged(array, channels_last), cpu_queue) for array in (dy, x)), expected.shape, *layer[2:]
+    config = {"schedule": "winograd", "block_channels": 32, "block_outputs": 32, "group_splits": splits}
+    plan = ck.plan(ck.conv_backward_weight, *args, channels_last=channels_last, config=config)
+    assert "Winograd" in plan.precision["rounding"]
+    assert_close(plan(*args, channels_last=channels_last, config=config), expected, 1e-5)
+
+
 @pytest.mark.parametrize(("name", "dtype"), [("stem", np.float16), ("depthwise", bfloat16), ("3 x 3", np.float64)])
 def test_views_and_other_types(queue, rng, name, dtype):
     check(queue, rng, LAYERS[name], False, dtype, is_scattered=True)

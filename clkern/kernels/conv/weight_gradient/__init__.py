@@ -1,4 +1,5 @@
-"""A convolution's gradient for its filter: a product whose K counts the output's pixels.
+"""A convolution's gradient for its filter: a sum over the output's pixels.
 
-`taps` loads the input as its rows, `problem` makes the product, and `depthwise` serves groups of one channel.
+`product` makes it a product, whose rows `taps` loads; `depthwise` serves groups of one channel. `blocks` has two
+further schedules for a CPU, and `problem` chooses between them all.
 """

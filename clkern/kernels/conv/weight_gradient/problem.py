@@ -1,36 +1,55 @@
-"""The gradient as a product: a batch for each group, a row for each tap of each channel, a column for each output."""
+"""A filter's gradient, under the schedules of a product and, on a CPU, under its own."""
 
 from __future__ import annotations
 
-from clkern.dtypes import ScalarType
-from clkern.kernels.conv.weight_gradient.depthwise import DepthwiseGradient
-from clkern.kernels.conv.weight_gradient.taps import TapsLhs
-from clkern.kernels.conv.window import Window
-from clkern.kernels.fusion import Formula
-from clkern.kernels.gemm.gemm import Gemm
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from clkern.device import Device
+from clkern.kernels.base import Schedule, heuristics
+from clkern.kernels.conv.borrowed import Borrower, borrowed
+from clkern.kernels.conv.weight_gradient.blocks import Blocks, WinogradBlocks
+from clkern.kernels.conv.weight_gradient.operands import Operands
+from clkern.kernels.conv.weight_gradient.product import as_product
 from clkern.kernels.gemm.problem import Product
-from clkern.kernels.gemm.rhs import StridedRhs
-from clkern.kernels.view import View
-from clkern.layout import Tensor
-
-_OP = "conv_backward_weight"
-_OUTPUTS_TO_FILL_A_VECTOR = 4  # of one group; with fewer, the vectors of a depthwise filter lie across the groups
+from clkern.kernels.launch import Launch
 
 
-def weight_gradient(x: Tensor, dy: Tensor, window: Window, formula: Formula, sums: ScalarType) -> Product:
-    """`x` and `dy` are [N, *S, groups, channels of one]. `formula` is on [groups, O / groups, *kernel, C / groups]."""
-    group, channel = window.rank + 1, window.rank + 2
-    (groups, outputs), channels = dy.shape[-2:], x.shape[-1]
-    kernel, pixels = range(2, channel), range(group)
-    if channels == 1 and outputs < _OUTPUTS_TO_FILL_A_VECTOR:
-        lhs = TapsLhs(View.of(x, **window.named_axes, col=[group]), window)
-        lines = View.of(dy, **window.named_axes, col=[group], batch=[channel])
-        extents = outputs, window.taps, groups, View.of(dy, depth=pixels).size("depth")
-        epilogue = formula.along(batch=[1], row=kernel, col=[0])
-        return DepthwiseGradient(_OP, *extents, lhs, StridedRhs(lines), epilogue, sums, window)
-    lhs = TapsLhs(View.of(x, **window.named_axes, batch=[group], channel=[channel]), window)
-    rhs = View.of(dy, batch=[group], depth=pixels, col=[channel])
-    epilogue = formula.along(
-        batch=[0], row=[*kernel, channel] if lhs.has_channels_last else [channel, *kernel], col=[1]
-    )
-    return Gemm(_OP, groups, window.taps * channels, outputs, rhs.size("depth"), lhs, StridedRhs(rhs), epilogue, sums)
+@dataclass(frozen=True)
+class WeightGradient(Operands, Borrower):
+    family = "conv_backward_weight"
+
+    @cached_property
+    def lender(self) -> Product:
+        return as_product(self)
+
+    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        own = [kind for kind in (WinogradBlocks, Blocks) if kind.applies(self, device)]
+        paying = [kind for kind in own if kind.pays(self, device)]
+        return (*paying, *map(borrowed, self.lender.schedules(device)), *(kind for kind in own if kind not in paying))
+
+    def lower(self, schedule: Schedule[Any], device: Device) -> list[Launch]:
+        return schedule.lower(self.lender, device)
+
+    @property
+    def kind(self) -> Mapping[str, str | int | bool]:
+        return {**self.lender.kind, "as": self.lender.family}
+
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return self.lender.sizes
+
+    def off_tile(self) -> WeightGradient:
+        window = self.window.off_tile()
+        return replace(self, window=window, dy=window.cut(self.dy))
+
+    def reference(self, device: Device) -> Schedule[Any]:
+        return next(schedule for schedule in heuristics(self, device) if not isinstance(schedule, Blocks))
+
+    def precision(self, schedule: Schedule[Any]) -> dict[str, Any]:
+        precision = super().precision(schedule)
+        if isinstance(schedule, WinogradBlocks):
+            precision["rounding"] = "Winograd F(3x3, 4x4): it rounds differently from a direct sum"
+        return precision
