@@ -14,14 +14,15 @@ from clkern.layout import Tensor, ceil_div, round_up
 from clkern.runtime.transfer import to_device
 
 _PAGE = 4096
-# A GPU's driver reports only its first cache, and the last one may hold 100 MB.
-_LEAST_GPU_CACHE, _MOST_CACHE = 128 << 20, 256 << 20
+_CACHE_FILLS = 4  # a cache keeps a part of a stream that is only twice its size
+_LEAST_GPU_BYTES = 256 << 20  # its driver reports only the first cache, and the last one may hold 100 MB
+_MOST_BYTES = 512 << 20
 
 
 def bytes_past_the_cache(device: Device) -> int:
     """After so many others have been read, a byte is no longer in any cache."""
-    cache = device.cache_bytes if device.is_cpu else max(device.cache_bytes, _LEAST_GPU_CACHE)
-    return min(2 * min(cache, _MOST_CACHE), device.max_allocation // 2)
+    wanted = max(_CACHE_FILLS * device.cache_bytes, 0 if device.is_cpu else _LEAST_GPU_BYTES)
+    return min(wanted, _MOST_BYTES, device.max_allocation // 2)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import pyopencl as cl
 
@@ -14,9 +15,9 @@ from clkern.runtime.target import QueueState, Target
 
 def timing_state(target: Target) -> QueueState:
     """A private queue whose events have times."""
-    profiling = cl.command_queue_properties.PROFILING_ENABLE
-    has_profiling = target.cl_device.queue_properties & profiling
-    return QueueState(cl.CommandQueue(target.context, target.cl_device, profiling if has_profiling else None), target)
+    profiling = cl.command_queue_properties.PROFILING_ENABLE & target.cl_device.queue_properties
+    queue = cl.CommandQueue(target.context, target.cl_device, cast(cl.command_queue_properties, profiling))
+    return QueueState(queue, target)
 
 
 def seconds_per_call(queue: cl.CommandQueue, calls: Iterable[Sequence[Command]]) -> float:

@@ -42,13 +42,13 @@ def test_weights_come_back_only_after_the_cache_has_lost_them(queue, tuning_dir,
         return 1e-5
 
     monkeypatch.setattr(bench, "seconds_per_call", record)
-    monkeypatch.setattr(inputs, "_LEAST_GPU_CACHE", 0)
+    monkeypatch.setattr(inputs, "_LEAST_GPU_BYTES", 0)
     queue = queue_as(queue, cache_bytes=MIB)
     x, weight = (to_device(np.ones((rows, 256), np.float32), queue) for rows in (1, 64))
     ck.tune(ck.linear, x, weight, budget_s=0)
     x_offsets, weight_offsets, _ = zip(*(offsets for *_, (offsets, _, _) in calls), strict=True)
     assert set(x_offsets) == {0}
-    assert list(weight_offsets[:100]) == [turn * weight.nbytes % (2 * MIB) for turn in range(100)]
+    assert list(weight_offsets[:100]) == [turn * weight.nbytes % (4 * MIB) for turn in range(100)]
 
 
 def test_a_gpu_is_not_believed_about_its_cache():
