@@ -137,6 +137,10 @@ def test_the_flags_of_a_shape_reach_the_record(clkern):
         ("demo --budget -1", "--budget is -1"),
         ("demo --rows 0", "--rows is 0"),
         ("demo --rows 9999999999999", "--rows is 9999999999999"),
+        ("report --minutes 0", "--minutes is 0"),
+        ("report --minutes nan", "--minutes is nan"),
+        ("report --out no/x.json", "--out no/x.json: No such file or directory"),
+        ("report --out .", "--out is .; expected a plain file"),
         ("selftest nothing", "no family 'nothing'"),
     ],
 )

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import platform
 import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+import pyopencl as cl
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from clkern import __version__
 from clkern.device import Device
 
 _PIPED_WIDTH = 240
@@ -48,6 +52,12 @@ def pairs(mapping: Mapping[str, Any]) -> str:
 
 def device_title(device: Device) -> str:
     return f"{device.name} ({device.platform} {device.driver})"
+
+
+def setup_facts(device: Device) -> list[tuple[str, str]]:
+    versions = f"Python {platform.python_version()}, pyopencl {cl.VERSION_TEXT}, NumPy {np.__version__}"
+    release = f"{__version__} ({versions}, {platform.system()} {platform.machine()})"
+    return [("clkern", release), ("device", device_title(device)), *device_facts(device)]
 
 
 def device_facts(device: Device) -> list[tuple[str, str]]:

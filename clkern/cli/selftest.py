@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import json
-import os
-import platform
-import subprocess
-import sys
-from collections import Counter, deque
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-import pyopencl as cl
+from collections import Counter
+from collections.abc import Generator
 
 import clkern as ck
-from clkern.cli.output import device_facts, device_title, pairs, print_table, progress_bar
+from clkern.cli.output import pairs, print_table, progress_bar, setup_facts
 from clkern.runtime.target import state_of
+from clkern.selftest import worker
 from clkern.selftest.case import families
-from clkern.selftest.worker import PREFIX
+from clkern.selftest.supervisor import Message, supervised
 
 _OUTCOMES = ("passed", "wrong", "crashed", "skipped")
-_LAST_WORDS = 8  # lines of a crashed worker's output to keep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,23 +27,14 @@ def run(options: argparse.Namespace) -> int:
         raise ck.InvalidProblemError(f"there is no family {unknown[0]!r}; expected one of {', '.join(families())}")
     if options.configs < 1:
         raise ck.InvalidProblemError(f"--configs is {options.configs}; expected 1 or more")
-    device = state_of(ck.default_queue()).target.device
-    versions = f"Python {platform.python_version()}, pyopencl {cl.VERSION_TEXT}, NumPy {np.__version__}"
-    system = f"{platform.system()} {platform.machine()}"
-    print_table(
-        [
-            ("clkern", f"{ck.__version__} ({versions}, {system})"),
-            ("device", device_title(device)),
-            *device_facts(device),
-        ]
-    )
+    print_table(setup_facts(state_of(ck.default_queue()).target.device))
 
     counts: dict[str, Counter[str]] = {family: Counter() for family in chosen}
     notes = []
     with progress_bar() as progress:
         task = progress.add_task("", total=len(counts))
         for family in counts:
-            for message in _checks(family, options.configs):
+            for message in checks(family, options.configs):
                 if message["event"] == "running":
                     progress.update(task, description=f"{family}: {message['case']}")
                     continue
@@ -73,30 +54,6 @@ def run(options: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def _checks(family: str, each: int) -> Iterator[dict[str, Any]]:
-    """The worker's messages. After a crash, a new worker goes on from the next check."""
-    paths = [str(Path(ck.__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "CLKERN_AUTOTUNE": "0"}
-    done = 0
-    while True:
-        command = [sys.executable, "-m", "clkern.selftest.worker", family, str(each), str(done)]
-        running, last_words = None, deque[str](maxlen=_LAST_WORDS)
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment, text=True, errors="replace"
-        ) as worker:
-            for line in worker.stdout or ():
-                if line.startswith(PREFIX):
-                    message = json.loads(line.removeprefix(PREFIX))
-                    running = message if message["event"] == "running" else None
-                    done += running is None
-                    yield message
-                elif line.strip():
-                    last_words.append(line.rstrip())
-        if worker.returncode == 0:
-            return
-        detail = "\n  ".join([f"the process ended with status {worker.returncode}", *last_words])
-        between = {"case": f"preparing the cases of {family}", "kernel": "(unknown)", "config": None}
-        yield {**(running or between), "event": "crashed", "detail": detail}
-        if running is None:
-            return
-        done += 1
+def checks(family: str, each: int, patience_s: float | None = None) -> Generator[Message, None, None]:
+    between = {"case": f"preparing the cases of {family}", "kernel": "(unknown)", "config": None}
+    return supervised(worker.__name__, [family, each], between, patience_s)

@@ -49,6 +49,10 @@ def read_calls(path: Path) -> list[StoredCall]:
     return list(content["calls"])
 
 
+def write_calls(path: Path, calls: list[StoredCall]) -> None:
+    path.write_text(json.dumps({"format": FORMAT, "version": VERSION, "calls": calls}), "utf-8")
+
+
 def label(call: Any) -> str:
     if not isinstance(call, dict) or not isinstance(call.get("op"), str) or not isinstance(call.get("arguments"), dict):
         raise InvalidProblemError("expected an 'op' and its 'arguments'")

@@ -1,12 +1,7 @@
-"""Runs the cases in a process of its own, so that a driver's crash can be reported by kernel.
-
-It prints one JSON object on each line. `python -m clkern.selftest.worker FAMILY EACH SKIP` checks up to
-EACH configs of each schedule, and passes over the first SKIP checks.
-"""
+"""The self-test as a supervised worker: `worker FAMILY EACH SKIP` checks up to EACH configs of each schedule."""
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,9 +9,8 @@ from typing import Any
 import pyopencl as cl
 
 import clkern as ck
+from clkern.selftest import supervisor
 from clkern.selftest.case import Case, cases_of
-
-PREFIX = "clkern-selftest "  # tells these lines from whatever a driver prints
 
 
 def configs_of(case: Case, each: int) -> Iterator[dict[str, Any]]:
@@ -57,9 +51,5 @@ def _check(case: Case, config: dict[str, Any] | None, say: Callable[..., None]) 
         say(event="wrong" if fault else "passed", detail=fault, **about)
 
 
-def _say(**message: Any) -> None:
-    print(f"\n{PREFIX}{json.dumps(message)}", flush=True)
-
-
 if __name__ == "__main__":
-    check_family(sys.argv[1], ck.default_queue(), int(sys.argv[2]), int(sys.argv[3]), _say)
+    check_family(sys.argv[1], ck.default_queue(), int(sys.argv[2]), int(sys.argv[3]), supervisor.say)

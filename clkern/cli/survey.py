@@ -1,0 +1,91 @@
+"""What `clkern report` finds out, stage by stage. Each stage runs in supervised workers, until its deadline."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from clkern.cli import report_worker, selftest, workloads
+from clkern.selftest.case import families
+from clkern.selftest.supervisor import Message, supervised
+from clkern.tuner.ceilings import Ceilings
+
+Row = dict[str, Any]
+
+PATIENCE_S = 2 * report_worker.MOST_BUDGET_S
+# When each stage must end, as a share of the whole time. What one leaves goes to the next.
+_SELFTEST_END, _TIMING_END = 0.35, 0.8
+
+
+class Survey:
+    """Its findings are valid at any moment. `show` is told what is running."""
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show = show
+        self.ceilings: Ceilings | None = None
+        self.checks: dict[str, Counter[str]] = {family: Counter() for family in families()}
+        self.unfinished = set(self.checks)
+        self.notes: list[Message] = []  # of all that was wrong, crashed or was skipped
+        self._rows: list[Row] = [{"label": workloads.label(call), "call": call} for call in workloads.standard_calls()]
+
+    def run(self, seconds: float) -> None:
+        start = time.time()
+        self._show("the ceilings")
+        for message in self._measured("ceilings", [], start + seconds):
+            self.ceilings = Ceilings(**message["values"])
+        self._check(start + _SELFTEST_END * seconds)
+        self._measure("timing", self._rows, start + _TIMING_END * seconds)
+        timed = [row for row in self._rows if "default_seconds" in row]
+        # Time may run out, so products come first, and of those the furthest from their ceiling.
+        timed.sort(key=lambda row: (not row["flops"], self._shares(row).get("default_share", 0)))
+        self._measure("tuning", timed, start + seconds)
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row | self._shares(row) for row in self._rows]
+
+    def _check(self, deadline: float) -> None:
+        for position, (family, counts) in enumerate(self.checks.items()):
+            if (left_s := deadline - time.time()) <= 0:
+                return
+            own_deadline = time.time() + left_s / (len(self.checks) - position)
+            with closing(selftest.checks(family, 1, PATIENCE_S)) as messages:
+                for message in messages:
+                    if message["event"] != "running":
+                        counts[message["event"]] += 1
+                        self.notes += [message | {"stage": "selftest"}] if message["event"] != "passed" else []
+                    elif counts and time.time() > own_deadline:
+                        break
+                    else:
+                        self._show(f"checking {message['case']}")
+                else:
+                    self.unfinished.remove(family)
+
+    def _measure(self, stage: str, rows: list[Row], deadline: float) -> None:
+        for message in self._measured(stage, rows, deadline):
+            rows[message["position"]].update(message["values"])
+
+    def _measured(self, stage: str, rows: list[Row], deadline: float) -> Iterator[Message]:
+        with tempfile.TemporaryDirectory() as folder:
+            workloads.write_calls(path := Path(folder, "workloads.json"), [row["call"] for row in rows])
+            worker = supervised(report_worker.__name__, [stage, path, deadline], {"case": stage}, PATIENCE_S)
+            with closing(worker) as messages:
+                for message in messages:
+                    if message["event"] == "measured":
+                        yield message
+                    elif message["event"] == "running":
+                        self._show(f"{stage} {message['case']}")
+                    else:
+                        self.notes.append(message | {"stage": stage})
+
+    def _shares(self, row: Row) -> Row:
+        if not self.ceilings or "default_seconds" not in row:
+            return {}
+        floor, bound = self.ceilings.floor(row["flops"], row["bytes"])
+        times = {which: row[f"{which}_seconds"] for which in ("default", "tuned") if f"{which}_seconds" in row}
+        return {"bound_by": bound, **{f"{which}_share": floor / seconds for which, seconds in times.items()}}
