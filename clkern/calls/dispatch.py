@@ -84,7 +84,7 @@ class Operation:
             if queue is None:
                 queue = value.queue
         try:
-            state = queue_states.get(queue) or self._open(call, queue)  # type: ignore[arg-type]
+            state = queue_states.peek(queue) or self._open(call, queue)  # type: ignore[arg-type]
         except TypeError:
             state = self._open(call, queue)
         config = None if call.config is None else exact(call.config)

@@ -22,6 +22,7 @@ class BoundedCache(Generic[K, V]):
         self._by_use: OrderedDict[int, K] = OrderedDict()
         self._inherited: list[V] = []
         self._lock = threading.Lock()
+        self.peek = self._entries.get  # quicker than `get`, as it does not count as a use
 
     def __len__(self) -> int:
         return len(self._entries)

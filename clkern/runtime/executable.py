@@ -23,7 +23,7 @@ from clkern.runtime.overlap import may_share_memory, place, refuse_overlap
 from clkern.runtime.private_api import new_array
 from clkern.runtime.target import QueueState, Target
 
-_SIZE = cl.mem_info.SIZE
+_SIZE, _STATUS = cl.mem_info.SIZE, cl.event_info.COMMAND_EXECUTION_STATUS
 _MAX_REMEMBERED_OVERLAPS = 64
 
 
@@ -99,7 +99,7 @@ class Executable:
 
         The new results are appended to `values`. `allocate(nbytes)` gives their memory in place of their allocator.
         """
-        buffers, offsets, lent = [], [], []
+        wiring, buffers, offsets, lent = self.wiring, [], [], []
         for position, alignment, low, high in self.spans:
             array = values[position]
             buffer, offset = array.base_data, array.offset
@@ -110,7 +110,6 @@ class Executable:
                 self.check_bounds(values, position, alignment, low, high)
             buffers.append(buffer)
             offsets.append(offset)
-        wiring = self.wiring
         if wiring.pairs and may_share_memory(wiring.pairs, buffers, offsets):
             self.check_overlap([*map(place, buffers, offsets)])
         events = [] if wait_for is None else checked_events(wait_for, self.target.context)
@@ -125,10 +124,16 @@ class Executable:
             uploads: list[Any] = []
             with launching:
                 for position in wiring.touched:
-                    events += values[position].events
+                    for event in values[position].events:
+                        if event is not state.last_event and event.get_info(_STATUS):  # zero is complete
+                            events.append(event)
                 if lent:
                     events += in_flight.earlier_users(lent)
-                events = enqueue(commands, state.queue, to_wait_for(events, state.queue, state.in_order, uploads))
+                if events:
+                    events = to_wait_for(events, state.queue, state.in_order, uploads)
+                events = enqueue(commands, state.queue, events)
+                if state.in_order:
+                    state.last_event = events[0]
                 # The new event follows all that were listed, so it can stand for them. Views share the list.
                 for position in wiring.written if state.in_order else wiring.touched:
                     values[position].events[:] = events

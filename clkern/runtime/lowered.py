@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from clkern.device import Device
 from clkern.errors import UnsupportedError
@@ -24,7 +24,8 @@ Extents = tuple[
 ]
 
 
-class Wiring(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Wiring:
     """The buffers of a call are numbered in this order: the given arrays, the new results, the workspaces."""
 
     buffers: tuple[tuple[int, ...], ...]  # of each launch

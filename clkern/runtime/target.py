@@ -48,6 +48,7 @@ class QueueState:
         self.queue = queue
         self.target = target
         self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.last_event: cl.Event | None = None  # of a call, if the queue's order makes the next one follow it
 
     def scratch(self, sizes: Sequence[int]) -> list[cl.Buffer]:
         """A buffer for each size. OpenCL keeps a released buffer until its kernels end.

@@ -58,7 +58,7 @@ def standard_problems(device, monkeypatch):
 def problems_of(calls, device, monkeypatch):
     """The label, problem and heuristic config of each stored call."""
     state = SimpleNamespace(target=SimpleNamespace(device=device, context=None))
-    monkeypatch.setattr(queue_states, "get", lambda queue: state)
+    monkeypatch.setattr(queue_states, "peek", lambda queue: state)
     for stored in calls:
         op, call = decode_call(stored, None)
         problem, _ = op.describe(call, state)

@@ -80,7 +80,7 @@ def source(op, arguments, **literal):
 def result_of(op, arguments):
     """What the call returns, with empty shells for its arrays."""
     operation, call = decode_call({"op": op, "arguments": arguments}, None)
-    _, args = operation.describe(call, queue_states.get(None))
+    _, args = operation.describe(call, queue_states.peek(None))
     arrays = tuple(Array(None, 1, "f", data=object()) for _ in args.results)
     return args.returns(arrays) if args.returns else arrays[0] if len(arrays) == 1 else arrays or None
 
@@ -119,7 +119,7 @@ def is_a(value, annotation):
 def test_mypy_shows_the_true_result_of_every_export(tmp_path, monkeypatch):
     pytest.importorskip("mypy")
     state = SimpleNamespace(target=SimpleNamespace(device=DEVICES["avx2"], context=None))
-    monkeypatch.setattr(queue_states, "get", lambda queue: state)
+    monkeypatch.setattr(queue_states, "peek", lambda queue: state)
     results = dict(calls())
     assert {text[3:].partition("(")[0] for text in results} | BY_HAND >= OPS
     revealing = (f"reveal_type({text})  # type: ignore[func-returns-value, unused-ignore]\n" for text in results)
