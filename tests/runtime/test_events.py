@@ -138,8 +138,8 @@ def test_another_queue_is_flushed_before_it_is_waited_for(queue, monkeypatch):
     flushed, flush = [], cl.CommandQueue.flush
     monkeypatch.setattr(cl.CommandQueue, "flush", lambda own: flushed.append(own) or flush(own))
     first, second = cl.CommandQueue(queue.context), cl.CommandQueue(queue.context)
-    x = ck.copy(ck.copy(filled(first, 1, 8)))
-    assert flushed == []
-    ck.copy(x, queue=second)
-    ck.copy(filled(first, 1, 8), wait_for=[cl.enqueue_marker(second)])
+    x = filled(first, 1, 8)
+    with shut_gate(first) as gate:  # an event that has passed needs no flush
+        ck.copy(ck.copy(ck.copy(x, wait_for=[gate])), queue=second)
+        ck.copy(x, wait_for=[cl.enqueue_marker(second)])
     assert flushed == [first, second]
