@@ -85,6 +85,10 @@ ${kernel.signature} {
 % for i in range(n):
     ${steps.find_line(k, f"min({plus('key + j + lane', i)}, end - 1)", f"key{i}")}
 % endfor
+    for (int i = 0; i < ${n}; i++) {
+        ${prefetch(v, value_depth, "key + j + lane + i", "value")}\
+        ${prefetch(k, depth, f"key + j + lane + i + {block_keys}", "later")}\
+    }
 % for r in range(block_rows):
     ${vec} ${", ".join(f"dot{r}_{i} = 0" for i in range(n))};
 % endfor
@@ -98,6 +102,13 @@ ${kernel.signature} {
     </%steps:each_vector>
 % for r in range(block_rows):
     ${" ".join(f"dots[{r}][{plus('lane', i)}] = dot{r}_{i};" for i in range(n))}
+% endfor
+</%def>\
+## A head's cache is too short a stream for a CPU's own prefetcher to get ahead of.
+<%def name="prefetch(array, columns, place, name)">\
+    ${steps.find_line(array, f"min({place}, end - 1)", name)}
+% for d in range(0, columns if array.is_unit("depth") else 0, 64 // array.type.size):
+    prefetch_${array.type.tag}x1(${plus(name, d)});
 % endfor
 </%def>\
 ## Adds the block's values to `columns` of the sums, from `d` on.
