@@ -5,15 +5,18 @@ PIP := $(BIN)/python -m pip install --quiet
 APT = [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || dpkg -s $(1) >/dev/null 2>&1 \
 	|| { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $(1) >/dev/null; } || true
 
-.PHONY: demo test test-all test-runtimes lint bench runtime checkers
+.PHONY: demo test test-torch test-all test-runtimes lint bench runtime checkers
 
 demo: runtime
 	$(BIN)/clkern demo
 
 test: .venv/has-test runtime checkers
-	$(BIN)/python -m pytest -q -n auto -m "not slow"
+	$(BIN)/python -m pytest -q -n auto -m "not slow" --ignore tests/torch
 
-test-all: .venv/has-test .venv/has-examples .venv/has-bench runtime checkers
+test-torch: .venv/has-test-torch runtime
+	$(BIN)/python -m pytest -q -n auto -m "not slow" tests/torch
+
+test-all: .venv/has-test .venv/has-test-torch .venv/has-examples .venv/has-bench runtime checkers
 	$(call APT,clang libclc-14)
 	$(BIN)/python -m pytest -q -n auto
 

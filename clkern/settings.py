@@ -10,13 +10,13 @@ from clkern.errors import InvalidProblemError
 _ON, _OFF = ("1", "on", "true", "yes"), ("0", "off", "false", "no")
 
 
-def switch(name: str) -> bool:
-    """Whether the variable `name` is on. One that is unset or empty is off."""
+def switch(name: str, default: bool = False) -> bool:
+    """Whether the variable `name` is on. One that is unset or empty is `default`."""
     value = os.environ.get(name, "")
     word = value.strip().lower()
     if word and word not in _ON + _OFF:
         raise InvalidProblemError(f"{name} is {value!r}; expected one of {', '.join(_ON + _OFF)}")
-    return word in _ON
+    return word in _ON if word else default
 
 
 def folder(name: str) -> Path | None:

@@ -14,8 +14,10 @@ from tests.support import ROOT, scattered
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def samples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+def samples(page, torch=False):
+    """Those that use PyTorch run in tests/torch."""
+    found = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [sample for sample in found if ("torch." in sample) == torch]
 
 
 @pytest.fixture

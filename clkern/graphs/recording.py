@@ -117,7 +117,7 @@ class Recorder:
         """Runs one call as usual, and records it."""
         self.require_queue(state, f"{op.name} is called")
         arguments = op.signature.bind(*args, **kwargs).arguments
-        result = executable.run(values, state, arguments.pop("wait_for", None), self._allocate)
+        result = executable.run(values, state, arguments.pop("wait_for", None), self.allocate)
         if executable.origin == "explicit":  # as a Plan's may be
             arguments["config"] = executable.schedule.config
         if executable.wiring.touched:
@@ -149,7 +149,7 @@ class Recorder:
         self._kept.clear()
         return self._calls
 
-    def _allocate(self, nbytes: int) -> cl.Buffer | None:
+    def allocate(self, nbytes: int) -> cl.Buffer | None:
         if not nbytes:
             return None
         buffer = _Result(self.state.target.context, cl.mem_flags.READ_WRITE, nbytes)

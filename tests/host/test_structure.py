@@ -26,7 +26,7 @@ LAYERS = [
     {"weights", "graphs"},
     {"ops"},
     {"__init__", "reference"},
-    {"selftest"},
+    {"selftest", "torch"},
     {"cli"},
     {"__main__"},
 ]

@@ -1,0 +1,167 @@
+"""The private interfaces of PyTorch that the device rests on. `patches` has the parts of PyTorch that it replaces."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from types import ModuleType
+from typing import Any, TypeVar
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ImportError("clkern.torch needs PyTorch, from the extra `torch`: pip install 'clkern[torch]'") from error
+
+NAME = "opencl"
+VERSION = "2.13"
+if not torch.__version__.startswith(f"{VERSION}."):
+    raise ImportError(
+        f"clkern.torch rests on private interfaces of PyTorch {VERSION}, but this is PyTorch {torch.__version__}; "
+        "the extra `torch` has the right one: pip install 'clkern[torch]'"
+    )
+
+Op = Any  # one overload of an operator, such as aten.add.Tensor
+F = TypeVar("F", bound=Callable[..., Any])
+
+aten = torch.ops.aten
+library = torch.library.Library("aten", "IMPL")
+every_namespace = torch.library.Library("_", "IMPL")
+own_library = torch.library.Library("clkern", "FRAGMENT")
+
+_Key = torch._C.DispatchKey
+_CPU = torch._C.DispatchKeySet(_Key.CPU)
+_AUTOCAST = torch._C.DispatchKeySet(_Key.AutocastPrivateUse1) | torch._C.DispatchKeySet(_Key.AutocastCPU)
+_set_storage = aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
+_has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+_FOR_ANY_DEVICE = ("CompositeImplicitAutograd", "CompositeExplicitAutograd")
+_create_tensor = torch._C._acc.create_empty_tensor
+_FIRST_DEVICE = torch.device(torch._C._get_privateuse1_backend_name(), 0)
+is_transformed = torch._C._are_functorch_transforms_active
+is_subclass_that_dispatches = torch._C._dispatch_isTensorSubclassLike
+unwinding = threading.local()  # `error` is the exception that the guard has taken from a hook
+
+
+class _Guard(torch._C._acc.DeviceGuard):
+    def type_(self) -> Any:
+        # C++ also asks while a hook's exception is unwinding it, and aborts if that is still set afterwards.
+        # Any call of a C function finds it out.
+        try:
+            threading.get_ident()
+        except SystemError as error:
+            unwinding.error = error.__cause__
+        return _DEVICE_TYPE
+
+
+_DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1
+
+
+def register_device(module: ModuleType) -> None:
+    if _FIRST_DEVICE.type != "privateuseone":
+        raise ImportError(f"PyTorch has room for one added device, and {_FIRST_DEVICE.type!r} has taken it")
+    untraced(_Guard.type_)
+    registration = torch.utils.backend_registration
+    registration._setup_privateuseone_for_python_backend(NAME, module, device_guard=_Guard())
+    # Under the device's own name, torch.nn's transformer layers would take their path through nested tensors.
+    registration._privateuse1_backend_name = "privateuseone"
+
+
+def define(signature: str, meta_kernel: Callable[..., Any]) -> Op:
+    """A new operator in the namespace `clkern`."""
+    name = own_library.define(signature)
+    own_library.impl(name, meta_kernel, "Meta")
+    return getattr(torch.ops.clkern, name).default
+
+
+def untraced(function: F) -> F:
+    """Keeps Dynamo out of `function` and all that it calls. Unlike a wrapper, this costs a call nothing."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def storage_at(address: int, nbytes: int) -> torch.UntypedStorage:
+    return torch._C._construct_storage_from_data_pointer(address, _FIRST_DEVICE, nbytes)
+
+
+def tensor_on(storage: torch.UntypedStorage, dtype: torch.dtype, shape: Any, strides: Any, offset: int = 0) -> Any:
+    return _set_storage(_CPU, _create_tensor((), dtype), storage, offset, shape, strides)
+
+
+def move_storage(source: torch.UntypedStorage, target: torch.UntypedStorage) -> None:
+    """Gives `target` the address and size of `source`. PyTorch swaps only with an equal or an empty storage."""
+    target._swap_data_ptr_(storage_at(0, 0))
+    target._swap_data_ptr_(source)
+
+
+def without_sign_bits(tensor: torch.Tensor) -> torch.Tensor:
+    """The stored elements of a view that is lazily negated or conjugated."""
+    return tensor_on(tensor.untyped_storage(), tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def cpu_kernel(op: Op) -> Callable[..., Any]:
+    """It serves the device's tensors too where it touches no elements."""
+    return partial(op._handle.redispatch_boxed, _CPU)
+
+
+def composite_kernel(op: Op) -> Callable[..., Any]:
+    """PyTorch's own form of `op` in other operators."""
+    return partial(op._op_dk, _Key.CompositeImplicitAutograd)
+
+
+def without_autocast() -> Any:
+    return torch._C._ExcludeDispatchKeyGuard(_AUTOCAST)
+
+
+def is_composite(op: Op) -> bool:
+    """Whether it only calls other operators, and has its gradient through them."""
+    return _has_kernel(op.name(), "CompositeImplicitAutograd") and not _has_kernel(op.name(), "CPU")
+
+
+def schema(op: Op) -> Any:
+    return op._schema
+
+
+def overloads(name: str) -> list[Op]:
+    """Those that the dispatcher knows: TorchScript adds some for plain numbers and lists."""
+    return [getattr(getattr(aten, name), overload) for overload in _overload_names().get(name, ())]
+
+
+def operators_that_need_kernels() -> Iterator[Op]:
+    """Those that the CPU has a kernel for, and that have no form for any device."""
+    for name, names in _overload_names().items():
+        for overload in names:
+            full = f"aten::{name}.{overload}".removesuffix(".default")
+            if _has_kernel(full, "CPU") and not any(_has_kernel(full, key) for key in _FOR_ANY_DEVICE):
+                yield getattr(getattr(aten, name), overload)
+
+
+@cache
+def _overload_names() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for full in sorted(torch._C._dispatch_get_all_op_names()):
+        if full.startswith("aten::"):
+            name, _, overload = full.removeprefix("aten::").partition(".")
+            found.setdefault(name, []).append(overload or "default")
+    return found
+
+
+def pytorchs_decomposition(op: Op) -> Any:
+    return torch._decomp.decomposition_table.get(op)
+
+
+def elementwise_strides(*tensors: torch.Tensor) -> tuple[int, ...]:
+    """Of the result of an elementwise operator on tensors of one shape."""
+    return torch._prims_common.compute_elementwise_output_strides(*tensors)
+
+
+def memory_format(tensor: torch.Tensor) -> torch.memory_format:
+    return torch._prims_common.suggest_memory_format(tensor)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its elements fill a run of memory, in whatever order."""
+    return tensor.is_contiguous() or aten.is_non_overlapping_and_dense.default(tensor)

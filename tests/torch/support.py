@@ -1,0 +1,19 @@
+import copy
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+
+def on_device(value):
+    """A copy of a model, or of any nest of tensors."""
+    if isinstance(value, torch.nn.Module):
+        return copy.deepcopy(value).to("opencl")
+    return tree_map_only(torch.Tensor, lambda x: x.detach().to("opencl").requires_grad_(x.requires_grad), value)
+
+
+def assert_same(found, expected, tolerance=1e-4):
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance / 10, check_device=False, equal_nan=True)
+
+
+def gradients(model):
+    return {name: parameter.grad for name, parameter in model.named_parameters()}

@@ -1,0 +1,290 @@
+"""Tensors, their memory, and the parts of PyTorch around them. Most of these would crash a bare Python device."""
+
+import copy
+import io
+import os
+import pickle
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
+
+import clkern as ck
+import clkern.torch
+from tests.support import ROOT
+from tests.torch.support import assert_same, on_device
+
+TYPES = (
+    "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64 float8_e4m3fn complex64"
+)
+
+
+@pytest.fixture
+def host():
+    return torch.randn(4, 6)
+
+
+@pytest.fixture
+def x(host):
+    return host.to("opencl")
+
+
+def test_clkern_alone_does_not_import_torch():
+    subprocess.run(
+        [sys.executable, "-c", "import clkern, sys; assert 'torch' not in sys.modules"], cwd=ROOT, check=True
+    )
+
+
+def test_a_missing_torch_names_the_extra():
+    code = "import sys; sys.modules['torch'] = None; import clkern.torch"
+    assert (
+        "clkern[torch]" in subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True).stderr
+    )
+
+
+@pytest.mark.parametrize("name", TYPES.split())
+def test_every_type_goes_there_and_back(name):
+    host = torch.arange(12).view(3, 4).to(getattr(torch, name))
+    back = host.to("opencl").clone().cpu()
+    assert back.dtype == host.dtype
+    assert back.tolist() == host.tolist()
+
+
+def test_factories():
+    for make in (
+        lambda **on: torch.zeros(2, 3, **on),
+        lambda **on: torch.full((2, 3), 7, **on),
+        lambda **on: torch.tensor([[1.5, 2]], **on),
+        lambda **on: torch.arange(3, 20, 4, **on),
+        lambda **on: torch.arange(0, 1, 0.1, **on),
+        lambda **on: torch.linspace(-1, 1, 7, **on),
+        lambda **on: torch.eye(3, 4, **on),
+        lambda **on: torch.ones(0, 3, **on),
+    ):
+        assert make(device="opencl").device == torch.device("opencl:0")
+        assert_same(make(device="opencl"), make())
+
+
+def test_there_is_one_device():
+    with pytest.raises(RuntimeError, match="no device opencl:1"):
+        torch.ones(1, device="opencl:1")
+
+
+def test_writes_through_views(host, x):
+    for each in (host, x):
+        each[1] += 1
+        each.T[2].zero_()
+        each[:, ::2] *= each[:, 1::2]
+        each[2:] = each[:2].flip(0)
+        each.view(-1)[5] = 9
+        each[3] = torch.arange(6)
+        each[each < 0] = 0.5
+    assert_same(x, host)
+
+
+def test_a_replay_follows_offsets_and_overlaps(host, x):
+    for each in (host, x):
+        for first, second in [(0, 1), (2, 3), (3, 0), (1, 1)]:
+            each[first].add_(each[second])
+            each[first].add_(each[second].clone())
+    assert_same(x, host)
+
+
+def test_out_is_resized_cast_and_returned(host, x):
+    out = torch.empty(0, device="opencl")
+    assert torch.mm(x, x.T, out=out) is out
+    assert_same(out, host @ host.T)
+    narrow = torch.empty(4, 6, dtype=torch.float16, device="opencl")
+    assert_same(torch.add(x, x, out=narrow), (host + host).half())
+
+
+def test_resizing_keeps_the_elements_and_the_views(host, x):
+    row = x[0]
+    x.resize_(10, 6)[0] += 1
+    assert_same([row, x[1:4]], [host[0] + 1, host[1:]])
+
+
+def test_a_freed_storage_is_an_error(x):
+    x + x
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="past the end of its storage"):
+        x + x
+
+
+def test_memory_is_reused():
+    before = torch.opencl.memory_allocated()
+    held = torch.empty(1 << 20, device="opencl")
+    assert torch.opencl.memory_allocated() - before >= held.nbytes
+    reserved = torch.opencl.memory_reserved()
+    del held
+    assert torch.opencl.memory_allocated() <= before
+    torch.empty(1 << 20, device="opencl")
+    assert torch.opencl.memory_reserved() == reserved
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.empty(1 << 38, device="opencl")
+
+
+def saved_and_loaded(value, **options):
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file, **options)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded])
+def test_copies_keep_what_is_shared(duplicate, host, x):
+    whole, row = duplicate([x, x[1]])
+    whole += 1
+    assert whole.device == x.device
+    assert_same([row, x], [host[1] + 1, host])
+
+
+def test_pickling_and_loading_elsewhere(host, x):
+    assert_same(pickle.loads(pickle.dumps(x)), host)
+    assert saved_and_loaded(x, map_location="cpu").is_cpu
+    assert saved_and_loaded(host, map_location="opencl").device == x.device
+
+
+def test_storages(host, x):
+    assert x.untyped_storage().clone().cpu().tolist() == host.untyped_storage().tolist()
+    assert torch.UntypedStorage(8, device="opencl").fill_(3).tolist() == [3] * 8
+
+
+def test_a_lazily_negated_view(host, x):
+    assert_same(torch._neg_view(x).cpu(), -host)
+    assert_same(torch._neg_view(x) + x, torch.zeros(4, 6))
+
+
+def test_pinned_and_non_blocking_copies(host):
+    batches = DataLoader(host, batch_size=2, pin_memory=True)
+    moved = torch.cat([batch.to("opencl", non_blocking=True) for batch in batches])
+    torch.accelerator.synchronize()
+    assert_same(moved.to("cpu", non_blocking=True), host)
+
+
+def test_workers_forked_after_the_device_is_in_use(host, x):
+    batches = DataLoader(host, batch_size=2, num_workers=1, pin_memory=True, timeout=60)
+    assert_same(torch.cat([batch.to("opencl") for batch in batches]), x)
+
+
+def test_seeds_and_generators():
+    def draw(**options):
+        return torch.randn(50, device="opencl", **options).tolist()
+
+    torch.manual_seed(3)
+    first, second = draw(), draw()
+    torch.manual_seed(3)
+    with torch.random.fork_rng(device_type="opencl"):
+        assert draw() == first != second
+    assert draw() == first
+    generators = [torch.Generator("opencl").manual_seed(seed) for seed in (5, 5, 6)]
+    assert draw(generator=generators[0]) == draw(generator=generators[1]) != draw(generator=generators[2])
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean", "deviation"),
+    [
+        (lambda x: x.uniform_(2, 4), 3, 3**-0.5),
+        (lambda x: x.normal_(1, 2), 1, 2),
+        (lambda x: x.exponential_(2), 0.5, 0.5),
+        (lambda x: x.bernoulli_(0.2), 0.2, 0.4),
+        (lambda x: x.random_(-1, 2), 0, (2 / 3) ** 0.5),
+        (lambda x: F.dropout(x.fill_(1), 0.2), 1, 0.5),
+    ],
+)
+def test_distributions(draw, mean, deviation):
+    values = draw(torch.empty(40_000, device="opencl")).cpu()
+    assert values.mean() == pytest.approx(mean, abs=deviation * 0.02)
+    assert values.std() == pytest.approx(deviation, rel=0.03)
+
+
+def test_autocast(host, x):
+    layer = nn.Linear(6, 3)
+    ours = on_device(layer)
+    with torch.autocast("opencl", torch.bfloat16):
+        y = ours(x)
+        total = y.sum()
+    total.backward()
+    assert (y.dtype, total.dtype, ours.weight.grad.dtype) == (torch.bfloat16, torch.float32, torch.float32)
+    assert_same(y.float(), layer(host), 0.1)
+
+
+def test_an_exception_in_a_hook_is_raised(x):
+    def hook(gradient):
+        raise KeyError("from the hook")
+
+    y = x.requires_grad_() * 2
+    y.register_hook(hook)
+    with pytest.raises(KeyError, match="from the hook"):
+        y.sum().backward()
+
+
+def test_an_exception_in_a_custom_backward_is_raised(x):
+    class Failing(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, gradient: 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        Failing.apply(x.requires_grad_()).sum().backward()
+
+
+def test_checkpointing_that_stops_early(host, x):
+    for each in (host, x):
+        checkpoint(lambda x: (x * x).sigmoid() * 2, each.requires_grad_(), use_reentrant=False).sum().backward()
+    assert_same(x.grad, host.grad)
+
+
+def test_threads(host, x):
+    results = {}
+
+    def work(n):
+        y = x.clone().requires_grad_()
+        for _ in range(20):
+            (y * n).sum().backward()
+        results[n] = y.grad
+
+    threads = [threading.Thread(target=work, args=(float(n),)) for n in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert_same(results, {float(n): torch.full_like(host, 20 * n) for n in range(4)})
+
+
+def test_arrays_and_tensors_share_memory(host, x):
+    array = clkern.torch.as_array(x[1:].T)
+    ck.elementwise("a + 1", {"a": array}, out=array)
+    clkern.torch.as_tensor(array).mul_(2)
+    np.testing.assert_allclose(ck.to_host(array), (host[1:].T + 1) * 2)
+    assert_same(x[1:], (host[1:] + 1) * 2)
+    with pytest.raises(ck.InvalidProblemError, match="is on cpu"):
+        clkern.torch.as_array(host)
+
+
+def test_a_graph_replays_operators(host, x):
+    with ck.capture() as step:
+        y = (x @ x.T).relu() + 1
+    x.copy_(host * 2)
+    step()
+    assert_same(y, (4 * host @ host.T).relu() + 1)
+
+
+def test_a_fallback_warns_once_and_is_counted(fallbacks, host, x):
+    with pytest.warns(UserWarning, match="aten.linalg_qr") as caught:
+        results = [torch.linalg.qr(x).R for _ in range(2)]
+    assert (len(caught), fallbacks) == (1, {"aten.linalg_qr.default": 2})
+    assert results[0].device == x.device
+    assert_same(results[0], torch.linalg.qr(host).R)
+
+
+def test_a_fallback_can_be_forbidden(x):
+    assert os.environ["CLKERN_TORCH_FALLBACK"] == "0"
+    with pytest.raises(RuntimeError, match=r"aten\.linalg_qr.*CLKERN_TORCH_FALLBACK"):
+        torch.linalg.qr(x)

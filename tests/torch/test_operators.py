@@ -1,0 +1,98 @@
+"""Operators against the CPU: a seeded share of PyTorch's samples, and what those leave out."""
+
+import random
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from tests.torch import samples
+from tests.torch.support import assert_same, on_device
+
+SHARE = random.Random(0).sample(samples.operators(), 40)
+
+
+@pytest.mark.parametrize("op", SHARE, ids=lambda op: op.full_name)
+def test_pytorchs_samples(op, fallbacks):
+    outcome, reason = samples.try_operator(op, count=2)
+    assert outcome in ("no fallback", "fallback"), reason
+
+
+def tensors(*dtypes):
+    return [torch.tensor([[-3.5, 0, 2], [7, 100, -1]]).to(dtype) for dtype in dtypes]
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (torch.mul, tensors(torch.float16, torch.int64)),
+        (torch.add, tensors(torch.uint8, torch.int8)),
+        (torch.div, tensors(torch.int32, torch.int32)),
+        (torch.sin, tensors(torch.int8)),
+        (lambda x: x + 200, tensors(torch.int8)),
+        (lambda x: x > 1.5, tensors(torch.int64)),
+        (lambda x: x.byte(), tensors(torch.float32)),
+        (lambda x: x * torch.tensor(2.5, dtype=torch.float64), tensors(torch.float32)),
+        (lambda x: x.div(-2, rounding_mode="trunc"), tensors(torch.int64)),
+        (lambda x: x.sum(0), tensors(torch.bool)),
+        (lambda x: x @ x.T, tensors(torch.int64)),
+        (lambda x: x.T * 2, tensors(torch.float32)),
+        (lambda x: F.max_pool2d(x, 2), [torch.randn(2, 4, 6, 6).to(memory_format=torch.channels_last)]),
+        (F.conv2d, [torch.randn(2, 4, 6, 6).to(memory_format=torch.channels_last), torch.randn(8, 4, 1, 1)]),
+    ],
+)
+def test_types_and_strides_are_pytorchs(function, inputs):
+    found, expected = function(*on_device(inputs)), function(*inputs)
+    assert_same(found, expected)
+    assert found.stride() == expected.stride()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + x.T,
+        lambda x: x @ x,
+        lambda x: x @ x.T.half(),
+        lambda x: x.long().add_(0.5),
+        lambda x: x.bool() - x.bool(),
+        lambda x: x.sum(2),
+        lambda x: x.long().softmax(0),
+        lambda x: x[torch.tensor([2])],
+        lambda x: x.gather(1, x.long() - 2),
+        lambda x: F.embedding(x.long() + 1, x),
+        lambda x: F.cross_entropy(x.requires_grad_(), x[:, 0].long() + 2),
+        lambda x: x[:1].expand(2, 3).add_(1),
+        lambda x: torch.cat([x, x.T]),
+        lambda x: (x - 1).multinomial(1),
+    ],
+)
+def test_errors_are_pytorchs(function):
+    with pytest.raises((RuntimeError, IndexError)) as expected:
+        function(torch.ones(2, 3))
+    with pytest.raises(expected.type) as found:
+        function(torch.ones(2, 3, device="opencl"))
+    assert str(found.value) == str(expected.value)
+
+
+def test_an_index_is_checked_on_every_call():
+    x = torch.ones(3, device="opencl")
+    assert x[torch.tensor([2], device="opencl")].tolist() == [1]
+    with pytest.raises(IndexError, match="out of bounds"):
+        x[torch.tensor([3], device="opencl")]
+
+
+def test_two_devices_do_not_mix():
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.ones(3, device="opencl") + torch.ones(3)
+
+
+def test_the_gradient_of_attentions_gradient():
+    def second_gradient(q):
+        y = F.scaled_dot_product_attention(q, q, q, is_causal=True)
+        (first,) = torch.autograd.grad(y.square().sum(), q, create_graph=True)
+        return torch.autograd.grad(first.sum(), q)
+
+    q = torch.randn(2, 2, 8, 16, requires_grad=True)
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        expected = second_gradient(q)
+    assert_same(second_gradient(on_device(q)), expected, 1e-3)
