@@ -12,12 +12,14 @@
 
 <%def name="declare(name='sum', type=None)">\
 % for r in range(tile.rows):
-    ${type or tile.sum} ${", ".join(f"{name}{r}_{v} = 0" for v in range(tile.vectors))};
+    ${type or tile.sum} ${", ".join(f"{name}{r}_{v} = {_start(r)}" for v in range(tile.vectors))};
 % endfor
 % if tile.sums_rows:
     ${tile.sum} ${", ".join(f"row_sum{r} = 0" for r in range(tile.rows))};
 % endif
 </%def>
+
+<%def name="_start(r)" buffered="True">${lhs.excess(plus("row", r), "group") if tile.cancels_first else 0}</%def>
 
 ## Piece j of vector v, from what rhs.fetch has loaded.
 <%def name="unpacked(tile, v, j)" filter="trim" buffered="True">${dot.piece(rhs, tile, v, j)}</%def>
@@ -164,7 +166,7 @@ ${tile.exact.convert(dot.as_integer(f"sum{r}_{v}"), i32)}
 <%def name="_of_group(r, v)" buffered="True">${f"runs{r}_{v}" if tile.has_runs else _exact(r, v)}</%def>
 
 <%def name="_rescaled(exact, row, group, scale)" filter="trim" buffered="True">
-% if tile.has_excess:
+% if tile.has_excess and not tile.cancels_first:
 convert_${tile.result}(${exact} - ${lhs.excess(row, group)}) * (${scale} * ${lhs.scale(row, group)})
 % else:
 convert_${tile.result}(${exact}) * (${scale} * ${lhs.scale(row, group)})

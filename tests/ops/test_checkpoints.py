@@ -6,6 +6,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
+from clkern.formats.blocks import BLOCKS
 from clkern.reference.checkpoints import GGUF_LAYOUTS, random_checkpoint
 from clkern.reference.quantization import packed_values
 from clkern.runtime.target import state_of
@@ -108,6 +109,23 @@ def test_every_schedule_and_dot(request, rng, kind, activations, on):
     configs += [{**plan.config, "dot": dot} for dot in sorted({config["dot"] for config in plan.candidates})]
     for config in configs:
         assert_close(ck.linear(*arguments, activations=activations, config=config), product(x, checkpoint, activations))
+
+
+@pytest.mark.parametrize("kind", kinds("gguf_q5_0", "gguf_q6_k")[: len(GGUF)])
+def test_extreme_codes_do_not_wrap(queue, rng, kind):
+    (layout, n, k, *_), (checkpoint, _) = kind, made(queue, rng, kind)
+    block = BLOCKS[layout]
+    blocks = checkpoint.data.reshape(n, -1, block.nbytes)
+    for bits in block.codes:
+        blocks[..., bits.first :][..., : block.weights // bits.per_byte] = np.arange(n)[:, None, None] % 2 * 255
+    values = gguf.dequantize(checkpoint.data, gguf.GGMLQuantizationType[layout.removeprefix("gguf_").upper()])
+    weight = imported(queue, checkpoint)
+    for quad in [1, 1, 1, 1], [-1, -1, -1, -1], [1, 1, -1, -1], [-1, -1, 1, 1]:
+        x = np.tile(np.float32(quad) * 127, (1, k // 4))
+        y = to_host(ck.linear(to_device(x, queue), weight, activations="int8"))
+        np.testing.assert_allclose(
+            y, x.astype(np.float64) @ values.T, rtol=0, atol=4e-6 * (abs(x) @ abs(values).T).max()
+        )
 
 
 @pytest.mark.slow

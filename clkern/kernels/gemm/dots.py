@@ -24,6 +24,7 @@ class Dot:
     run: int  # how much of K one sum may take before it is moved to a wider one
     is_integer: bool = True
     needs_native_width: bool = False
+    has_halves: bool = False  # whether a sum is two of 16 bits: one for the first two k of each quad, one for the rest
 
     @property
     def template(self) -> str:
@@ -48,7 +49,7 @@ def integer_dot(name: str, weights: Format) -> Dot:
     if name != "x86":
         return Dot(name, "bytes", 1, UINT32, INT32, INT32_RUN, needs_native_width=name.endswith("vnni"))
     if (run := 1 << _SHORT_BITS - weights.bits) >= QUAD:
-        return Dot(name, "x86_nibbles", 1, UINT32, INT32, run, needs_native_width=True)
+        return Dot(name, "x86_nibbles", 1, UINT32, INT32, run, needs_native_width=True, has_halves=True)
     # The byte instruction saturates on full-range int8, so these go through 16 bits.
     return Dot(name, "x86_shorts", 2, UINT32, INT32, INT32_RUN, needs_native_width=True)
 

@@ -119,8 +119,6 @@ class Registers(Schedule[Product]):
             return "inputs is 'indexed', which takes one k at a time, so it needs packed or copied weights"
         if self.prefetch and problem.rhs.runs_along_depth:
             return "prefetch is True, which needs plain weights whose columns are adjacent"
-        if self.weights == "copied" and problem.rhs.format is INT4:
-            return "weights is 'copied'; int4 is unpacked in registers"
         return problem.why_not_vectors(self.vectors, self.width)
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:

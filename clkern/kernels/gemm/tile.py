@@ -67,6 +67,12 @@ class Tile:
         return self.dot.takes_codes and self.weights.offset > 0
 
     @property
+    def cancels_first(self) -> bool:
+        """Whether a group's sum starts at minus its excess. Halves that wrap then end as sums of signed values,
+        which are half as large as codes, so a run can be twice as long."""
+        return self.has_excess and self.dot.has_halves and bool(self.group) and self.segment <= 2 * self.dot.run
+
+    @property
     def unrolls_groups(self) -> bool:
         return self.bundle > QUAD and bool(self.group) and self.has_whole_groups
 
@@ -77,7 +83,7 @@ class Tile:
     @property
     def has_runs(self) -> bool:
         """Whether a group is too long for one sum."""
-        return self.dot.is_integer and self.segment > self.dot.run
+        return self.dot.is_integer and self.segment > self.dot.run and not self.cancels_first
 
     @property
     def result(self) -> Vector:

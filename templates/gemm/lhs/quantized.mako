@@ -47,7 +47,7 @@
 ## Of a group's rounded values, with their scale.
 <%def name="sum(row, group)" buffered="True">${_of_group("x_sums", row, group)}</%def>
 
-## What the offset of the weights' codes adds to a group's sum.
+## What the offset of the weights' codes adds to a group's sum. For a tile that `cancels_first`, the halves that undo it.
 <%def name="excess(row, group)" buffered="True">${_of_group("x_excess", row, group)}</%def>
 
 <%def name="_of_group(array, row, group)" filter="trim" buffered="True">
