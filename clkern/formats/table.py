@@ -2,7 +2,7 @@
 
     weight = scale * (code - zero) + minimum
 
-Each group of a row has one scale, one zero and one minimum.
+Each group of a row has one scale, one zero and one minimum. A format with minimums has the zero 0.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class Format:
     low_bits: int  # of a code: 4 or 8, or all of a float's
     high_bits: int = 0  # 1 or 2 more, in a plane of their own
     element: ScalarType | None = None  # where a code is an array type
-    offset: int = 0  # an integer code is its value plus this; it is the zero, unless there is a plane of them
+    offset: int = 0  # the middle integer code, which products take off. It is the zero, unless `has_minimum`
     scales: tuple[Plane, ...] = (SCALE,)  # their product is the scale
     minimums: tuple[Plane, ...] = ()  # their product, times `minimum_sign`, is the minimum
     minimum_sign: int = 1
@@ -79,11 +79,11 @@ _ROWS = (
     Format("int8", "q8", 8, element=INT8, offset=128, default_group=None),
     *(Format(scalar.name, scalar.tag, 8, element=scalar, default_group=None) for scalar in (E4M3, E5M2)),
     Format("uint4", "u4", 4, offset=8, has_zeros=True),
-    Format("q4_1", "q41", 4, minimums=(MINIMUM,), block=32),
+    Format("q4_1", "q41", 4, offset=8, minimums=(MINIMUM,), block=32),
     Format("q5_0", "q50", 4, 1, offset=16, block=32),
-    Format("q5_1", "q51", 4, 1, minimums=(MINIMUM,), block=32),
-    Format("q4_k", "q4k", 4, scales=_Q4_K_SCALES, minimums=_Q4_K_MINIMUMS, minimum_sign=-1, block=256),
-    Format("q5_k", "q5k", 4, 1, scales=_Q4_K_SCALES, minimums=_Q4_K_MINIMUMS, minimum_sign=-1, block=256),
+    Format("q5_1", "q51", 4, 1, offset=16, minimums=(MINIMUM,), block=32),
+    Format("q4_k", "q4k", 4, offset=8, scales=_Q4_K_SCALES, minimums=_Q4_K_MINIMUMS, minimum_sign=-1, block=256),
+    Format("q5_k", "q5k", 4, 1, offset=16, scales=_Q4_K_SCALES, minimums=_Q4_K_MINIMUMS, minimum_sign=-1, block=256),
     Format("q6_k", "q6k", 4, 2, offset=32, scales=_Q6_K_SCALES, default_group=16, block=256),
 )
 FORMATS = {row.name: row for row in _ROWS}

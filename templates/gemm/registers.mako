@@ -1,7 +1,8 @@
 ## For work-groups of one item. Each `*_size` is that of a private array, or 0 where the config does without it.
 ## `lhs_steps` are as Lhs.staged_steps gives them. `column` is the vector of a transposed store, if there is one.
+## `scaled_first` is the tile as it is loaded, where the weights are scaled as they are copied.
 <%page args="kernel, tile, grid, lhs_file, rhs_file, block_tiles, lhs_size, lhs_steps, index_size, rhs_size,
-             rhs_along_depth, prefetch, column"/>\
+             rhs_along_depth, scaled_first, prefetch, column"/>\
 <%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
 <%namespace name="finish" file="finish.mako"/>\
@@ -100,10 +101,14 @@ ${kernel.signature} {
         ${each_k() if rhs_along_depth else each_col()} {
             ${rhs.locate(tile)}\
             ${fetch_weights()}\
+% if scaled_first:
+            ${sums.declare_scales(scaled_first, tile.depth.group_of("k"))}\
+% endif
             ${tile.piece} *copy = ${copied_quad()};
 % for j in range(tile.dot.pieces):
     % for v in range(tile.vectors):
-            copy[${j * tile.vectors + v}] = ${sums.unpacked(tile, v, j)};
+            copy[${j * tile.vectors + v}] = \
+${(sums.dequantized if scaled_first else sums.unpacked)(scaled_first or tile, v, j)};
     % endfor
 % endfor
         }

@@ -109,7 +109,7 @@ INLINE float4 weight_quad(global const uint *w, int w_quads, int w_groups, long 
     return convert_float4(as_int4(codes) - ${zeros(p, 1, "n", "group")}) * scale;
     % elif p.format.minimums:
     const float minimum = ${minimums(p, 1, "n", "group")};
-    return convert_float4(${plus("as_int4(codes)", -p.format.offset)}) * scale + minimum;
+    return convert_float4(as_int4(codes)) * scale + minimum;
     % else:
     return convert_float4(${plus("as_int4(codes)", -p.format.offset)}) * scale;
     % endif

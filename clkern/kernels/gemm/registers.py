@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.formats.panels import QUAD
-from clkern.formats.table import INT4
 from clkern.kernels.base import WIDTHS, Schedule, option
 from clkern.kernels.blocks import share_out
 from clkern.kernels.gemm import dots
@@ -19,7 +18,7 @@ from clkern.layout import ceil_div, next_power_of_two, round_up
 
 _BLOCKS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MAX_TILE_VECTORS = 32
-_ROWS_TO_REPAY_A_COPY = 32
+_ROWS_TO_REPAY_A_COPY = 12
 # A small tile feels each look at the table of offsets, and rows that fall in one cache set.
 _TILES_TO_REPAY_A_COPY = {"indexed": 2, "direct": 4}
 _LEAST_WORK_TO_SHARE = 1 << 17  # multiplications; waking another thread costs about as much
@@ -70,8 +69,12 @@ class Registers(Schedule[Product]):
             return replace(tiled, rows=rows, vectors=8 if rows == 1 else vectors, block_cols=2048, block_depth=depth)
         if rhs.format.is_quantized and rhs.is_direct:
             if dot.is_integer:
-                return replace(tiled, block_rows=256, block_cols=256 if problem.k <= 1024 else 64, block_depth=4096)
-            if rhs.format is INT4 or problem.m <= _ROWS_TO_REPAY_A_COPY:
+                tiled = replace(tiled, block_rows=256, block_cols=256 if problem.k <= 1024 else 64, block_depth=4096)
+                if rhs.format.high_bits and problem.m > _ROWS_TO_REPAY_A_COPY:  # it joins a code's two planes once
+                    return replace(tiled, weights="copied", block_cols=64)
+                return tiled
+            # Beside minimums, the sums of the rows would crowd the registers.
+            if problem.m <= (rows if rhs.format.has_minimum else _ROWS_TO_REPAY_A_COPY):
                 return replace(tiled, block_rows=256, block_cols=256, block_depth=1024 if inputs == "direct" else 512)
         shrink, is_direct = problem.accumulator.size // 4, rhs.is_direct and not rhs.format.is_quantized
         return replace(
@@ -143,6 +146,7 @@ class Registers(Schedule[Product]):
             "column": tile.accumulator.vector(next_power_of_two(tile.rows)) if _transposes(problem, tile) else None,
             "lhs_steps": (row_step, k_step),
             "rhs_size": rhs_size,
+            "scaled_first": self._scaled_first(problem, device),
             "rhs_along_depth": problem.rhs.runs_along_depth,
             "prefetch": self.prefetch,
         }
@@ -159,9 +163,16 @@ class Registers(Schedule[Product]):
 
     def _tile(self, problem: Product, device: Device) -> Tile:
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
+        tile = replace(tile, is_scaled=False) if self._scaled_first(problem, device) else tile
         is_whole = tile.has_whole_groups and (tile.group or 0) <= self.block_depth
         is_one_segment = not tile.group and self.block_depth <= tile.dot.run
         return replace(tile, has_whole_groups=is_whole, is_one_segment=is_one_segment)
+
+    def _scaled_first(self, problem: Product, device: Device) -> Tile | None:
+        """The tile as it is loaded, where the copy takes the scales and leaves a plain product of floats."""
+        tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
+        repays = self.weights == "copied" and not (tile.dot.is_integer or tile.is_scaled_last)
+        return tile if tile.is_scaled and repays else None
 
 
 def _transposes(problem: Product, tile: Tile) -> bool:

@@ -64,7 +64,7 @@ class Tile:
     @property
     def has_excess(self) -> bool:
         """Whether the offset of the weights' codes is still in the sums."""
-        return self.dot.takes_codes and self.weights.offset > 0
+        return self.dot.takes_codes
 
     @property
     def cancels_first(self) -> bool:

@@ -11,13 +11,15 @@
 % endif
 % if w.panels.format.has_minimum:
 
+// What their weights have beyond scale * (code - ${w.panels.format.offset}).
 <%self:of_group name="weight_minimums" width="${tile.width}">\
+    const ${f32.vector(tile.width)} scales = ${panels.scales(w.panels, tile.width, "n", "group")};
     % if w.panels.format.has_zeros:
     const ${i32.vector(tile.width)} zeros = ${panels.zeros(w.panels, tile.width, "n", "group")};
-    const ${f32.vector(tile.width)} scales = ${panels.scales(w.panels, tile.width, "n", "group")};
     return scales * convert_${f32.vector(tile.width)}(${w.panels.format.offset} - zeros);\
     % else:
-    return ${panels.minimums(w.panels, tile.width, "n", "group")};\
+    const ${f32.vector(tile.width)} minimums = ${panels.minimums(w.panels, tile.width, "n", "group")};
+    return scales * ${w.panels.format.offset} + minimums;\
     % endif
 </%self:of_group>
 % endif

@@ -18,11 +18,11 @@
 
 <%def name="value(tile, v, j)" filter="trim" buffered="True">
 % if w.panels.format.high_bits:
-${_value(tile, f"codes{v}", 8 * j)}
-% elif w.panels.format.offset == 8:
-nibble_${tile.piece.tag}(words${v - v % 2}, ${8 * j + 4 * (v % 2)})
+${tile.piece.convert(
+    f"code_value_f32x{tile.width}(codes{v}, {8 * j}, {w.panels.format.bits}, {w.panels.format.offset})", f32
+)}
 % else:
-${_value(tile, f"words{v - v % 2}", 8 * j + 4 * (v % 2))}
+nibble_${tile.piece.tag}(words${v - v % 2}, ${8 * j + 4 * (v % 2)})
 % endif
 </%def>
 
@@ -31,9 +31,3 @@ ${_value(tile, f"words{v - v % 2}", 8 * j + 4 * (v % 2))}
 <%def name="_nibbles(v)" buffered="True">${f"words{v - 1} >> 4" if v % 2 else f"words{v}"} & 0x0f0f0f0f</%def>
 
 <%def name="_load(tile, pointer)" buffered="True">*(global const ${u32.vector(tile.width)} *)(${pointer})</%def>
-
-<%def name="_value(tile, words, first)" filter="trim" buffered="True">
-${tile.piece.convert(
-    f"code_value_f32x{tile.width}({words}, {first}, {w.panels.format.bits}, {w.panels.format.offset})", f32
-)}
-</%def>
