@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,13 @@ Type = gguf.GGMLQuantizationType
 _ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
 
 
-def write_gguf(folder: Path, path: Path, matrices: Type, words: str | None = None) -> Path:
-    """`words` is llama.cpp's name for the rule by which a byte-level tokenizer splits text. None leaves that out."""
+def write_gguf(
+    folder: Path, path: Path, matrices: Type, words: str | None = None, add: Callable[[Any], object] | None = None
+) -> Path:
+    """`words` is llama.cpp's name for the rule by which a byte-level tokenizer splits text. None leaves that out.
+
+    `add` gets the writer, for anything more that the file is to hold.
+    """
     config = json.loads((folder / "config.json").read_text())
     head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     writer = gguf.GGUFWriter(path, config["model_type"])
@@ -37,6 +42,8 @@ def write_gguf(folder: Path, path: Path, matrices: Type, words: str | None = Non
         _add_tokenizer(writer, folder, config, words)
     else:
         writer.add_tokenizer_model("none")
+    if add:
+        add(writer)
     for name, tensor in _tensors(folder, config, head_size):
         kind = matrices if tensor.ndim == 2 else Type.F32
         writer.add_tensor(name, gguf.quantize(tensor.astype(np.float32), kind), raw_dtype=kind)

@@ -10,25 +10,27 @@ _DOMAIN = "com.microsoft"
 
 
 def matmul_nbits(
-    weights: Sequence[tuple[np.ndarray, np.ndarray]], k: int, group_size: int, *, int8: bool = False, threads: int = 0
+    weights: Sequence[Sequence[np.ndarray]], k: int, group_size: int, *, int8: bool = False, threads: int = 0
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """ONNX Runtime's MatMulNBits on each (data, scales) in the `nibbles` layout; a call returns the last product.
+    """ONNX Runtime's MatMulNBits on each (data, scales), or (data, scales, zeros), in the `nibbles` layout.
 
-    They share one session, because each session has its own spinning threads. It packs the weights once, here.
+    A call returns the last product. They share one session, because each session has its own spinning threads.
+    It packs the weights once, here.
     """
     import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
 
     nodes, outputs, constants = [], [], []
-    for i, (data, scales) in enumerate(weights):
+    for i, (data, scales, *zeros) in enumerate(weights):
         n, groups = scales.shape
         # It stores a short last group at full length.
         blocks = np.pad(data, ((0, 0), (0, groups * group_size // 2 - data.shape[1])), constant_values=0x88)
         options = {"K": k, "N": n, "bits": 4, "block_size": group_size, "accuracy_level": 4 if int8 else 0}
-        nodes.append(helper.make_node("MatMulNBits", ["x", f"w{i}", f"s{i}"], [f"y{i}"], domain=_DOMAIN, **options))
+        arrays = [blocks.reshape(n, groups, -1), scales.ravel(), *(each.ravel() for each in zeros)]
+        named = {f"{name}{i}": array for name, array in zip("wsz", arrays, strict=False)}
+        nodes.append(helper.make_node("MatMulNBits", ["x", *named], [f"y{i}"], domain=_DOMAIN, **options))
         outputs.append(helper.make_tensor_value_info(f"y{i}", TensorProto.FLOAT, [None, n]))
-        constants.append(numpy_helper.from_array(blocks.reshape(n, groups, -1), f"w{i}"))
-        constants.append(numpy_helper.from_array(scales.ravel(), f"s{i}"))
+        constants += [numpy_helper.from_array(array, name) for name, array in named.items()]
     x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [None, k])
     graph = helper.make_graph(nodes, "int4 linear", [x], outputs, constants)
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_DOMAIN, 1)]

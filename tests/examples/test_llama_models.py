@@ -134,10 +134,19 @@ def test_an_architecture_against_transformers(queue, tmp_path, ids, name):
     peer.save_pretrained(tmp_path)
     expected = peer(torch.tensor([ids])).logits[0].numpy()
     assert_logits(loaded(tmp_path, queue), ids, 8, expected, FLOAT_CACHE)
-    if name in ("llama with biases", "qwen2", "qwen3"):
-        assert_logits(
-            loaded(write_gguf(tmp_path, tmp_path / "tiny.gguf", Type.F16), queue), ids, 8, expected, FLOAT_CACHE
-        )
+
+    def add_scaling(writer):
+        if name == "llama3":
+            plain = 500 ** -np.linspace(0, 1, 8, endpoint=False, dtype=np.float32)
+            writer.add_tensor("rope_freqs.weight", plain / peer.model.rotary_emb.inv_freq.numpy())
+        elif name in ("linear", "yarn"):
+            writer.add_rope_scaling_type(gguf.RopeScalingType(name))
+            writer.add_rope_scaling_factor(4.0)
+            writer.add_rope_scaling_orig_ctx_len(10)
+
+    if "window" not in name:  # which GGUF's Qwen does not have
+        path = write_gguf(tmp_path, tmp_path / "tiny.gguf", Type.F16, add=add_scaling)
+        assert_logits(loaded(path, queue), ids, 8, expected, FLOAT_CACHE)
 
 
 @pytest.mark.slow

@@ -5,8 +5,10 @@ import time
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
+import clkern as ck
 from benchmarks.gguf_writing import Type, write_gguf
 from tests.examples.tiny_model import TEMPLATE, update
+from tests.support import ROOT
 
 # isort: split
 from language_model import gguf_tokenizer
@@ -86,3 +88,19 @@ def test_smollms_tokenizer_from_a_gguf_file(queue):
     assert rebuilt.encode(HARD_TEXT) == original.encode(HARD_TEXT)
     assert rebuilt.encode_chat(messages) == original.encode_chat(messages)
     assert set(original.stop_tokens) <= set(rebuilt.stop_tokens)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", ["gpt-2", "smollm", "llama-bpe", "qwen2"])
+def test_words_are_split_as_llama_cpp_splits_them(folder, queue, words):
+    llama_cpp, sample = pytest.importorskip("llama_cpp"), HARD_TEXT + (ROOT / "docs" / "checkpoints.md").read_text()
+    trained = Tokenizer(models.BPE())
+    trained.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)  # so tokens span words
+    options = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet(), "special_tokens": ["<|im_end|>"]}
+    trained.train_from_iterator(sample.splitlines(True), trainers.BpeTrainer(vocab_size=900, **options))
+    trained.save(str(folder / "tokenizer.json"))
+    update(folder / "config.json", vocab_size=900)
+    path = write_gguf(folder, folder / "tiny.gguf", Type.F16, words)
+    tokenizer = gguf_tokenizer.tokenizer(Settings("tiny", ck.load_gguf(path, queue)[1], "tokenizer."))
+    peer = llama_cpp.Llama(str(path), vocab_only=True, verbose=False)
+    assert tokenizer.encode(sample).ids == peer.tokenize(sample.encode(), add_bos=False, special=True)

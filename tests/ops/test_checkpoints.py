@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import clkern as ck
+from benchmarks.peers import matmul_nbits
 from clkern import to_device, to_host
 from clkern.formats.blocks import BLOCKS
 from clkern.reference.checkpoints import GGUF_LAYOUTS, random_checkpoint
@@ -182,6 +183,13 @@ def test_gptq_words_by_hand(queue):
     assert g_idx is None
     assert to_host(awq_zeros).view(np.uint32).tolist() == [[0x8882_8880]]
     assert to_host(awq_data).tolist() == [[0x11111111 * k] for k in range(8)]
+
+
+def test_zero_points_give_the_same_product_in_onnx_runtime(queue, rng):
+    checkpoint, weight = made(queue, rng, ZERO_POINTS[-1])
+    x = rng.standard_normal((1, 75), np.float32)
+    peer = matmul_nbits([(checkpoint.data, checkpoint.scales.astype(np.float32), checkpoint.zeros)], 75, 16)
+    assert_close(ck.linear(to_device(x, queue), weight), peer(x))
 
 
 def test_a_spare_zero_is_kept_and_not_used(queue, rng):
