@@ -6,13 +6,11 @@
 ${kernel.signature} {
     ${kernel.pointers}
 
-    <%stream:each_vector args="count">\
+    <%stream:each_vector for_each_row="${find_row() if indices.is_broadcast('col') else ''}" args="count">\
         ${x.type.vector(width)} y = ${missing};
 % if indices.is_broadcast("col"):
-        ${take("y", width, count, "col")}
+        if (place < length) y = ${x.read(width, "col", count)};
     % if prefetches:
-        const ${index} later = min(row + rows_ahead, rows - 1);
-        const ulong wanted = place_of_${indices.type.tag}x1(${indices.read(1, "col", row="later")}, length);
         prefetch_${x.type.tag}x1(${x.at(row="later", place="wanted")});
     % endif
 % else:
@@ -22,14 +20,21 @@ ${kernel.signature} {
         % else:
         {
         % endif
-            ${take(x.type.vector(width).lane("y", lane), 1, None, plus("col", lane))}
+            ${take(x.type.vector(width).lane("y", lane), plus("col", lane))}
         }
     % endfor
 % endif
         ${epilogue.statements(width, "col", count, {"y": "y"})}\
     </%stream:each_vector>
 }
-<%def name="take(target, lanes, count, col)">\
+<%def name="find_row()" buffered="True">\
+    const ulong place = place_of_${indices.type.tag}x1(${indices.read(1, "col")}, length);
+% if prefetches:
+    const ${index} later = min(row + rows_ahead, rows - 1);
+    const ulong wanted = place_of_${indices.type.tag}x1(${indices.read(1, "col", row="later")}, length);
+% endif
+</%def>\
+<%def name="take(target, col)">\
     const ulong place = place_of_${indices.type.tag}x1(${indices.read(1, "col", col=col)}, length);
-    if (place < length) ${target} = ${x.read(lanes, "col", count, col=col)};\
+    if (place < length) ${target} = ${x.read(1, "col", col=col)};\
 </%def>\
