@@ -103,9 +103,11 @@ _FLOOR_DIVIDE = _division(operator.floordiv, np.floor_divide)
 _MODULO = _division(operator.mod, np.mod)
 _BUILT_IN = (
     "sqrt", "rsqrt", "cbrt", "log", "log1p", "log2", "log10", "exp2", "expm1", "asin", "acos", "atan",
-    "sinh", "cosh", "asinh", "acosh", "atanh", "erfc", "lgamma",
+    "sinh", "cosh", "asinh", "acosh", "atanh",
 )  # fmt: skip
-_WITH_A_HELPER = ("exp", "sin", "cos", "tan", "tanh", "erf", "sigmoid", "silu", "gelu", "gelu_tanh", "softplus")
+_WITH_A_HELPER = (
+    "exp", "sin", "cos", "tan", "tanh", "erf", "erfc", "lgamma", "sigmoid", "silu", "gelu", "gelu_tanh", "softplus",
+)  # fmt: skip
 
 OPERATORS: dict[str, Operator] = {
     "+": Operator(2, Rule.COMMON, "{0} + {1}", _helper("add"), "{0} | {1}", operator.add),

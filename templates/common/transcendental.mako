@@ -87,6 +87,29 @@ INLINE ${v} erf_${v.tag}(${v} a) {
 }
 </%def>
 
+<%def name="erfc(v)">
+INLINE ${v} erfc_${v.tag}(${v} a) {
+% if v.scalar.size == 8:
+    return erfc(a);
+% else:
+    const ${v} far = fabs(a) > 11 ? ${v.constant(11)} : fabs(a), t = 1 / (1 + 0.5f * far), u = t - 0.5f;
+    const ${v} high = ${_horner("u", -0.171868065, -0.103000399, 0.0953285717, 0.0483235408, -0.0590957624)};
+    const ${v} ratio = 0.510791372f + u * (0.687160972f + u * (0.558939241f + u * (0.145740899f + u * high)));
+    // The exponential would magnify the rounding of the square, so what that lost is put back.
+    const ${v} square = far * far, lost = fma(far, far, -square);
+    const ${v} tail = t * (ratio - ratio * lost) * exp_${v.tag}(-square);
+    return a < 0 ? 2 - tail : tail;
+% endif
+}
+</%def>
+
+<%def name="lgamma(v)">
+// Mesa's own is negative at minus infinity.
+INLINE ${v} lgamma_${v.tag}(${v} a) {
+    return fabs(a) == INFINITY ? fabs(a) : lgamma(a);
+}
+</%def>
+
 <%def name="tanh(v)">
 INLINE ${v} tanh_${v.tag}(${v} a) {
 % if v.scalar.size == 8:
