@@ -167,7 +167,7 @@ def may_overlap_itself(tensor: Tensor) -> bool:
     return False
 
 
-def _unbacked(tensor: Tensor, start: int) -> np.ndarray[Shape, np.dtype[np.void]]:
+def _unbacked(tensor: Tensor, start: int) -> np.ndarray[Shape, np.dtype[np.generic]]:
     """A NumPy view at a made-up address, for NumPy's overlap solver. It must never be read."""
 
     class Interface:
@@ -175,7 +175,7 @@ def _unbacked(tensor: Tensor, start: int) -> np.ndarray[Shape, np.dtype[np.void]
             "version": 3,
             "shape": tensor.shape,
             "strides": tuple(stride * tensor.type.size for stride in tensor.strides),
-            "typestr": f"|V{tensor.type.size}",
+            "typestr": f"<u{tensor.type.size}",  # NumPy 2.1 would read a void array
             "data": ((1 << 48) + start, True),
         }
 
