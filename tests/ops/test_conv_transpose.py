@@ -158,8 +158,8 @@ def test_phases_share_their_programs_and_no_workspace_grows_with_the_image(queue
     assert call.plan.workspace_bytes <= 4 * 8 * 32 * 2 * 2
 
 
-def test_a_stride_of_one_reaches_winograd(queue, rng):
-    call = transposed_call(queue, rng, (1, 64, 24, 24), (64, 64, 3, 3), 1, 1, channels_last=True)
+def test_a_stride_of_one_reaches_winograd(cpu_queue, rng):
+    call = transposed_call(cpu_queue, rng, (1, 64, 24, 24), (64, 64, 3, 3), 1, 1, channels_last=True)
     assert "Winograd" in call.plan.precision["rounding"]
     call.check()
 

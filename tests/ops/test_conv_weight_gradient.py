@@ -82,9 +82,9 @@ def test_a_gpu_s_schedules(gpu_queue, rng, name, channels_last):
         ("depthwise", {"schedule": "depthwise", "group_splits": 3}),
     ],
 )
-def test_the_pixels_are_split_in_the_middle_of_a_line(queue, rng, name, config):
+def test_the_pixels_are_split_in_the_middle_of_a_line(cpu_queue, rng, name, config):
     (_, *image), *rest = LAYERS[name]
-    check(queue, rng, ((4, *image), *rest), True, configs=lambda plan: [config])
+    check(cpu_queue, rng, ((4, *image), *rest), True, configs=lambda plan: [config])
 
 
 @pytest.mark.parametrize(

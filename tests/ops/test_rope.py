@@ -1,4 +1,4 @@
-from decimal import Decimal, localcontext
+from decimal import Context, Decimal, localcontext
 
 import numpy as np
 import pytest
@@ -44,7 +44,7 @@ def test_large_positions_without_float64(queue, rng):
     queue = queue_as(queue, has_float64=False)
     x = rng.standard_normal((3, 128), np.float32)
     for theta, position in [(10**4, 131_071), (500_000, 2**24 + 1), (10**6, 2**31 + 5), (10**4, -(10**9)), (1, 10**8)]:
-        with localcontext(prec=50):  # float64 itself is no judge out here
+        with localcontext(Context(prec=50)):  # float64 itself is no judge out here
             revolution = 2 * Decimal("3.14159265358979323846264338327950288")
             rates = [Decimal(theta) ** (Decimal(-i) / 64) for i in range(64)]
             angles = np.array([[float((position + t) * rate % revolution) for rate in rates] for t in range(3)])

@@ -77,9 +77,9 @@ def test_narrow_groups_keep_their_nans_apart_and_can_be_tuned(queue, tuning_dir)
     "side, taps, channels, channels_last",
     [(2, "kept", 21, True), (4, "kept", 16, True), (4, "kept", 37, False), (4, "fresh", 37, True)],
 )
-def test_winograd(queue, rng, side, taps, channels, channels_last):
+def test_winograd(cpu_queue, rng, side, taps, channels, channels_last):
     shapes = (2, 2 * channels, 11, 14), (2 * 41, channels, 3, 3)
-    call = conv_call(queue, rng, *shapes, padding=[(2, 0), (1, 1)], channels_last=channels_last)
+    call = conv_call(cpu_queue, rng, *shapes, padding=[(2, 0), (1, 1)], channels_last=channels_last)
     call.check({**SMALL_TILES, "side": side, "taps": taps, "prefetch": taps == "fresh"})
 
 
@@ -94,17 +94,19 @@ def test_the_matrices_of_a_line_give_its_correlation(rng, side, taps):
     "size, kernel, stride, channels, channels_last",
     [((9, 47), (3, 7), 2, 3, True), ((61,), (5,), 1, 21, False), ((3, 4, 29), (2, 2, 7), 3, 7, True)],
 )
-def test_winograd_along_lines(queue, rng, size, kernel, stride, channels, channels_last):
-    call = conv_call(queue, rng, (2, channels, *size), (41, channels, *kernel), stride, 3, channels_last=channels_last)
+def test_winograd_along_lines(cpu_queue, rng, size, kernel, stride, channels, channels_last):
+    call = conv_call(
+        cpu_queue, rng, (2, channels, *size), (41, channels, *kernel), stride, 3, channels_last=channels_last
+    )
     call.check({"schedule": "winograd_lines"})
     call.check({**SMALL_TILES, "schedule": "winograd_lines", "side": 3})
 
 
 @pytest.mark.parametrize("side, channels, taps", [(12, 512, 3), (34, 64, 5)])
-def test_winograd_says_that_it_rounds_differently_and_stays_close(queue, rng, side, channels, taps):
+def test_winograd_says_that_it_rounds_differently_and_stays_close(cpu_queue, rng, side, channels, taps):
     x = rng.random((1, side, side, channels), np.float32)
     w = rng.standard_normal((32, taps, taps, channels), np.float32)
-    arguments = to_device(x, queue), ck.pack_filter(to_device(w, queue), channels_last=True)
+    arguments = to_device(x, cpu_queue), ck.pack_filter(to_device(w, cpu_queue), channels_last=True)
     plan = ck.plan(ck.conv, *arguments, padding=1, channels_last=True)
     assert "Winograd" in plan.precision["rounding"]
     expected = reference.conv(np.moveaxis(x, -1, 1), np.moveaxis(w, -1, 1), [1, 1], [(1, 1)] * 2, [1, 1])
@@ -120,24 +122,24 @@ def test_winograd_is_not_chosen_for_float64_or_few_channels(queue, dtype, channe
 
 
 @pytest.mark.parametrize("schedule, side, stride", [("winograd", 2, 1), ("winograd", 4, 1), ("winograd_lines", 4, 2)])
-def test_winograd_does_not_spread_nan_or_infinity(queue, rng, schedule, side, stride):
+def test_winograd_does_not_spread_nan_or_infinity(cpu_queue, rng, schedule, side, stride):
     x, w = rng.standard_normal((1, 16, 13, 13), np.float32), rng.standard_normal((9, 16, 3, 3), np.float32)
     x[0, 3, 2, 2], x[0, 5, 7, 9] = np.nan, np.inf
     x[0, 0, 12, 0], w[:, 0] = 3e38, w[:, 0] * 1e-37  # finite products, though the input's transform overflows
     config = {"schedule": schedule, "side": side}
-    y = ck.conv(to_device(x, queue), to_device(w, queue), None, stride, 1, config=config)
+    y = ck.conv(to_device(x, cpu_queue), to_device(w, cpu_queue), None, stride, 1, config=config)
     assert_close(y, reference.conv(x, w, [stride] * 2, [(1, 1)] * 2, [1, 1]), 1e-5)
 
 
-def test_a_cell_that_no_window_holds_stays_out_of_a_tile(queue, rng):
+def test_a_cell_that_no_window_holds_stays_out_of_a_tile(cpu_queue, rng):
     x, w = rng.standard_normal((1, 4, 20), np.float32), rng.standard_normal((9, 4, 7), np.float32)
     x[..., -1] = 1e30
-    y = ck.conv(to_device(x, queue), to_device(w, queue), stride=2, config={"schedule": "winograd_lines"})
+    y = ck.conv(to_device(x, cpu_queue), to_device(w, cpu_queue), stride=2, config={"schedule": "winograd_lines"})
     assert_close(y, reference.conv(x[..., :-1], w, [2], [(0, 0)], [1]), 1e-5)
 
 
-def test_the_tuner_checks_winograd_against_a_direct_sum(queue, rng, tuning_dir):
-    call = conv_call(queue, rng, (1, 32, 12, 12), (32, 32, 3, 3), padding=1, channels_last=True)
+def test_the_tuner_checks_winograd_against_a_direct_sum(cpu_queue, rng, tuning_dir):
+    call = conv_call(cpu_queue, rng, (1, 32, 12, 12), (32, 32, 3, 3), padding=1, channels_last=True)
     result = ck.tune(ck.conv, *call.args, **call.kwargs, budget_s=2)
     assert all(seconds is not None for _, seconds in result.trials)
     call.check(result.config)
