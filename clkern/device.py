@@ -4,8 +4,20 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from clkern.dtypes import ScalarType
+
+
+class MatrixUnit(NamedTuple):
+    instruction: str  # a row of the table in kernels/fragments.py
+    elements: tuple[ScalarType, ...]
+    has_async_copy: bool = False
+    is_stand_in: bool = False  # for a described device: plain C takes the instruction's place
+
+    def __str__(self) -> str:
+        copies = " with cp.async" if self.has_async_copy else ""
+        return f"{self.instruction}{copies} for {', '.join(element.name for element in self.elements)}"
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,8 @@ class Device:
     isa: str = ""  # "avx512", "avx2", "sse" or "neon" where kernels can use that CPU's built-ins
     has_wide_vectors: bool = True  # whether vectors of more than 256 bits give right results
     integer_dots: tuple[str, ...] = ("portable",)  # proven int8 dot products, best first
+    matrix_unit: MatrixUnit | None = None  # as far as it is proven
+    failed_probes: tuple[str, ...] = ()  # what the device should have, and why it is not used
 
     @property
     def slug(self) -> str:
@@ -53,6 +67,15 @@ class Device:
     def lanes(self, scalar: ScalarType) -> int:
         """The natural vector width for arithmetic on `scalar`."""
         return max(1, self.vector_width * 4 // max(4, scalar.size))
+
+    def load_lanes(self, sums: ScalarType, *stored: ScalarType) -> int:
+        """The width for arithmetic on `sums` that streams arrays of `stored`. A GPU moves 16 bytes at a time."""
+        is_narrow = bool(stored) and all(scalar.size <= 2 for scalar in stored) and sums.size <= 4
+        return max(8, self.lanes(sums)) if is_narrow and not self.is_cpu else self.lanes(sums)
+
+    def needs_alignment(self, scalar: ScalarType) -> bool:
+        """Whether it moves a vector in one piece only from an address that is a multiple of the vector's size."""
+        return not self.is_cpu and (self.vendor == "nvidia" or scalar.size < 4)
 
     def fit_group(self, *wanted: int) -> tuple[int, ...]:
         """A work-group shape, halved from its last axis on until the device takes it."""

@@ -14,6 +14,7 @@ import pyopencl as cl
 import pytest
 
 from clkern import to_device, to_host
+from clkern.kernels.fragments import claimed_unit
 from clkern.runtime import probe
 from clkern.runtime.target import state_of
 from clkern.selftest.case import mismatch
@@ -43,7 +44,9 @@ GPU_FACTS = {
     "vector_registers": 32,
     "isa": "",
     "integer_dots": ("portable",),
+    "matrix_unit": None,
 }
+MATRIX_ARCHITECTURES = {"mma.sync": "sm_80", "dpas8": "xe-hpg", "dpas16": "xe2", "wmma": "gfx1100"}
 
 
 def queue_as(queue, **facts):
@@ -53,6 +56,21 @@ def queue_as(queue, **facts):
     context = cl.Context([queue.device])
     probe.described[context] = dataclasses.replace(state_of(queue).target.device, **facts)
     return cl.CommandQueue(context)
+
+
+def queue_with_stand_in(queue, architecture, **facts):
+    """A queue on a described GPU whose matrix instruction is plain C."""
+    unit = claimed_unit(architecture)._replace(is_stand_in=True)
+    return queue_as(queue, **{**GPU_FACTS, "local_bytes": 48 << 10, "matrix_unit": unit, **facts})
+
+
+def each_matrix_unit(*quick):
+    """Runs a test for an `architecture` of each instruction. Given some `quick` ones, the others are slow tests."""
+    cases = [
+        pytest.param(architecture, id=name, marks=pytest.mark.slow if quick and name not in quick else ())
+        for name, architecture in MATRIX_ARCHITECTURES.items()
+    ]
+    return pytest.mark.parametrize("architecture", cases)
 
 
 def assert_close(got, expected, tolerance=None):

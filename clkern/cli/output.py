@@ -70,4 +70,6 @@ def device_facts(device: Device) -> list[tuple[str, str]]:
         ("float64", "yes" if device.has_float64 else "no"),
         ("sub-groups", device.sub_group_extension or "no"),
         ("int8 dots", ", ".join(device.integer_dots)),
+        *([] if device.is_cpu else [("matrix unit", str(device.matrix_unit or "none"))]),
+        *(("not used", failure) for failure in device.failed_probes),
     ]

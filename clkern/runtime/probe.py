@@ -13,11 +13,14 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
+from clkern import settings
 from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.errors import BuildError, UnsupportedError
+from clkern.kernels.fragments import claimed_unit
 from clkern.render import link, render
 from clkern.runtime.fork import use_opencl
+from clkern.runtime.probe_matrix import with_proven_unit
 from clkern.runtime.programs import build, build_program
 
 _ISA_VECTORS = {"avx512": (16, 32), "avx2": (8, 16), "sse": (4, 16), "neon": (4, 32)}  # lanes, registers
@@ -130,7 +133,9 @@ def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
         width, registers = _ISA_VECTORS[name]
         facts = replace(facts, isa=name, vector_width=width, vector_registers=registers)
     proven = [name for name in _claimed_dots(facts, queue.device) if _dot_is_exact(queue, facts, name)]
-    return replace(facts, integer_dots=(*proven, "portable"))
+    facts = replace(facts, integer_dots=(*proven, "portable"))
+    claim = None if settings.switch("CLKERN_NO_MATRIX_UNIT") else claimed_unit(facts.architecture)
+    return with_proven_unit(facts, claim, queue.device) if claim else facts
 
 
 def _claimed_dots(facts: Device, device: cl.Device) -> list[str]:

@@ -6,6 +6,7 @@ from clkern.calls.stored import decode_call
 from clkern.cli import workloads
 from clkern.device import Device
 from clkern.kernels.base import heuristics
+from clkern.kernels.fragments import claimed_unit
 from clkern.runtime.target import queue_states
 
 KIB, GIB = 1 << 10, 1 << 30
@@ -16,6 +17,7 @@ INTEL = {"sub_group_extension": "cl_intel_subgroups", "integer_dots": ("khr", "p
 
 def gpu(name, vendor, units, group, local_kib, **facts):
     limits = {"max_group_size": group, "max_item_sizes": (group, group, min(group, 64)), "max_allocation": 2 * GIB}
+    facts["matrix_unit"] = claimed_unit(facts.get("architecture", ""))
     return Device(name, vendor=vendor, compute_units=units, local_bytes=local_kib * KIB, **{**limits, **facts})
 
 
@@ -28,6 +30,7 @@ def cpu(name, isa, width, registers, *dots):
 DEVICES = {
     device.name: device
     for device in [
+        gpu("turing", "nvidia", 40, 1024, 48, architecture="sm_75", **NVIDIA),
         gpu("nvidia", "nvidia", 108, 1024, 48, architecture="sm_80", **NVIDIA),
         gpu("hopper", "nvidia", 132, 1024, 48, architecture="sm_90", **NVIDIA),
         gpu("amd", "amd", 60, 256, 64, architecture="gfx900", warp_width=64, **EXACT),
@@ -58,7 +61,8 @@ def standard_problems(device, monkeypatch):
 def problems_of(calls, device, monkeypatch):
     """The label, problem and heuristic config of each stored call."""
     state = SimpleNamespace(target=SimpleNamespace(device=device, context=None))
-    monkeypatch.setattr(queue_states, "peek", lambda queue: state)
+    for look_up in "get", "peek":
+        monkeypatch.setattr(queue_states, look_up, lambda queue: state)
     for stored in calls:
         op, call = decode_call(stored, None)
         problem, _ = op.describe(call, state)

@@ -1,0 +1,25 @@
+## Intel's cl_intel_subgroup_matrix_multiply_accumulate, on eight rows. The defs are those that mma_sync.mako describes.
+<%page args="fragment"/>
+
+<%def name="declarations()">\
+// Older compilers have it, but do not declare it.
+${fragment.sums} __attribute__((overloadable)) ${_name()}(${_left()} a, ${_right()} b, ${fragment.sums} acc);\
+</%def>
+
+<%def name="attributes()">__attribute__((intel_reqd_sub_group_size(${fragment.lanes})))
+</%def>
+
+<%def name="multiply()">return ${_name()}(as_${_left()}(left), as_${_right()}(right), sums);</%def>
+
+<%def name="place(i)">const int row = ${i}, col = lane;</%def>
+
+<%def name="_name()">\
+% if fragment.element.is_float:
+intel_sub_group_${fragment.element.tag}_${fragment.element.tag}_matrix_mad_k16\
+% else:
+intel_sub_group_i8_u8_matrix_mad_k32\
+% endif
+</%def>
+
+<%def name="_left()">${fragment.operand("left").mask}</%def>
+<%def name="_right()">${"int8" if fragment.element.is_float else "uint8"}</%def>

@@ -1,0 +1,26 @@
+## NVIDIA's mma.sync, m16n8k16 and m16n8k32. Every instruction has these defs:
+##
+##     declarations()   what must stand before a function that uses it
+##     attributes()     what must stand before the kernel
+##     multiply()       statements that return `sums` plus the product of `left` and `right`
+##     place(i)         for the stand-in: declares the `row` and `col` of a lane's sum i, as the vendor states them
+<%page args="fragment"/>
+
+<%def name="declarations()"></%def>
+<%def name="attributes()"></%def>
+
+<%def name="multiply()">\
+    ${fragment.sums.scalar.c} ${", ".join(f"sum{i} = sums.s{i}" for i in range(4))};
+    __asm__ volatile(
+% if fragment.element.is_float:
+        "mma.sync.aligned.m16n8k16.row.col.f32.${fragment.element.tag}.${fragment.element.tag}.f32 "
+% else:
+        "mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32 "
+% endif
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : ${", ".join(f'"+{"f" if fragment.element.is_float else "r"}"(sum{i})' for i in range(4))}
+        : "r"(left.s0), "r"(left.s1), "r"(left.s2), "r"(left.s3), "r"(right.s0), "r"(right.s1));
+    return (${fragment.sums})(sum0, sum1, sum2, sum3);\
+</%def>
+
+<%def name="place(i)">const int row = lane / 4 + ${i} / 2 * 8, col = lane % 4 * 2 + ${i} % 2;</%def>
