@@ -15,6 +15,7 @@ from mako.lookup import TemplateLookup
 
 from clkern import dtypes
 from clkern.ctext import grouped, modulo, over, plus, times
+from clkern.device import Device
 from clkern.resources import TEMPLATES
 
 _Helper = tuple[str, str, str]  # its def, its scalar's tag and its width
@@ -34,11 +35,14 @@ def render(template: str, **arguments: Any) -> str:
     return str(_LOOKUP.get_template(f"/{template}.mako").render(**_GLOBALS, **arguments))
 
 
-def link(kernels: Iterable[str]) -> str:
-    """One program from rendered kernels: the prelude, the helpers that they call, then the kernels."""
+def link(kernels: Iterable[str], device: Device | None = None) -> str:
+    """One program from rendered kernels: the prelude, the helpers that they call, then the kernels.
+
+    The result is right for any device. Its loads and stores are those that suit `device`.
+    """
     body = "\n\n".join(with_distinct_names(kernels))
     helpers: dict[_Helper, str] = {}
-    _collect_helpers(body, helpers)
+    _collect_helpers(body, helpers, device)
     text = "\n\n".join([*helpers.values(), body])
     prelude = render("common/prelude", uses_double=needs_float64(text))
     return _indented(f"{prelude}\n{text}")
@@ -64,18 +68,19 @@ def with_distinct_names(kernels: Iterable[str]) -> Iterable[str]:
         yield text
 
 
-def _collect_helpers(text: str, found: dict[_Helper, str], own: _Helper | None = None) -> None:
+def _collect_helpers(text: str, found: dict[_Helper, str], device: Device | None, own: _Helper | None = None) -> None:
     for call in _HELPER_CALL.findall(without_comments(text)):
         if call not in found and call != own and call[0] in _helper_files():
-            definition = _helper(*call)
-            _collect_helpers(definition, found, call)
+            definition = _helper(*call, bool(device and device.needs_alignment(dtypes.BY_TAG[call[1]])))
+            _collect_helpers(definition, found, device, call)
             found[call] = definition
 
 
 @cache
-def _helper(name: str, tag: str, width: str) -> str:
+def _helper(name: str, tag: str, width: str, needs_alignment: bool) -> str:
     template = _LOOKUP.get_template(_helper_files()[name]).get_def(name)
-    return str(template.render(v=dtypes.BY_TAG[tag].vector(int(width)), **_GLOBALS)).strip()
+    vector = dtypes.BY_TAG[tag].vector(int(width))
+    return str(template.render(v=vector, needs_alignment=needs_alignment, **_GLOBALS)).strip()
 
 
 @cache

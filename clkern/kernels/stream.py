@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clkern.device import Device
-from clkern.dtypes import index_type
+from clkern.dtypes import ScalarType, index_type
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Problem, Schedule, option
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.layout import ceil_div, next_power_of_two
@@ -28,9 +28,14 @@ class StreamProblem(Problem):
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         """The launches, made with `stream.launch`."""
 
+    @property
+    def streamed_types(self) -> Sequence[ScalarType]:
+        """Of the arrays that it walks, if their being narrow should make its vectors longer."""
+        return ()
+
     def widths(self, device: Device) -> Sequence[int]:
         """The vector widths that the template can take, widest first."""
-        lanes = device.lanes(self.accumulator)
+        lanes = device.load_lanes(self.accumulator, *self.streamed_types)
         return [width for width in reversed(WIDTHS) if width <= lanes]
 
     def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:

@@ -84,7 +84,7 @@ class Executable:
 
     @property
     def source(self) -> str:
-        return link(launch.text(self.target.device) for launch in self.lowered.launches)
+        return link((launch.text(self.target.device) for launch in self.lowered.launches), self.target.device)
 
     def bind(self, buffers: Sequence[Any], offsets: Sequence[int], scalars: Mapping[str, Any]) -> list[Command]:
         """Commands on a buffer and a byte offset for each given array, new result and workspace. It checks nothing."""

@@ -18,7 +18,7 @@ _LATER_BUILT_IN = re.compile(r"\b(dot_4x8packed_\w+|(get_\w*)?sub_group\w+)\(")
 
 def build_program(context: cl.Context, cl_device: cl.Device, device: Device, name: str, text: str) -> cl.Program:
     """`text` is the kernel `name` without its helpers. Raises BuildError or UnsupportedError."""
-    source = link([text])
+    source = link([text], device)
     code = without_comments(source)
     if needs_float64(code) and not device.has_float64:
         raise UnsupportedError(f"{name} needs float64, which {device.name} lacks; use float32")

@@ -1,5 +1,7 @@
 ## Moves between global memory and registers. Pointers need only their element's alignment.
 ## Types narrower than float are stored as bits, and are floats in registers.
+## Where the device `needs_alignment` for a wide move, each move tests its address, so one program serves any offset.
+<%page args="needs_alignment"/>
 
 ## On x86, PoCL's own vload and vstore move wide vectors in pieces and narrow lanes one by one, and its vload_half
 ## and vstore_half crash without a whole vector's alignment. These two are macros, to serve every address space.
@@ -23,7 +25,9 @@
 
 <%def name="load(v)">
 INLINE ${v} load_${v.tag}(global const ${v.scalar.stored} *p) {
-% if v.scalar.tag == "f16":
+% if needs_alignment and v.nbytes >= 4 and v.width > 1:
+    ${_load_anywhere(v)}\
+% elif v.scalar.tag == "f16":
 #if defined(__x86_64__)
     return from_bits_${v.tag}(${v.vload("p")});
 #else
@@ -35,9 +39,31 @@ INLINE ${v} load_${v.tag}(global const ${v.scalar.stored} *p) {
 }
 </%def>
 
+## For memory that the library laid out, where `p` is a multiple of the vector's size.
+<%def name="load_aligned(v)">
+INLINE ${v} load_aligned_${v.tag}(global const ${v.scalar.stored} *p) {
+    return \
+% if needs_alignment and 4 <= v.nbytes <= 16:
+${_from_bits(v, f"as_{v.scalar.stored}{v.suffix}(*(global const {_words(v)} *)p)")};
+% else:
+${v.load("p")};
+% endif
+}
+</%def>
+
 <%def name="store(v)">
 INLINE void store_${v.tag}(${v} value, global ${v.scalar.stored} *p) {
-% if v.scalar.tag == "f16":
+% if needs_alignment and v.nbytes > 16:
+    store_${v.half.tag}(value.lo, p);
+    store_${v.half.tag}(value.hi, p + ${v.half.width});
+% elif needs_alignment and v.nbytes >= 4 and v.width > 1:
+    const ${v.scalar.stored}${v.suffix} bits = ${_bits(v)};
+    if ((size_t)p % ${v.nbytes} == 0) {
+        *(global ${_words(v)} *)p = as_${_words(v)}(bits);
+    } else {
+        ${", ".join(f"p[{lane}] = {v.lane('bits', lane)}" for lane in range(v.width))};
+    }
+% elif v.scalar.tag == "f16":
 #if defined(__x86_64__)
     ${v.vstore(_bits(v), "p")};
 #else
@@ -66,6 +92,27 @@ INLINE ${v} from_bits_${v.tag}(${v.scalar.stored}${v.suffix} bits) {
 <%def name="_from_bits(v, bits)" filter="trim" buffered="True">
 ${bits if v.scalar.stored == v.scalar.c else f"from_bits_{v.tag}({bits})"}
 </%def>
+
+## LLVM would make one load of both branches, with the lesser alignment, if the second only gathered 16-bit lanes.
+<%def name="_load_anywhere(v)">\
+% if v.nbytes > 16:
+    return ${v.join([v.half.load("p"), v.half.load(f"p + {v.half.width}")])};
+% else:
+    ${_words(v)} words;
+    if ((size_t)p % ${v.nbytes} == 0) {
+        words = *(global const ${_words(v)} *)p;
+    } else {
+    % if v.scalar.size == 2:
+        words = (${_words(v)})(${", ".join(f"(uint)p[{n + 1}] << 16 | (ushort)p[{n}]" for n in range(0, v.width, 2))});
+    % else:
+        words = as_${_words(v)}((${v.scalar.stored}${v.suffix})(${", ".join(f"p[{n}]" for n in range(v.width))}));
+    % endif
+    }
+    return ${_from_bits(v, f"as_{v.scalar.stored}{v.suffix}(words)")};
+% endif
+</%def>
+
+<%def name="_words(v)" buffered="True">${u32.vector(v.nbytes // 4)}</%def>
 
 <%def name="_bits(v)" filter="trim" buffered="True">
 ${"value" if v.scalar.stored == v.scalar.c else f"convert_{v.scalar.stored}{v.suffix}(encode_{v.tag}(value))"}

@@ -46,6 +46,7 @@ def test_no_two_helpers_share_a_name():
 def test_sources_carry_no_dead_arithmetic(name, monkeypatch):
     device, found = DEVICES[name], {}
     for label, problem, schedule in standard_problems(device, monkeypatch):
-        source = render.without_comments(render.link(launch.text(device) for launch in schedule.lower(problem, device)))
+        texts = [launch.text(device) for launch in schedule.lower(problem, device)]
+        source = render.without_comments(render.link(texts, device))
         found |= {line.strip(): label for line in source.splitlines() if DEAD_ARITHMETIC.search(line)}
     assert found == {}

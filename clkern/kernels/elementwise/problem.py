@@ -45,6 +45,11 @@ class Expressions(StreamProblem):
         nodes = walk(root for formula in self.formulas for root in formula.roots)
         return max((node.type.computed for node in nodes), key=lambda scalar: (scalar.size, scalar.is_float))
 
+    @property
+    def streamed_types(self) -> list[ScalarType]:
+        accessors = (accessor for fusion in self.fusions for accessor in (*fusion.code.sources, *fusion.code.sinks))
+        return [accessor.type for accessor in accessors if accessor.is_unit("col")]
+
     def off_tile(self) -> Expressions:
         def trimmed(tensor: Tensor) -> Tensor:
             return replace(tensor, shape=tuple(size - (size > 2) for size in tensor.shape))

@@ -20,7 +20,8 @@ _MIN_DEFERRED_SHARE = 32  # keeps the states of deferred axes far smaller than t
 
 
 def natural_width(reduction: Reduction, device: Device) -> int:
-    return device.lanes(FLOAT64 if any(reducer.type is FLOAT64 for reducer in reduction.reducers) else FLOAT32)
+    sums = FLOAT64 if any(reducer.type is FLOAT64 for reducer in reduction.reducers) else FLOAT32
+    return device.load_lanes(sums, reduction.lead.type) if reduction.lead.type.is_float else device.lanes(sums)
 
 
 def deferred_axes(reduction: Reduction) -> list[int]:
