@@ -134,7 +134,7 @@ def _describe_linear(args: Arguments, activations: object, epilogue: object, dty
         weight = matrix(args, "weight")
         rhs, (n, k) = StridedRhs(View.of(weight, "w", col=[0], depth=[1])), weight.shape
     x = _rows(args, "x", k, (n, k))
-    reordering = Reordering(x, *packed) if packed and packed[1].is_shuffled else None
+    reordering = Reordering(x, *packed, args.device.is_cpu) if packed and packed[1].is_shuffled else None
     lhs = _activations(reordering.rows if reordering else x, rhs, activations)
     return replace(_layer("linear", args, x, lhs, rhs, n, epilogue, dtype), reordering=reordering)
 

@@ -14,13 +14,13 @@ ELEMENTS_WORTH_A_SECOND_LAUNCH = 1 << 16
 MULTIPLICATIONS_WORTH_A_UNIT = 1 << 17
 
 
-def matmul(a, b):
-    return {"op": "matmul", "arguments": {"a": array(*a), "b": array(*b)}}
+def matmul(a, b, dtype="float32"):
+    return {"op": "matmul", "arguments": {"a": array(*a, dtype=dtype), "b": array(*b, dtype=dtype)}}
 
 
-def int4_linear(m, n, k):
+def int4_linear(m, n, k, dtype="float32"):
     weight = {"PackedWeight": {"shape": [n, k], "format": "int4", "group_size": 32, "scale_dtype": "float16"}}
-    return {"op": "linear", "arguments": {"x": array(m, k), "weight": weight}}
+    return {"op": "linear", "arguments": {"x": array(m, k, dtype=dtype), "weight": weight}}
 
 
 def conv(x, weight):
@@ -31,6 +31,7 @@ SMALL_OUTPUTS = [
     int4_linear(1, 4096, 4096),
     int4_linear(1, 576, 4096),
     matmul((64, 65536), (65536, 64)),
+    matmul((64, 65536), (65536, 64), "float16"),
     matmul((1 << 24,), (1 << 24,)),
     conv((1, 512, 7, 7), (512, 512, 3, 3)),
 ]
@@ -84,15 +85,18 @@ def test_small_outputs_and_many_small_problems_reach_every_unit(name, monkeypatc
     device, calls = DEVICES[name], SMALL_OUTPUTS + MANY_SMALL_PROBLEMS
     assert list(faults(device, calls, monkeypatch)) == []
     for label, problem, schedule in problems_of(calls, device, monkeypatch):
-        product = next(launch for launch in schedule.lower(problem, device) if schedule.name[-4:] in launch.name)
+        product = next(
+            launch for launch in schedule.lower(problem, device) if schedule.name.split("_")[-1] in launch.name
+        )
         assert math.prod(groups_of(product)) >= min(device.compute_units, 132), label
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("name", ["hopper", "amd", "arc"])
-def test_no_size_of_product_is_left_out(name, monkeypatch):
+def test_no_size_of_product_is_left_out(name, dtype, monkeypatch):
     sizes = list(itertools.product((1, 7, 9, 50, 700), (1, 5, 24, 576, 5000), (3, 40, 500, 576, 20_000)))
-    calls = [int4_linear(m, n, k) for m, n, k in sizes] + [matmul((m, k), (k, n)) for m, n, k in sizes]
-    calls += [matmul((300, m, k), (300, k, n)) for m, n, k in sizes if m * n * k < 1 << 20]
+    calls = [int4_linear(m, n, k, dtype) for m, n, k in sizes] + [matmul((m, k), (k, n), dtype) for m, n, k in sizes]
+    calls += [matmul((300, m, k), (300, k, n), dtype) for m, n, k in sizes if m * n * k < 1 << 20]
     assert list(faults(DEVICES[name], calls, monkeypatch)) == []
 
 

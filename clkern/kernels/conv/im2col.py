@@ -39,6 +39,17 @@ class Im2colLhs(Lhs):
         return self.view.accessor
 
     @property
+    def element(self) -> ScalarType:
+        return self.view.type
+
+    @property
+    def has_adjacent_rows(self) -> bool:
+        return not self.code.is_unit("channel")
+
+    def has_chunks(self, length: int) -> bool:
+        return self.code.is_unit("channel") and self.view.size("channel") % length == 0
+
+    @property
     def joins_taps(self) -> bool:
         """Whether the taps along the last axis, with their channels, are one run in memory."""
         is_dense = self.view.tensor.strides[self.window.rank] == self.view.size("channel")

@@ -9,6 +9,7 @@ from typing import Any
 from clkern.device import Device
 from clkern.kernels.base import Schedule
 from clkern.kernels.gemm.inner import Inner
+from clkern.kernels.gemm.mma import Mma
 from clkern.kernels.gemm.problem import FEW_ROWS, Product
 from clkern.kernels.gemm.registers import Registers
 from clkern.kernels.gemm.split import LEAST_K, SPLITS
@@ -32,19 +33,23 @@ class Gemm(Product):
         return (*wholes, first, *others)
 
     def _whole_schedules(self, device: Device) -> Sequence[type[Schedule[Product]]]:
-        tiled, foreign = (Registers, Staged) if device.is_cpu else (Staged, Registers)
         thin = (Inner, Thin) if Inner.serves(self) else (Thin,)
-        if not device.is_cpu and self.m > FEW_ROWS and not self._is_worth_staging(device):
-            return (*thin, tiled, foreign)
-        if self.m > (Thin.CPU_ROWS if device.is_cpu and self.rhs.is_direct else FEW_ROWS):
-            return (tiled, *thin, foreign)
+        if device.is_cpu:
+            return (Registers, *thin, Staged) if self._is_worth_blocking(device) else (*thin, Registers, Staged)
+        tiled = (Mma, Staged) if Mma.fragment(self, device) else (Staged,)
+        return (*tiled, *thin, Registers) if self._is_worth_staging(device) else (*thin, *tiled, Registers)
+
+    def _is_worth_blocking(self, device: Device) -> bool:
+        if self.m > (Thin.CPU_ROWS if self.rhs.is_direct else FEW_ROWS):
+            return True
+        # Of wide weights that run across K, a thin tile would read a line or two from each page.
         is_wide = self.n > _THIN_VECTORS * device.vector_width and self.n * self.k > _CACHED_WEIGHTS
-        if device.is_cpu and not self.rhs.runs_along_depth and is_wide:
-            return (tiled, *thin, foreign)  # a thin tile would read a line or two from each page
-        return (*thin, tiled, foreign)
+        return is_wide and not self.rhs.runs_along_depth
 
     def _is_worth_staging(self, device: Device) -> bool:
         """The thin schedules put several small outputs in one work-group, and share a short K among its items."""
+        if self.m <= FEW_ROWS:
+            return False
         staged = Staged.default(self, device)
         fills = self.padded_k >= LEAST_K or self.groups(*staged.block) >= groups_wanted(device, self.work)
         return fills and staged.group_size >= device.warp_width

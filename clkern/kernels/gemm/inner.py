@@ -36,7 +36,8 @@ class Inner(Schedule[Product]):
     def default(cls, problem: Product, device: Device) -> Inner:
         rows = ceil_div(problem.m, ceil_div(problem.m, 4)) if problem.m else 1
         group = problem.depth.group
-        width = next(w for w in reversed(WIDTHS) if w <= device.lanes(problem.accumulator) and (group or w) % w == 0)
+        lanes = device.load_lanes(problem.accumulator, *filter(None, [problem.rhs.format.element]))
+        width = next(w for w in reversed(WIDTHS) if w <= lanes and (group or w) % w == 0)
         cols = min(3 if rows == 4 else 4, next_power_of_two(problem.n))
         if device.is_cpu:
             return cls(rows, cols, width, 1)

@@ -44,6 +44,19 @@ class Lhs(ABC):
     def is_integer(self) -> bool:
         return False
 
+    @property
+    @abstractmethod
+    def element(self) -> ScalarType | None:
+        """The type that its values have in memory, if they are no product of a code and a scale."""
+
+    @property
+    def has_adjacent_rows(self) -> bool:
+        return False
+
+    def has_chunks(self, length: int) -> bool:
+        """Whether K comes in chunks of `length` that lie in one piece. Its template then has `chunk(tile)`."""
+        return False
+
     def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
         """Anything else that its template reads."""
         return {}
@@ -97,8 +110,19 @@ class StridedLhs(Lhs):
     def params(self, tile: Tile) -> list[Param]:
         return self.view.params()
 
+    @property
+    def element(self) -> ScalarType:
+        return self.view.type
+
+    @property
+    def has_adjacent_rows(self) -> bool:
+        return not self.code.is_unit("depth")
+
+    def has_chunks(self, length: int) -> bool:
+        return self.code.is_unit("depth")
+
     def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
-        return {"reads_in_place": self._reads_in_place(tile.accumulator, tile.depth)}
+        return {"reads_in_place": device.is_cpu and self._reads_in_place(tile.accumulator, tile.depth)}
 
     def best_inputs(self, accumulator: ScalarType, depth: Depth) -> str:
         return "direct" if self._reads_in_place(accumulator, depth) else "copied"

@@ -116,7 +116,9 @@ class Product(Problem):
 
     def width(self, device: Device) -> int:
         """The vector width that suits this product."""
-        return self.rhs.width or min(device.lanes(self.accumulator), self.rhs.widest, next_power_of_two(self.n))
+        streamed = [self.rhs.format.element] if self.rhs.format.element and self.rhs.chunk_axis == "col" else []
+        lanes = device.load_lanes(self.accumulator, *streamed)
+        return self.rhs.width or min(lanes, self.rhs.widest, next_power_of_two(self.n))
 
     def dots(self, device: Device, width: int) -> list[Dot]:
         """The ways to multiply, best first."""

@@ -62,6 +62,13 @@ class QuantizedLhs(Lhs):
         """Otherwise one side is fp8, and the rounded activations are multiplied as floats."""
         return self.to is INT8 and self.weights.is_integer
 
+    @property
+    def element(self) -> ScalarType | None:
+        return INT8 if self.is_integer else None
+
+    def has_chunks(self, length: int) -> bool:
+        return True
+
     def inside(self) -> Lhs | None:
         return replace(self, is_inside=True) if self.depth.padded(self._length) <= _MAX_PRIVATE_K else None
 

@@ -87,6 +87,11 @@ class Rhs(ABC):
         return False
 
     @property
+    def chunk_axis(self) -> str | None:
+        """The axis, depth or col, along which its floats are adjacent. Its template then has `chunk(span)`."""
+        return None
+
+    @property
     def copyable_cols(self) -> int:
         """How many adjacent float32 columns `async_work_group_copy` can take as they lie."""
         return 0
@@ -136,6 +141,10 @@ class StridedRhs(Rhs):
     def has_columns_apart(self) -> bool:
         return self.runs_along_depth
 
+    @property
+    def chunk_axis(self) -> str | None:
+        return None if self.scales else next(filter(self.view.accessor.is_unit, ("depth", "col")), None)
+
 
 class PackedCode(NamedTuple):
     panels: Panels
@@ -183,7 +192,7 @@ class PackedRhs(Rhs):
 
     @property
     def widest(self) -> int:
-        return self.layout.lanes
+        return self.width or (self.layout.panel if self.format.bits == 16 else self.layout.lanes)
 
     @property
     def vector_multiple(self) -> int:
@@ -196,6 +205,10 @@ class PackedRhs(Rhs):
     @property
     def is_contiguous(self) -> bool:
         return True
+
+    @property
+    def chunk_axis(self) -> str | None:
+        return None if self.format.is_quantized else "col"
 
     @property
     def copyable_cols(self) -> int:

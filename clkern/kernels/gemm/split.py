@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
@@ -10,6 +11,7 @@ from typing import Any, ClassVar
 from clkern.device import Device
 from clkern.kernels.base import Schedule, option
 from clkern.kernels.gemm.inner import Inner
+from clkern.kernels.gemm.mma import Mma
 from clkern.kernels.gemm.problem import SPLIT_UNIT, Product
 from clkern.kernels.gemm.registers import Registers
 from clkern.kernels.gemm.staged import Staged
@@ -25,6 +27,7 @@ _GROUPS_PER_UNIT = 2
 _STEPS_TO_REPAY_A_PASS, _CPU_STEPS_IN_A_SPLIT = 1024, 32
 _CPU_WORK_TO_REPAY_A_PASS = 1 << 20  # loads and vector multiplications, roughly
 _MOST_CANDIDATES = 24
+_MODEST_BLOCK = 32 * 64
 
 
 def split_count(wanted: int) -> int:
@@ -125,6 +128,20 @@ class SplitStaged(Split, Staged):  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
+class SplitMma(Split, Mma):  # type: ignore[misc]
+    name = "split_mma"
+    whole = Mma
+
+    def pays(self, problem: Product, device: Device) -> bool:
+        """The unit multiplies so fast that the second pass costs more than blocks of a modest size do."""
+        return math.prod(Mma.default(problem, device).block) < _MODEST_BLOCK and super().pays(problem, device)
+
+    @property
+    def _reach(self) -> tuple[int, int, int]:
+        return *self.block, 1
+
+
+@dataclass(frozen=True)
 class SplitInner(Split, Inner):  # type: ignore[misc]
     name = "split_inner"
     whole = Inner
@@ -154,5 +171,5 @@ class SplitThin(Split, Thin):  # type: ignore[misc]
 
 
 SPLITS: dict[type[Schedule[Product]], type[Split]] = {
-    kind.whole: kind for kind in (SplitRegisters, SplitStaged, SplitInner, SplitThin)
+    kind.whole: kind for kind in (SplitRegisters, SplitStaged, SplitMma, SplitInner, SplitThin)
 }

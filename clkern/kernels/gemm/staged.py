@@ -82,7 +82,7 @@ class Staged(Schedule[Product]):
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = self._tile(problem, device)
         rows, cols = self.block
-        width = problem.rhs.width or _WIDTH
+        width = problem.rhs.width or (_WIDTH if device.is_cpu else max(_WIDTH, min(problem.width(device), cols)))
         # A float dot takes weights that were scaled as they were staged, which halves its registers.
         scales_first = tile.is_scaled and not tile.dot.is_integer
         loaded = tile.resized(1, problem.rhs.vector_multiple, width)

@@ -37,10 +37,12 @@ class Reordering:
     x: View
     storage: Tensor
     layout: PackedLayout
+    widens: bool  # a CPU reads float32 rows in place, and a matrix unit needs 16-bit ones as they are
 
     @property
     def rows(self) -> View:
-        return View.of(workspace("ordered", self.x.type.computed, *self._grid), self.x.name, row=[0], depth=[1])
+        scalar = self.x.type.computed if self.widens else self.x.type
+        return View.of(workspace("ordered", scalar, *self._grid), self.x.name, row=[0], depth=[1])
 
     def launches(self, device: Device) -> list[Launch]:
         ordered = replace(self.rows, name="ordered")

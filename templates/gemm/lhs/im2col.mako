@@ -75,6 +75,12 @@ ${_read(tile, 1, plus("corner", x.offset("w", r * axes[-1].stride), "offset"))}
 
 <%def name="piece(tile, r, j)" filter="trim" buffered="True">quad${r}.s${j}</%def>
 
+<%def name="chunk(tile)">\
+    ${_find("k")}\
+    global const ${x.type.stored} *chunk = ${plus("corner0", _offset(axes))};
+    const int chunk_length = ${_sees(0, axes)} ? length - k : 0;\
+</%def>
+
 <%def name="stage(tile, row_step, k_step)">\
     const int filled = min(end, length);
 % if row_step == 1:

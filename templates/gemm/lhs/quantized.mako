@@ -42,12 +42,18 @@
 
 <%def name="piece(tile, r, j)" buffered="True">quad${r}[${j}]</%def>
 
+<%def name="chunk(tile)">\
+    global const char *chunk = (global const char *)row0 + k;
+    const int chunk_length = K - k;\
+</%def>
+
 <%def name="scale(row, group)" buffered="True">${_of_group("x_scales", row, group)}</%def>
 
 ## Of a group's rounded values, with their scale.
 <%def name="sum(row, group)" buffered="True">${_of_group("x_sums", row, group)}</%def>
 
-## What the offset of the weights' codes adds to a group's sum. For a tile that `cancels_first`, the halves that undo it.
+## What the offset of the weights' codes adds to a group's sum.
+## For a tile that `cancels_first`, the halves that undo it.
 <%def name="excess(row, group)" buffered="True">${_of_group("x_excess", row, group)}</%def>
 
 <%def name="_of_group(array, row, group)" filter="trim" buffered="True">

@@ -26,6 +26,12 @@ ${_read(tile, f"row{r}", 4, tile.depth.source("k"), tile.depth.remaining("k"))};
 ${f"(row{r} + k)[{j}]" if reads_in_place else f"quad{r}.s{j}"}
 </%def>
 
+## Declares the pointer `chunk` to the first row's element at `k`, and the `chunk_length` from which on it is zero.
+<%def name="chunk(tile)">\
+    global const ${x.type.stored} *chunk = row0 + k;
+    const int chunk_length = length - k;\
+</%def>
+
 <%def name="stage(tile, row_step, k_step)">\
 % if row_step == 1:
     ${_copy_across_rows(tile, tile.accumulator.vector(k_step))}\

@@ -10,7 +10,14 @@
 </%def>
 
 <%def name="value(tile, v, j)" filter="trim" buffered="True">
-${tile.piece.convert(w.panels.stored.vector(tile.width).load(plus(f"weights{v}", j * w.panels.panel)), w.panels.stored)}
+${tile.piece.convert(
+    f"load_aligned_{w.panels.stored.tag}x{tile.width}({plus(f'weights{v}', j * w.panels.panel)})", w.panels.stored
+)}
+</%def>
+
+<%def name="chunk(span)">\
+    global const ${w.panels.stored.stored} *chunk = ${address("col", "k", span)};
+    const int chunk_length = ${span};\
 </%def>
 
 ## Where `span` columns lie side by side, for async_work_group_copy.

@@ -55,6 +55,16 @@ words${v} ^ 0x80808080
 ${f32.vector(tile.width).convert(_read(tile, w.scales, col, group=group), w.scales.type)}
 </%def>
 
+## Declares the pointer `chunk` to `span` adjacent elements from `k` and `col` on, of which `chunk_length` exist.
+<%def name="chunk(span)">\
+    global const ${w.values.type.stored} *chunk = ${w.values.at(col="col", depth="k")};
+% if w.values.is_unit("depth"):
+    const int chunk_length = col < N ? length - k : 0;\
+% else:
+    const int chunk_length = k < length ? N - col : 0;\
+% endif
+</%def>
+
 ## Asks for the tile's columns of the quad at `k`, where they are adjacent.
 <%def name="prefetch_rows(tile, k)">\
 % for j in range(4):
@@ -87,7 +97,7 @@ ${_read(tile, w.values, tile.col(v), depth=plus(source, j))};
 
 <%def name="_word(column, offset, count)" filter="trim" buffered="True">
 % if w.values.is_unit("depth") and not count:
-as_uint(vload4(0, ${plus(column, offset)}))
+as_uint(load_u8x4((global const uchar *)${plus(column, offset)}))
 % else:
 as_uint(gather_u8x4((global const uchar *)${plus(column, offset)}, ${w.values.stride("depth")}, ${count or 4}))
 % endif

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clkern.device import Device
+from clkern.dtypes import ScalarType
 from clkern.kernels.conv.window import Window, divisors
 from clkern.kernels.gemm.lhs import Lhs, steps_across_rows
 from clkern.kernels.gemm.tile import Tile
@@ -33,6 +34,14 @@ class TapsLhs(Lhs):
     @property
     def code(self) -> Accessor:
         return self.view.accessor
+
+    @property
+    def element(self) -> ScalarType:
+        return self.view.type
+
+    @property
+    def has_adjacent_rows(self) -> bool:
+        return self.has_channels_last
 
     @property
     def has_channels_last(self) -> bool:
