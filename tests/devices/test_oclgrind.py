@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from clkern.selftest.case import families
-from tests.support import run_python
+from tests.support import each_matrix_unit, run_python
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Debian's oclgrind")
 
@@ -39,6 +39,22 @@ def simulate(code, log, group, local_bytes):
 def test_the_schedules_are_clean(tmp_path, family, each, group, local_bytes):
     output, log = simulate(CHECK.format(family=family, each=each), tmp_path / "log", group, local_bytes)
     assert set(output.split()) == {"passed"}, output
+    assert log == "", log[:3000]
+
+
+@each_matrix_unit("mma.sync")
+def test_the_matrix_schedules_are_clean(tmp_path, architecture):
+    code = f"""
+    import pyopencl as cl, clkern as ck
+    from clkern.selftest.case import cases_of
+    from tests.support import queue_with_stand_in
+
+    queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()))
+    for case in cases_of("matrix", queue_with_stand_in(queue, {architecture!r})):
+        print(case.fault(dict(schedule="mma")))
+    """
+    output, log = simulate(code, tmp_path / "log", 256, 65536)
+    assert set(output.split()) == {"None"}, output
     assert log == "", log[:3000]
 
 

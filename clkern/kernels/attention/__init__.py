@@ -9,6 +9,7 @@ from typing import Any
 from clkern.device import Device
 from clkern.kernels.attention.backward import Backward
 from clkern.kernels.attention.forward import Forward
+from clkern.kernels.attention.mma import Mma
 from clkern.kernels.attention.problem import FEW_ROWS
 from clkern.kernels.attention.registers import Registers, RegistersBackward
 from clkern.kernels.attention.staged import Staged, StagedBackward
@@ -19,6 +20,8 @@ from clkern.kernels.base import Schedule
 @dataclass(frozen=True)
 class Attention(Forward):
     def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        if Mma.fragment(self, device):
+            return (Staged, Mma, Thin) if self.rows <= FEW_ROWS else (Mma, Staged, Thin)
         if not device.is_cpu:
             return Staged, Thin
         return (Thin, Registers, Staged) if self.rows <= FEW_ROWS else (Registers, Thin, Staged)
