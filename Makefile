@@ -16,8 +16,9 @@ test: .venv/has-test runtime checkers
 test-torch: .venv/has-test-torch runtime
 	$(BIN)/python -m pytest -q -n auto -m "not slow" tests/torch
 
-test-all: .venv/has-test .venv/has-test-torch .venv/has-examples .venv/has-bench runtime checkers
-	$(call APT,clang libclc-14)
+test-all: .venv/has-test .venv/has-test-torch .venv/has-examples .venv/has-bench .venv/has-ptxas runtime checkers
+	$(call APT,clang-19 libclc-19)
+	$(call APT,intel-opencl-icd)
 	$(BIN)/python -m pytest -q -n auto
 
 test-runtimes: .venv/has-test runtime
@@ -46,6 +47,11 @@ $(BIN)/python:
 
 .venv/has-%: setup.cfg | .venv/has-clkern
 	$(PIP) --editable ".[$*]"
+	@touch $@
+
+# NVIDIA's assembler, for the tests that compile for its GPUs. They say so when it is missing.
+.venv/has-ptxas: | .venv/has-clkern
+	-command -v ptxas >/dev/null || $(PIP) nvidia-cuda-nvcc-cu12
 	@touch $@
 
 # These two compile from source. A row whose peer is missing is reported as not run.
