@@ -18,6 +18,7 @@ from language_model.settings import BadInput
 
 FLOAT_CACHE, INT8_ACTIVATIONS = 2e-3, 5e-2  # the cache is float16, and int8 activations have steps of 1/127
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+RIVER = "The river rose in the night, and by morning the mill was an island. "
 
 
 @pytest.fixture
@@ -158,7 +159,7 @@ def test_smollm_against_transformers(queue, weights):
         for parameter in peer.parameters():
             parameter.copy_(torch.from_numpy(held(queue, parameter.numpy(), weights)))
     text = open_text(open_checkpoint(SMOLLM, queue))
-    ids = text.encode("The river rose in the night, and by morning the mill was an island. " * 3)
+    ids = text.encode(RIVER * 3)
     assert_logits(loaded(SMOLLM, queue, weights), ids, len(ids) - 10, peer(torch.tensor([ids])).logits[0].numpy(), 1e-2)
 
 
@@ -166,3 +167,21 @@ def test_a_gguf_file_of_another_model_is_refused(queue, folder):
     update(folder / "config.json", intermediate_size=64)
     with pytest.raises(BadInput, match=r"ffn_gate.weight has shape \(128, 96\); tiny.gguf implies \(64, 96\)"):
         open_checkpoint(str(write_gguf(folder, folder / "tiny.gguf", Type.F16)), queue)
+
+
+@pytest.mark.slow
+def test_llama_cpps_q4_k_m_gives_its_logits_within_the_error_of_int8_activations(queue):
+    pytest.importorskip("llama_cpp")
+    from benchmarks import smollm
+    from benchmarks.llama_cpp_peer import LlamaCpp
+
+    path = smollm.gguf_file("360M", "Q4_K_M")
+    model, peer = loaded(path, queue), LlamaCpp(path, 64, threads=1, flash_attention=False)
+    ids = open_text(open_checkpoint(smollm.name("360M"), queue)).encode(RIVER)
+    steps = [(ids[:8], 0), *(([token], position) for position, token in enumerate(ids[8:], 8))]
+    logits = [np.stack([peer.forward(*step).copy() for step in steps])]
+    for model.activations in None, "int8":
+        generator = Generator(model, 64)
+        logits.append(np.concatenate([ck.to_host(generator.read(*step)) for step in steps]))
+    theirs, exact, rounded = logits
+    assert np.linalg.norm(theirs - exact) < 2 * np.linalg.norm(rounded - exact) < 0.1 * np.linalg.norm(exact)
