@@ -48,27 +48,19 @@ INLINE ${v.unsigned} encode_${v.tag}(${v} value) {
     return (value != value ? (${v.unsigned})${nan} : code) | (as_${v.unsigned}(value) >> 24 & 0x80);\
 </%def>
 
-<%def name="nibble(v)">
-// The values of the 4-bit codes that start at bit `first`.
-INLINE ${v} nibble_${v.tag}(${v.of(u32)} words, int first) {
+<%def name="code_value(v)">
+// The codes of 4 to 6 `bits` that start at bit `first`, less their middle code. Both are constants.
+INLINE ${v} code_value_${v.tag}(${v.of(u32)} words, int first, int bits) {
 % if v.tag == "f32x16":
 #if defined(__AVX512F__)
     // The permutation looks only at the low four bits of each index.
-    return __builtin_ia32_permvarsf512(${v.join(map(str, range(-8, 8)))}, as_int16(words >> first));
+    const ${v} values = ${v.join(map(str, range(-8, 8)))};
+    if (bits == 4) return __builtin_ia32_permvarsf512(values, as_int16(words >> first));
 #endif
 % endif
-    // Flipping a code's top bit takes away its offset of 8, in two's complement.
-    return convert_${v}(as_${v.of(i32)}((words ^ 0x88888888) << (28 - first)) >> 28);
-}
-</%def>
-
-<%def name="code_value(v)">
-// The codes of up to seven `bits` that start at bit `first`, less `offset`. All three are constants.
-INLINE ${v} code_value_${v.tag}(${v.unsigned} words, int first, int bits, int offset) {
-    // In a float whose bit `place` is worth one, a code needs neither a shift of its own nor a conversion.
-    const uint place = first % 16, whole = (150 - place) << 23;
-    const ${v.unsigned} code = words >> (first - place) & (((1U << bits) - 1) << place);
-    return as_${v}(code | whole) - (as_float(whole) + offset);
+    // Flipping a code's top bit takes away the middle one, in two's complement.
+    const uint tops = (bits == 4 ? 0x11111111U : 0x01010101U) << (bits - 1);
+    return convert_${v}(as_${v.of(i32)}((words ^ tops) << (32 - bits - first)) >> (32 - bits));
 }
 </%def>
 

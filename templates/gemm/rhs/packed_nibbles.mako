@@ -18,11 +18,9 @@
 
 <%def name="value(tile, v, j)" filter="trim" buffered="True">
 % if w.panels.format.high_bits:
-${tile.piece.convert(
-    f"code_value_f32x{tile.width}(codes{v}, {8 * j}, {w.panels.format.bits}, {w.panels.format.offset})", f32
-)}
+code_value_${tile.piece.tag}(codes${v}, ${8 * j}, ${w.panels.format.bits})
 % else:
-nibble_${tile.piece.tag}(words${v - v % 2}, ${8 * j + 4 * (v % 2)})
+code_value_${tile.piece.tag}(words${v - v % 2}, ${8 * j + 4 * (v % 2)}, 4)
 % endif
 </%def>
 
