@@ -158,3 +158,25 @@ def test_a_spread_of_candidates(unit, rng, activations):
     for config in candidates[:: len(candidates) // 3]:
         y = ck.linear(*arguments, **options, dtype=np.float32, config=config)
         assert_close(y, seen @ quantization.packed_values(w, "int4").T)
+
+
+@slow
+@each_matrix_unit()
+def test_a_transposed_convolution(unit, rng):
+    x, w = normal(rng, np.float16, 1, 16, 9, 11), normal(rng, np.float16, 16, 20, 3, 3)
+    y = ck.conv_transpose(to_device(x, unit), to_device(w, unit), stride=2, **WIDE)
+    expected = np.zeros((1, 20, 19, 23))
+    for i, j in np.ndindex(3, 3):
+        expected[..., i : i + 18 : 2, j : j + 22 : 2] += np.einsum("nchw,co->nohw", x.astype(np.float64), w[..., i, j])
+    assert_close(y, expected)
+
+
+@slow
+@pytest.mark.parametrize("architecture", ["sm_80"])
+def test_a_plan_is_carried_over_to_new_sizes(unit, rng):
+    w = normal(rng, np.float16, 40, 64)
+    for rows in 40, 41, 47, 63, 33:
+        x = normal(rng, np.float16, rows, 64)
+        arguments = to_device(x, unit), to_device(w, unit)
+        assert_close(ck.linear(*arguments, dtype=np.float32), x.astype(np.float64) @ w.T)
+    assert ck.plan(ck.linear, *arguments, dtype=np.float32).config["schedule"] == "mma"

@@ -81,3 +81,10 @@ def test_a_spread_of_candidates(queue, rng, architecture, dtype, depth):
     candidates = [config for config in plan.candidates if config["schedule"] == "mma"]
     for config in candidates[:: len(candidates) // 3]:
         check(queue, arrays, dtype, config, causal=True)
+
+
+@pytest.mark.slow
+def test_a_plan_is_carried_over_to_new_sizes(queue, rng):
+    queue = queue_with_stand_in(queue, "xe2", compute_units=1)
+    for t, s in (20, 40), (21, 43), (23, 70), (19, 31):
+        check(queue, inputs(rng, t=t, s=s), np.float16, causal=True)
