@@ -68,6 +68,7 @@
 ## Sets `name` of each cell to the product of its line in `held` with its line in `staged`.
 <%def name="meet(name, held, depth)">\
     ${real} ${", ".join(f"{name}{cell.name} = 0" for cell in cells)};
+    #pragma unroll 4  // unrolled further, its loads take all the registers
     for (int c = 0; c < ${-(-depth // vec.width)}; c++) {
 % for w in range(item_walked):
         const ${vec} b${w} = staged[${plus("lane", w * across)}][c];

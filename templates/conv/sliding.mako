@@ -45,7 +45,8 @@ ${kernel.signature} {
             ${each_tap(tile.tap_order, "corner", count, is_careful=True)}\
         }
         ${fold.collect()}\
-        #pragma ${"nounroll" if count else "unroll"}
+## A GPU must unroll this, to keep the results in registers.
+        #pragma ${"nounroll" if count and kernel.local_size == (1,) else "unroll"}
         for (int r = 0; r < ${tile.pixels}; r++) {
 % if tile.pixels > 1:
             if (out_${tile.axis.name} + r < tile_outputs) {
