@@ -47,10 +47,8 @@ def test_a_report_outlives_a_crash_and_can_be_imported(tmp_path, tuning_dir, mon
     assert "2 of 4 timed, 2 tuned" in capsys.readouterr().out
 
     report = json.loads((tmp_path / "clkern-report.json").read_text())["report"]
-    assert [(note["event"], note["case"].split()[0]) for note in report["notes"]] == [
-        ("crashed", "softmax"),
-        ("skipped", "copy"),
-    ]
+    notes = [(note["event"], note["case"].split()[0]) for note in report["notes"]]
+    assert notes == [("crashed", "softmax"), ("skipped", "copy")]
     assert report["selftest"]["adamw"]["passed"] > 0 and report["selftest"]["adamw"]["finished"]
     copy, _, _, matmul = report["workloads"]
     assert (copy["flops"], copy["bytes"], copy["bound_by"]) == (0, 8000, "memory")
@@ -76,10 +74,17 @@ def test_ctrl_c_leaves_what_was_found(tmp_path, tuning_dir, monkeypatch):
     }
 
 
-def test_what_time_does_not_reach_is_said_so(tmp_path, tuning_dir, capsys):
+def test_what_time_does_not_reach_is_said_so(tmp_path, tuning_dir, capsys, monkeypatch):
+    monkeypatch.setattr(survey.Survey, "_raise_ceilings", lambda self: None)
     assert main(["report", "--minutes", "1e-6", "--out", str(tmp_path / "r.json")]) == 0
     output = capsys.readouterr().out
     assert "time ran out in" in output and f"0 of {len(workloads.standard_calls())} timed" in output
+
+
+def test_every_op_is_timed_before_any_is_timed_again():
+    ops = [row["call"]["op"] for row in survey._interleaved(survey.Survey(print).rows)]
+    assert len(ops) == len(workloads.standard_calls())
+    assert set(ops[: len(set(ops))]) == set(ops)
 
 
 def test_a_hang_loses_only_its_case(worker_module):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 import time
 from collections import Counter
@@ -35,11 +36,10 @@ class Survey:
 
     def run(self, seconds: float) -> None:
         start = time.time()
-        self._show("the ceilings")
-        for message in self._measured("ceilings", [], start + seconds):
-            self.ceilings = Ceilings(**message["values"])
+        self._raise_ceilings()
         self._check(start + _SELFTEST_END * seconds)
-        self._measure("timing", self._rows, start + _TIMING_END * seconds)
+        self._measure("timing", _interleaved(self._rows), start + _TIMING_END * seconds)
+        self._raise_ceilings()
         timed = [row for row in self._rows if "default_seconds" in row]
         # Time may run out, so products come first, and of those the furthest from their ceiling.
         timed.sort(key=lambda row: (not row["flops"], self._shares(row).get("default_share", 0)))
@@ -48,6 +48,13 @@ class Survey:
     @property
     def rows(self) -> list[Row]:
         return [row | self._shares(row) for row in self._rows]
+
+    def _raise_ceilings(self) -> None:
+        """A device may have been busy, or not yet at its full clock, when they were last measured."""
+        self._show("the ceilings")
+        for message in self._measured("ceilings", [], math.inf):
+            new = Ceilings(**message["values"])
+            self.ceilings = Ceilings(*map(max, new, self.ceilings or new))
 
     def _check(self, deadline: float) -> None:
         for position, (family, counts) in enumerate(self.checks.items()):
@@ -89,3 +96,12 @@ class Survey:
         floor, bound = self.ceilings.floor(row["flops"], row["bytes"])
         times = {which: row[f"{which}_seconds"] for which in ("default", "tuned") if f"{which}_seconds" in row}
         return {"bound_by": bound, **{f"{which}_share": floor / seconds for which, seconds in times.items()}}
+
+
+def _interleaved(rows: list[Row]) -> list[Row]:
+    """With each op's rows spread evenly, so that any start of the list is a fair sample."""
+    by_op: dict[str, list[Row]] = {}
+    for row in rows:
+        by_op.setdefault(row["call"]["op"], []).append(row)
+    places = {id(row): position / len(own) for own in by_op.values() for position, row in enumerate(own)}
+    return sorted(rows, key=lambda row: places[id(row)])
