@@ -42,9 +42,9 @@ def test_sort_takes_any_axis_of_any_view(queue, rng):
 @pytest.mark.parametrize(
     ("on", "config"),
     [
-        ("queue", {"schedule": "insert", "held": 16, "splits": 4}),
-        ("queue", {"schedule": "radix", "splits": 1}),
-        ("queue", {"schedule": "radix", "splits": 128}),
+        ("cpu_queue", {"schedule": "insert", "held": 16, "splits": 4}),
+        ("cpu_queue", {"schedule": "radix", "splits": 1}),
+        ("cpu_queue", {"schedule": "radix", "splits": 128}),
         ("gpu_queue", {"schedule": "bitonic", "block": 32, "blocks": 4, "local_size": 8}),
         ("gpu_queue", {"schedule": "bitonic", "block": 16, "local_size": 8}),
     ],

@@ -81,8 +81,11 @@ def test_a_pool_does_not_hand_out_memory_that_a_launch_still_needs(queue, queues
 
     with shut_gate(queue) as gate:
         y = f(f(ones, 1), 1, wait_for=[gate])
-        f(ones, 100, queue=second).finish()
-    assert to_host(y).tolist() == [3] * 100
+        other = f(ones, 100, queue=second)
+        second.flush()
+        time.sleep(0.1)  # room for the fault to happen; waiting could hang, as a driver need not reorder
+    assert (to_host(y).tolist(), to_host(other).tolist()) == ([3] * 100, [101] * 100)
+    del other
     ck.clear_caches(cl.Context([queue.device]))
     assert pool.active_blocks == 2
 
