@@ -55,8 +55,8 @@ def test_sliding_windows_on_a_gpu(gpu_queue, rng, channels_last):
 
 
 @pytest.mark.parametrize("group, stride, packed, dtype", [(2, 1, False, np.float32), (4, 2, True, np.float16)])
-def test_narrow_groups_share_a_vector(queue, rng, group, stride, packed, dtype):
-    wide = queue_as(queue, vector_width=max(8, state_of(queue).target.device.vector_width))
+def test_narrow_groups_share_a_vector(cpu_queue, rng, group, stride, packed, dtype):
+    wide = queue_as(cpu_queue, vector_width=max(8, state_of(cpu_queue).target.device.vector_width))
     shapes = (2, 11 * group, 6, 19), (11 * group, group, 3, 3)
     call = conv_call(wide, rng, *shapes, stride, 1, channels_last=True, packed=packed, dtype=dtype)
     assert call.plan.config["schedule"] == "depthwise"

@@ -79,9 +79,9 @@ def test_transposed_rows_and_a_transposed_output(queue, rng, loader):
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 7])
-def test_a_narrow_float_weight_takes_narrow_vectors(queue, rng, n):
-    assert plan_for(queue, rng, LOADERS[1], 20, n).config["width"] < 2 * n
-    check(queue, rng, LOADERS[1], None, 20, n, 100)
+def test_a_narrow_float_weight_takes_narrow_vectors(cpu_queue, rng, n):
+    assert plan_for(cpu_queue, rng, LOADERS[1], 20, n).config["width"] < 2 * n
+    check(cpu_queue, rng, LOADERS[1], None, 20, n, 100)
 
 
 @pytest.mark.parametrize("options", [{"buffers": 2}, {"copy": "async"}, {"buffers": 2, "copy": "async"}], ids=str)
