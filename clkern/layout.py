@@ -167,6 +167,15 @@ def may_overlap_itself(tensor: Tensor) -> bool:
     return False
 
 
+def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
+    """The strides that show the same elements in `new_shape`, if there are any."""
+    view = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, strides)  # never read
+    try:
+        return np.reshape(view, new_shape, copy=False).strides
+    except ValueError:
+        return None
+
+
 def _unbacked(tensor: Tensor, start: int) -> np.ndarray[Shape, np.dtype[np.generic]]:
     """A NumPy view at a made-up address, for NumPy's overlap solver. It must never be read."""
 

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -18,7 +20,8 @@ from clkern.calls.dispatch import OPERATIONS
 from clkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from clkern.errors import ClkernError
 from clkern.graphs.recording import Memory, Recorded
-from clkern.layout import broadcast_shapes
+from clkern.layout import Shape, broadcast_shapes, reshaped_strides
+from clkern.runtime.private_api import new_array
 
 _FUSED_DTYPES = {scalar.dtype for scalar in (FLOAT32, FLOAT16, BFLOAT16)}
 
@@ -31,24 +34,27 @@ def _as_epilogue(producer: Recorded, made: Array, consumer: Recorded) -> Recorde
     if producer.op.name == "copy":
         arguments = {"expr": "x", "operands": {"x": producer.arguments["x"]}, "queue": producer.arguments["queue"]}
         producer = replace(producer, op=OPERATIONS["elementwise"], arguments=arguments)
-    outer, key = _expression(consumer), "expr" if producer.op.name == "elementwise" else "epilogue"
-    if outer is None or key not in producer.op.signature.parameters or consumer.written[0].shape != made.shape:
+    key = "expr" if producer.op.name == "elementwise" else "epilogue"
+    if key not in producer.op.signature.parameters or not (found := _expression(consumer, made.shape)):
         return None
+    text, operands, out = found
     inner = producer.arguments.get(key) or "y"
-    joined = isinstance(inner, str) and _joined(*outer, made, inner, producer.arguments.get("operands") or {})
+    joined = isinstance(inner, str) and _joined(text, operands, made, inner, producer.arguments.get("operands") or {})
     if not joined:
         return None
-    fused = producer.restated(**{key: joined[0]}, operands=joined[1], dtype=None, out=consumer.written[0])
+    fused = producer.restated(**{key: joined[0]}, operands=joined[1], dtype=None, out=out)
     # An op may choose the type of its sums by that of its result.
     return fused if key == "expr" or fused.executable.problem.accumulator is _accumulator(producer) else None
 
 
 def _as_prologue(producer: Recorded, made: Array, consumer: Recorded) -> Recorded | None:
     """`reduce("sum", elementwise("a * b", ...))` is `reduce("sum", "a * b", ...)`."""
-    inner, x = _expression(producer), consumer.arguments.get("x")
-    if inner is None or consumer.op.name != "reduce" or not _is_same_view(x, made) or consumer.arguments.get("store"):
+    x = consumer.arguments.get("x")
+    if consumer.op.name != "reduce" or not isinstance(x, Array) or consumer.arguments.get("store"):
         return None
-    text, operands = inner
+    if not (found := _expression(producer, x.shape)) or not _is_same_view(x, found[2]):
+        return None
+    text, operands, made = found
     named = [operands[name] for name in _names(text) if isinstance(operands.get(name), Array)]
     if consumer.arguments.get("operands") or broadcast_shapes(*(array.shape for array in named)) != made.shape:
         return None
@@ -114,12 +120,34 @@ def _accumulator(call: Recorded) -> object:
     return call.executable.problem.accumulator
 
 
-def _expression(call: Recorded) -> tuple[str, Mapping[str, Any]] | None:
-    """The text and the operands, if the call is one expression."""
+def _expression(call: Recorded, shape: Shape) -> tuple[str, Mapping[str, Any], Array] | None:
+    """The text, the operands and the result, if the call is one expression that can be seen in `shape`."""
     if call.op.name == "copy":
-        return "x", {"x": call.arguments["x"]}
-    is_one = call.op.name == "elementwise" and isinstance(call.arguments["expr"], str)
-    return (call.arguments["expr"], call.arguments["operands"] or {}) if is_one else None
+        text, operands = "x", {"x": call.arguments["x"]}
+    elif call.op.name == "elementwise" and isinstance(call.arguments["expr"], str):
+        text, operands = call.arguments["expr"], call.arguments["operands"] or {}
+    else:
+        return None
+    out = call.written[0]
+    if out.shape == shape:
+        return text, operands, out
+    arrays = {name: _reshaped(value, out.shape, shape) for name, value in operands.items() if isinstance(value, Array)}
+    result = _reshaped(out, out.shape, shape)
+    if result is None or any(array is None for array in arrays.values()) or re.search(r"\bindex\b", text):
+        return None
+    return text, {**operands, **arrays}, result
+
+
+def _reshaped(array: Array, whole: Shape, shape: Shape) -> Array | None:
+    """`array` broadcast to `whole`, as a view of `shape`."""
+    own = [stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)]
+    strides = reshaped_strides(whole, (*[0] * (len(whole) - len(own)), *own), shape)
+    if strides is None:
+        return None
+    sizes = tuple(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
+    view = new_array(array.queue, array.context, (sizes, strides, math.prod(sizes)), array.dtype, None, array.base_data)
+    view.offset, view.events = array.offset, array.events
+    return view
 
 
 def _joined(
@@ -168,7 +196,8 @@ def _names(text: str) -> set[str]:
 
 def _is_same_view(value: object, array: Array) -> bool:
     def view(of: Array) -> tuple[Any, ...]:
-        return id(of.base_data), of.offset, of.shape, of.strides, of.dtype
+        strides = [stride for size, stride in zip(of.shape, of.strides, strict=True) if size > 1]
+        return id(of.base_data), of.offset, of.shape, strides, of.dtype
 
     return isinstance(value, Array) and view(value) == view(array)
 
