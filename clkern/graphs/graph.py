@@ -88,7 +88,7 @@ class Graph:
     def nbytes(self) -> int:
         """The memory that the graph alone holds: its intermediates and its workspaces."""
         self._compiled()
-        return self._nbytes
+        return sum(buffer.size for buffer in self._arena)
 
     def _compiled(self) -> Replay:
         if self._replay is None:
@@ -97,7 +97,7 @@ class Graph:
 
     def _compile(self, calls: list[Recorded]) -> None:
         self._calls = calls = fused(calls)
-        commands, self._nbytes = _bound(calls, self._state.target)
+        commands, self._arena = _bound(calls, self._state.target)
         read = [array for call in calls for array in call.arrays if array.base_data.buffer is not None]
         written = [array for call in calls for array in call.written if array.base_data.buffer is not None]
         own: list[cl.Event] = []  # orders the replays, which share the intermediates
@@ -111,8 +111,8 @@ def _event_lists(arrays: Iterable[Any], own: list[cl.Event]) -> list[list[cl.Eve
     return [*{id(array.events): array.events for array in arrays}.values(), own]
 
 
-def _bound(calls: Sequence[Recorded], target: Target) -> tuple[list[Command], int]:
-    """The commands of `calls`, and the bytes that were allocated for them."""
+def _bound(calls: Sequence[Recorded], target: Target) -> tuple[list[Command], list[cl.Buffer]]:
+    """The commands of `calls`, and the buffers that were allocated for them."""
     places = [
         [
             *((array.base_data, array.offset) for array in call.arrays),
@@ -132,4 +132,4 @@ def _bound(calls: Sequence[Recorded], target: Target) -> tuple[list[Command], in
         offsets = [offset + where[memory][1] if memory in where else offset for memory, offset in own]
         scalars = {name: call.values[position] for name, position in call.executable.wiring.scalars}
         commands += call.executable.bind(buffers, offsets, scalars)
-    return commands, sum(sizes)
+    return commands, arena

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -76,11 +76,23 @@ class Replay:
 
     def __init__(self, commands: Sequence[Command]) -> None:
         self.launches = len(commands)
-        self._commands = commands  # a kernel object does not hold its buffers
+        self._buffers = [command[3] for command in commands]  # a kernel object does not hold them
         self._launches = []
         for kernel, global_size, local_size, buffers, numbers in commands:
             set_arguments(own := kernel.instance(), buffers, numbers)
             self._launches.append((own, global_size, local_size))
+
+    def let_go_of(self, buffers: Sequence[Any]) -> list[tuple[Callable[[int, Any], None], int, int]]:
+        """For each use of one of them: how to set that argument, its index, and the buffer's place in `buffers`."""
+        places = {id(buffer): place for place, buffer in enumerate(buffers) if buffer is not None}
+        slots = [
+            (kernel.set_arg, 2 * n, places[id(buffer)])
+            for (kernel, _, _), used in zip(self._launches, self._buffers, strict=True)
+            for n, buffer in enumerate(used)
+            if id(buffer) in places
+        ]
+        self._buffers = [[None if id(buffer) in places else buffer for buffer in used] for used in self._buffers]
+        return slots
 
     def enqueue(self, queue: cl.CommandQueue, events: Any, in_order: bool) -> cl.Event:
         if not self._launches:
