@@ -5,10 +5,13 @@ Such a device has no allocator, generator or streams in C++. Each replacement le
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
+from types import SimpleNamespace
 from typing import Any
 
+import safetensors.torch
 import torch
 
 from clkern.torch import device as opencl
@@ -111,7 +114,39 @@ def _can_swap_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return all(t.layout == torch.strided and not t.is_meta and not t.is_quantized for t in (tensor, other))
 
 
+def _leaving_hub_kernels(to: Callable[..., Any]) -> Callable[..., Any]:
+    """Transformers picks kernels from its hub as it loads a model. With them on, `train` refuses an unknown device."""
+
+    @wraps(to)
+    def move(module: Any, *args: Any, **kwargs: Any) -> Any:
+        if any(map(_is_ours, (*args[:1], kwargs.get("device")))):
+            for model in module.modules():
+                if hasattr(type(model), "set_use_kernels") and model.use_kernels:
+                    model.set_use_kernels(False)
+        return to(module, *args, **kwargs)
+
+    return move
+
+
+def _opening_on_the_host(safe_open: Callable[..., Any]) -> Callable[..., Any]:
+    """safetensors refuses a device that it does not know, and `peft` asks it for the current accelerator."""
+
+    @contextmanager
+    def moving(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        with safe_open(*args, **{**kwargs, "device": "cpu"}) as file:
+            yield SimpleNamespace(
+                keys=file.keys,
+                offset_keys=file.keys,
+                get_tensor=lambda name: file.get_tensor(name).to(NAME),
+                get_tensors=lambda: {name: file.get_tensor(name).to(NAME) for name in file.keys()},  # noqa: SIM118
+            )
+
+    return lambda *args, **kwargs: (moving if _is_ours(kwargs.get("device")) else safe_open)(*args, **kwargs)
+
+
 def install() -> None:
+    vars(safetensors.torch)["safe_open"] = _opening_on_the_host(safetensors.safe_open)
+    torch.nn.Module.to = _leaving_hub_kernels(torch.nn.Module.to)
     storage = torch.UntypedStorage
     storage.__new__ = staticmethod(_new_storage)
     storage.new, storage.resize_, storage._byteswap = _empty_storage, _resize_storage, _swap_bytes

@@ -82,7 +82,7 @@ def test_checkpointing_repeats_the_dropout(reentrant):
 def test_a_saved_model_keeps_its_weights_tied(tmp_path):
     model = models.gpt2()[0]
     on_device(model).save_pretrained(tmp_path)
-    loaded = hf.AutoModelForCausalLM.from_pretrained(tmp_path).to("opencl")
+    loaded = hf.AutoModelForCausalLM.from_pretrained(tmp_path).to("opencl").train()
     assert loaded.lm_head.weight is loaded.transformer.wte.weight
     assert_same(loaded.state_dict(), model.state_dict(), 0)
 
