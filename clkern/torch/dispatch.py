@@ -14,7 +14,7 @@ from clkern.runtime.bounded import BoundedCache
 from clkern.torch import decompositions, factories, optimizers, random, tensors
 from clkern.torch.fallback import on_cpu
 from clkern.torch.lowerings.table import LOWERINGS, Declined, lower, results_of
-from clkern.torch.memory import OFFSET_BITS, Layout, locate, new_tensor, recorder, result_buffer
+from clkern.torch.memory import OFFSET_BITS, Layout, drop_packed, locate, new_tensor, recorder, result_buffer
 from clkern.torch.private_api import (
     NAME,
     Op,
@@ -29,6 +29,7 @@ from clkern.torch.private_api import (
     without_autocast,
 )
 from clkern.torch.recipes import Recipe, signature
+from clkern.torch.replaying import needs
 from clkern.torch.schemas import forms, functional, mapped, named, outs, tensors_in, written
 from clkern.torch.transfer import upload
 
@@ -63,7 +64,7 @@ class Kernel:
 
     def _passes_check(self, args: Any, kwargs: Any) -> bool:
         assert self.lowering and self.lowering.check
-        return bool(recorder()) or self.lowering.check(*self._inputs(args, kwargs))
+        return bool(recorder() and not needs.get()) or self.lowering.check(*self._inputs(args, kwargs))
 
     def _inputs(self, args: Any, kwargs: Any) -> list[Any]:
         return [value for name, value in named(self.op, args, kwargs).items() if name not in self.outs]
@@ -170,6 +171,23 @@ class Kernel:
         return self._returned([target.copy_(tensor) for target, tensor in zip(targets, results, strict=True)])
 
 
+def _dropping_packed(op: Op, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A tensor's version would miss a write through `.data`, so writes are noticed here."""
+    names = [argument.name for argument in schema(op).arguments]
+    places = [(names.index(name), name) for name in written(op)]
+
+    @untraced
+    def run(*args: Any, **kwargs: Any) -> Any:
+        for place, name in places:
+            value = args[place] if place < len(args) else kwargs.get(name)
+            for tensor in value if isinstance(value, list) else (value,):
+                if isinstance(tensor, torch.Tensor):
+                    drop_packed(tensor)
+        return kernel(*args, **kwargs)
+
+    return run
+
+
 def register() -> None:
     kernels: dict[Op, Callable[..., Any]] = {op: Kernel(op) for op in operators_that_need_kernels()}
     for op in [*LOWERINGS, *decompositions.DECOMPOSITIONS]:
@@ -179,6 +197,7 @@ def register() -> None:
     for op, kernel in kernels.items():
         if hasattr(kernel, "__code__"):
             untraced(kernel)
+        kernel = _dropping_packed(op, kernel) if written(op) else kernel
         (library if op.namespace == "aten" else own_library).impl(op, kernel, "PrivateUse1")
     every_namespace.fallback(untraced(lambda op, *args, **kwargs: Kernel(op)(*args, **kwargs)), "PrivateUse1")
     library.impl(aten._pin_memory.default, lambda tensor, device=None: tensor.clone(), "CPU")

@@ -14,6 +14,7 @@ from clkern.settings import switch
 from clkern.torch import device
 from clkern.torch.memory import recorder
 from clkern.torch.private_api import NAME, Op
+from clkern.torch.replaying import Unrecordable, needs
 from clkern.torch.schemas import mapped, name_of, named, tensors_in, written
 from clkern.torch.transfer import copy_to_device, download, upload
 
@@ -53,6 +54,8 @@ def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 def count(name: str) -> None:
     """Notes that the operator `name` runs on the CPU, or raises if none may."""
+    if needs.get():
+        raise Unrecordable
     lack = f"{name} has no {NAME} kernel for these arguments"
     if not switch("CLKERN_TORCH_FALLBACK", default=True):
         raise FallbackError(f"{lack}, and CLKERN_TORCH_FALLBACK forbids running it on the CPU")

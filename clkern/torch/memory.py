@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -49,13 +49,17 @@ class Layout(NamedTuple):
 
 
 class Allocation:
-    """A buffer. It has `events` once an array shares it, since other queues may then use it."""
+    """A buffer. It has `events` once an array shares it, since other queues may then use it.
 
-    __slots__ = ("buffer", "events")
+    `packed` holds the forms that compiled graphs have made of a weight in it, until it is next written.
+    """
+
+    __slots__ = ("buffer", "events", "packed")
 
     def __init__(self, buffer: Any) -> None:
         self.buffer = buffer
         self.events: list[cl.Event] | None = None
+        self.packed: dict[Hashable, Any] = {}
 
 
 class _Allocations(dict[int, Allocation]):
@@ -169,6 +173,12 @@ def locate(tensor: torch.Tensor) -> tuple[Allocation, int]:
     if span(tensor) > max(0, tensor.untyped_storage().nbytes() - tensor.storage_offset() * tensor.itemsize):
         raise RuntimeError(f"this {NAME} tensor of shape {tuple(tensor.shape)} reaches past the end of its storage")
     return allocations[address >> OFFSET_BITS], address & OFFSET_MASK
+
+
+def drop_packed(tensor: torch.Tensor) -> None:
+    """Call it before the tensor is written."""
+    if allocation := allocations.get(tensor.data_ptr() >> OFFSET_BITS):
+        allocation.packed.clear()
 
 
 def array_on(buffer: Any, offset: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> Array:

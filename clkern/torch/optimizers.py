@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import clkern as ck
-from clkern.torch.memory import array_of, recorder
+from clkern.torch.memory import array_of, drop_packed, recorder
 from clkern.torch.private_api import NAME, aten, is_dense, is_subclass_that_dispatches, untraced
 from clkern.torch.tensors import is_computed
 
@@ -46,6 +46,7 @@ def _step(params: Any, grads: Any, firsts: Any, seconds: Any, largest: Any, step
 def _launch(params: Any, grads: Any, firsts: Any, seconds: Any, steps: Sequence[Any], lr: Any, *numbers: float) -> None:
     beta1, beta2, eps, decay = map(float, numbers)
     for *tensors, step in zip(params, grads, firsts, seconds, steps, strict=True):
+        drop_packed(tensors[0])
         ck.adamw_step(*map(array_of, tensors), step=step, lr=lr, betas=(beta1, beta2), eps=eps, weight_decay=decay)
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from importlib import metadata
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -147,6 +148,43 @@ def _overload_names() -> dict[str, list[str]]:
             name, _, overload = full.removeprefix("aten::").partition(".")
             found.setdefault(name, []).append(overload or "default")
     return found
+
+
+def is_higher_order(target: Any) -> bool:
+    """Whether it takes graphs as arguments, as `torch.cond` does."""
+    return isinstance(target, torch._ops.HigherOrderOperator)
+
+
+def register_backend(name: str, backend: Callable[..., Any]) -> None:
+    """For a checkout that is not installed, and so has no entry point. Dynamo itself would take seconds to import."""
+    if not metadata.entry_points(group="torch_dynamo_backends", name=name):
+        from torch._dynamo.backends import registry
+
+        registry.register_backend(backend, name)
+
+
+def aot_autograd(**options: Any) -> Callable[..., Any]:
+    """A compiler of Dynamo's graphs, from compilers of graphs of ATen operators."""
+    from torch._dynamo.backends import common
+
+    return common.aot_autograd(**options)
+
+
+def traced_roles() -> tuple[list[int], int]:
+    """Of the forward graph being compiled: the places of the model's tensors, and how many results are the user's."""
+    roles = torch._guards.TracingContext.get().fw_metadata
+    return roles.static_input_indices, roles.num_forward
+
+
+def traced_sizes(sizes: Sequence[Any]) -> tuple[Any, ...]:
+    """They can be compared without adding a guard. Two symbols are equal only if they are the same."""
+    return tuple(size.node.expr if isinstance(size, torch.SymInt) else size for size in sizes)
+
+
+def traced_order(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Its axes, from the slowest in memory to the fastest."""
+    strides = [step.node.hint or 0 if isinstance(step, torch.SymInt) else step for step in tensor.stride()]
+    return tuple(sorted(range(tensor.ndim), key=lambda axis: -strides[axis]))
 
 
 def pytorchs_decomposition(op: Op) -> Any:

@@ -12,6 +12,7 @@ from clkern.torch import device
 from clkern.torch.fallback import on_cpu
 from clkern.torch.memory import NUMPY_TYPES, array_of, recorder
 from clkern.torch.private_api import Op, aten
+from clkern.torch.replaying import Unrecordable, needs
 from clkern.torch.schemas import named
 from clkern.torch.tensors import is_computed
 from clkern.torch.transfer import upload
@@ -24,11 +25,24 @@ _DIGITS = {torch.float16: 11, torch.bfloat16: 8, torch.float32: 24, torch.float6
 _spare = torch.Generator()
 
 
+def _drawn(generator: torch.Generator | None) -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator or device.default_generator)
+
+
+def drawn_seed() -> Any:
+    """The next seed, as an array."""
+    return ck.to_device(_drawn(None).numpy())
+
+
 def _seed(generator: torch.Generator | None) -> Any:
-    drawn = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator or device.default_generator)
     if not recorder():
-        return drawn.item()
-    counter = ck.to_device(drawn)  # it steps on the device, so that each replay draws other numbers
+        return _drawn(generator).item()
+    if gathering := needs.get():
+        if generator is not None:
+            raise Unrecordable
+        gathering.seeds.append(drawn_seed())
+        return gathering.seeds[-1]
+    counter = ck.to_device(_drawn(generator))  # it steps on the device, so that each replay draws other numbers
     return ck.elementwise("seed + step", {"seed": counter, "step": _SEEDS}, out=counter)
 
 

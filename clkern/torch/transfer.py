@@ -10,6 +10,7 @@ import torch
 
 from clkern.torch.memory import Layout, locate, new_tensor, pool, span
 from clkern.torch.private_api import is_dense
+from clkern.torch.replaying import Unrecordable, needs
 
 _SMALL_BYTES = 1 << 16
 
@@ -54,6 +55,8 @@ def _is_same_run(host: torch.Tensor, tensor: torch.Tensor) -> bool:
 def _move(host: torch.Tensor, tensor: torch.Tensor, to_host: bool) -> None:
     if not (nbytes := span(tensor)):
         return
+    if needs.get():
+        raise Unrecordable
     (allocation, offset), queue = locate(tensor), pool().queue
     raw: Any = (ctypes.c_byte * nbytes).from_address(host.data_ptr())  # `numpy()` would forbid resizing it later
     buffer = allocation.buffer

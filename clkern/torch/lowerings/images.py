@@ -26,10 +26,15 @@ def _window(rank: int, kernel: Sizes, stride: Sizes, padding: Sizes) -> list[tup
     return [per_axis(sizes, rank) for sizes in (kernel, stride or kernel, padding)]
 
 
+def max_pool_options(rank: int, *options: Any) -> dict[str, Any]:
+    *window, dilation, ceil_mode = options
+    sizes = zip(("kernel", "stride", "padding"), _window(rank, *window), strict=True)
+    return {**dict(sizes), "dilation": per_axis(dilation, rank), "ceil_mode": ceil_mode}
+
+
 def _max_pool(rank: int, outs: Any, x: Tensor, *options: Any) -> None:
-    (*window, dilation, ceil_mode), (x, y, indices) = options, _batched(rank, x, *outs)
-    keywords = {"dilation": per_axis(dilation, rank), "ceil_mode": ceil_mode, "return_indices": True}
-    call(ck.max_pool, x, *_window(rank, *window), **keywords, out=(y, indices))
+    x, y, indices = _batched(rank, x, *outs)
+    call(ck.max_pool, x, **max_pool_options(rank, *options), return_indices=True, out=(y, indices))
 
 
 def _max_pool_backward(rank: int, out: Tensor, dy: Tensor, x: Tensor, *options: Any) -> None:

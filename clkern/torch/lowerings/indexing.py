@@ -12,7 +12,9 @@ from torch import Tensor
 
 import clkern as ck
 from clkern.torch.lowerings.table import blank, call, cast, lowers, require, require_one_type
+from clkern.torch.memory import array_of
 from clkern.torch.private_api import aten
+from clkern.torch.replaying import needs
 from clkern.torch.transfer import download
 
 Indices = Sequence[Tensor | None]
@@ -22,9 +24,12 @@ _MAX_DOWNLOADED = 1 << 16
 
 
 def in_range(indices: Tensor, low: int, high: int) -> bool:
-    """Waits for the device."""
+    """Waits for the device. A compiled graph looks after each replay instead."""
     if indices.dtype not in INDEX_TYPES or not indices.numel():
         return indices.dtype in INDEX_TYPES
+    if not indices.is_cpu and (gathering := needs.get()):
+        gathering.watch(array_of(indices), low, high)
+        return True
     if not indices.is_cpu and indices.numel() <= _MAX_DOWNLOADED:
         indices = download(indices)
     return low <= int(indices.min()) and int(indices.max()) < high

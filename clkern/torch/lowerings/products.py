@@ -9,7 +9,9 @@ from torch import Tensor
 
 import clkern as ck
 from clkern.torch.lowerings.table import blank, call, lowers, require, require_one_type, sum_type
+from clkern.torch.memory import array_of
 from clkern.torch.private_api import aten, define
+from clkern.torch.replaying import needs
 
 
 def _product_result(ranks: tuple[int, int], a: Tensor, b: Tensor) -> Tensor:
@@ -95,4 +97,6 @@ def _attention_backward(outs: Any, *inputs: Any) -> None:
 
 @lowers(cross_entropy)
 def _cross_entropy(outs: Any, logits: Tensor, labels: Tensor) -> None:
+    if gathering := needs.get():  # no label can be read while it is traced
+        gathering.watch(array_of(labels), -1, logits.shape[1])
     call(ck.cross_entropy, logits, labels, out=outs)

@@ -1,0 +1,36 @@
+"""What is asked of the nodes of a traced graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from torch import fx
+
+from clkern.torch.private_api import NAME, is_higher_order
+from clkern.torch.schemas import tensors_in
+
+Node: TypeAlias = fx.Node
+Values = dict[Node, Any]
+
+
+def traced(node: Node) -> Any:
+    """What it gave while it was traced: tensors without elements, whose sizes may be symbols."""
+    return node.meta.get("val")
+
+
+def is_on_device(node: Node) -> bool:
+    """Whether it takes and gives no tensor of another device."""
+    tensors = tensors_in([traced(each) for each in (node, *node.all_input_nodes)])
+    return not is_higher_order(node.target) and all(tensor.device.type == NAME for tensor in tensors)
+
+
+def evaluate(nodes: Iterable[Node], values: Values, last_uses: Mapping[Node, Node]) -> None:
+    """Runs `nodes` as PyTorch would, and drops each value after its last use."""
+    for node in nodes:
+        args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        values[node] = node.target(*args, **kwargs)
+        del args, kwargs
+        for used in (*node.all_input_nodes, node):
+            if last_uses.get(used, node) is node:
+                del values[used]

@@ -1,0 +1,65 @@
+"""Runs a graph of operators: stretches of it as replays, and what cannot be recorded eagerly between them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from clkern.torch.compiler.nodes import Node, Values, evaluate, is_on_device
+from clkern.torch.compiler.stretch import Stopped, Stretch
+from clkern.torch.compiler.weights import is_packer
+
+
+class Program:
+    def __init__(self, module: fx.GraphModule, graph: fx.Graph) -> None:
+        self._boxed_call = True  # it takes one list and empties it, so that a backward pass frees what was saved
+        self._inputs = graph.find_nodes(op="placeholder")
+        self._output = graph.output_node()
+        self._constants = {node: operator.attrgetter(node.target)(module) for node in graph.find_nodes(op="get_attr")}
+        calls = [node for node in graph.nodes if node.op == "call_function"]
+        self._packers = [node for node in calls if is_packer(node)]
+        self._calls = [node for node in calls if not is_packer(node)]
+        self._eager = {node for node in self._calls if not is_on_device(node)}
+        self._last_uses = {used: node for node in [*self._calls, self._output] for used in node.all_input_nodes}
+        self.steps = self._steps_of(self._calls)
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        values: Values = {**self._constants, **dict(zip(self._inputs, inputs, strict=True))}
+        inputs.clear()
+        with torch.no_grad():
+            for node in self._packers:
+                values[node] = node.target(values[node.args[0]], *node.args[1:])
+            steps, position = self.steps, 0
+            while position < len(steps):
+                try:
+                    self._run(steps[position], values)
+                except Stopped as stop:
+                    steps, position = self._split(steps, position, stop.node)
+                else:
+                    position += 1
+        return fx.map_arg(self._output.args[0], values.__getitem__)
+
+    def _run(self, step: Stretch | Node, values: Values) -> None:
+        if isinstance(step, Stretch):
+            step(values)
+        else:
+            evaluate([step], values, self._last_uses)
+
+    def _split(self, steps: list[Any], position: int, node: Node) -> tuple[list[Any], int]:
+        """The steps with `node` made eager, and its place among them. All that came before it has run."""
+        self._eager.update([node, *(user for user in node.users if user.target is operator.getitem)])
+        parts = self._steps_of(steps[position].nodes)
+        self.steps = [*steps[:position], *parts, *steps[position + 1 :]]
+        return self.steps, position + parts.index(node)
+
+    def _steps_of(self, nodes: Sequence[Node]) -> list[Stretch | Node]:
+        runs: list[list[Node]] = []
+        for node in nodes:
+            if not runs or node in self._eager or runs[-1][0] in self._eager:
+                runs.append([])
+            runs[-1].append(node)
+        return [run[0] if run[0] in self._eager else Stretch(run, self._last_uses) for run in runs]

@@ -1,0 +1,56 @@
+"""Layers on weights that are packed once. The packed form lives with the weight's memory, and a write drops it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import clkern as ck
+from clkern.torch.compiler.nodes import Node
+from clkern.torch.lowerings.table import call, per_axis
+from clkern.torch.memory import OFFSET_BITS, allocations
+
+Sizes = Sequence[int]
+
+
+def packed_weight(weight: Tensor, is_transposed: bool) -> ck.PackedWeight:
+    return _kept(weight, is_transposed, lambda: call(ck.pack_weight, weight.t() if is_transposed else weight))
+
+
+def packed_filter(weight: Tensor, groups: int) -> ck.PackedFilter:
+    return _kept(weight, groups, lambda: call(ck.pack_filter, weight, groups=groups))
+
+
+def is_packer(node: Node) -> bool:
+    return node.target in (packed_weight, packed_filter)
+
+
+def linear(x: Tensor, weight: ck.PackedWeight, bias: Tensor | None) -> Tensor:
+    y = x.new_empty(len(x), weight.shape[0])
+    call(ck.linear, x, weight, bias, out=y)
+    return y
+
+
+def convolution(x: Tensor, weight: ck.PackedFilter, bias: Tensor | None, *options: Any) -> Tensor:
+    """Its result has its channels last."""
+    stride, padding, dilation = (per_axis(sizes, x.ndim - 2) for sizes in options[:3])
+    groups, (outputs, _, *kernel) = options[3], options[4]
+    axes = zip(x.shape[2:], kernel, stride, padding, dilation, strict=True)
+    size = [(cells + 2 * pad - spacing * (taps - 1) - 1) // step + 1 for cells, taps, step, pad, spacing in axes]
+    y = torch.empty(len(x), *size, outputs, dtype=x.dtype, device=x.device).movedim(-1, 1)
+    call(ck.conv, x, weight, bias, stride, padding, dilation, groups, out=y)
+    return y
+
+
+def _kept(weight: Tensor, option: object, pack: Callable[[], Any]) -> Any:
+    address = weight.data_ptr()
+    allocation = allocations[address >> OFFSET_BITS]
+    if allocation.events is not None:  # an array may write it unseen
+        return pack()
+    key = address, weight.dtype, weight.shape, weight.stride(), repr(option)
+    if key not in allocation.packed:
+        allocation.packed[key] = pack()
+    return allocation.packed[key]
