@@ -10,8 +10,10 @@ import pyopencl as cl
 
 from benchmarks.harness import Contest, Row
 
+TITLES = {"minilm": "MiniLM, 8 x 128 padded tokens", "vit": "ViT-B/16", "resnet50": "ResNet-50"}
 
-def _model(name: str) -> tuple[Any, dict[str, Any]]:
+
+def model_and_inputs(name: str) -> tuple[Any, dict[str, Any]]:
     import torch
     import transformers as hf
 
@@ -30,7 +32,7 @@ def eager(queue: cl.CommandQueue, name: str) -> Contest:
 
     import clkern.torch  # noqa: F401
 
-    model, inputs = _model(name)
+    model, inputs = model_and_inputs(name)
 
     @torch.inference_mode()
     def run(model: Any) -> Any:
@@ -41,5 +43,5 @@ def eager(queue: cl.CommandQueue, name: str) -> Contest:
 
 ROWS = [
     Row(f"torch-eager-{name}", f"{title}, eager on the PyTorch device", 0.7, partial(eager, name=name))
-    for name, title in [("minilm", "MiniLM, 8 x 128 padded tokens"), ("vit", "ViT-B/16"), ("resnet50", "ResNet-50")]
+    for name, title in TITLES.items()
 ]
