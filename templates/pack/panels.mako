@@ -30,7 +30,7 @@ ${plus(bundle(p, k), times(_quad_of_bundle(p, k), p.quad_step))}
 
 ## Where the high bits of the quad at `k` start in their bytes. `half` is 1 for a code in a high nibble, else 0.
 <%def name="high_shift(p, k, half)" filter="trim" buffered="True">
-${times(plus(times(_quad_of_bundle(p, k), 2), half), p.format.high_bits)}
+${grouped(times(plus(times(_quad_of_bundle(p, k), 2), half), p.format.high_bits))}
 </%def>
 
 <%def name="_quad_of_bundle(p, k)" buffered="True">${modulo(f"(uint){grouped(k)} / 4", p.bundle // 4)}</%def>
