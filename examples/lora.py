@@ -7,8 +7,10 @@ python examples/lora.py book.txt --method qat
 from __future__ import annotations
 
 import argparse
+import copy
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 try:
@@ -22,7 +24,7 @@ except ImportError as error:
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 16  # of the passages
-LEARNING_RATES = {"lora": 5e-4, "qat": 2e-5}
+LEARNING_RATES = {"lora": 5e-4, "qat": 5e-5}
 
 Loss = Callable[[torch.Tensor], torch.Tensor]
 
@@ -47,15 +49,29 @@ def text_loss(model: torch.nn.Module) -> Loss:
     return lambda ids: model(input_ids=ids, labels=ids, use_cache=False).loss
 
 
+def imitation_loss(model: torch.nn.Module, teacher: torch.nn.Module) -> Loss:
+    """The KL divergence from the float model. It teaches nothing new, so what it gains is what rounding lost."""
+
+    def loss(ids: torch.Tensor) -> torch.Tensor:
+        with torch.no_grad():
+            wanted = teacher(input_ids=ids, use_cache=False).logits[0].log_softmax(-1)
+        found = model(input_ids=ids, use_cache=False).logits[0].log_softmax(-1)
+        return (wanted.exp() * (wanted - found)).sum(-1).mean()
+
+    return loss
+
+
 @torch.no_grad()
 def mean_loss(model: torch.nn.Module, rows: torch.Tensor) -> float:
     return sum(text_loss(model.eval())(ids.to("opencl")).item() for ids in rows) / len(rows)
 
 
-def train(model: torch.nn.Module, rows: torch.Tensor, options: argparse.Namespace) -> None:
+def train(
+    model: torch.nn.Module, objective: Callable[..., Loss], rows: torch.Tensor, options: argparse.Namespace
+) -> None:
     moving = [parameter for parameter in model.train().parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(moving, options.lr or LEARNING_RATES[options.method], weight_decay=0)
-    loss_of = text_loss(model if options.eager else torch.compile(model, backend="clkern"))
+    loss_of = objective(model if options.eager else torch.compile(model, backend="clkern"))
     order, losses = torch.randperm(len(rows)), []
     for step in range(1, options.steps + 1):
         loss = loss_of(rows[order[step % len(rows)]].to("opencl"))
@@ -64,7 +80,7 @@ def train(model: torch.nn.Module, rows: torch.Tensor, options: argparse.Namespac
         optimizer.zero_grad()
         losses.append(loss.item())
         if step % 10 == 0 or step == options.steps:
-            print(f"step {step}: training loss {sum(losses) / len(losses):.3f}", flush=True)
+            print(f"step {step}: training loss {sum(losses) / len(losses):.4g}", flush=True)
             losses.clear()
 
 
@@ -82,7 +98,10 @@ def parsed_options() -> argparse.Namespace:
     parser.add_argument("text", type=Path, help="a UTF-8 text file; its end is held out")
     parser.add_argument("--model", default=MODEL, help="a name on the Hugging Face hub, or a folder (%(default)s)")
     parser.add_argument(
-        "--method", choices=LEARNING_RATES, default="lora", help="train adapters, or the 4-bit weights themselves"
+        "--method",
+        choices=LEARNING_RATES,
+        default="lora",
+        help="train adapters on the text, or the 4-bit weights themselves to imitate the float model on it",
     )
     parser.add_argument("--out", type=Path, default=Path("adapter"), help="the folder to save in (%(default)s)")
     parser.add_argument("--steps", type=positive(int), default=60, help="(%(default)s)")
@@ -110,12 +129,13 @@ def main() -> None:
 
     print(f"held-out loss in float32: {mean_loss(model, held_out):.3f}", flush=True)
     if options.method == "lora":
-        model = with_adapters(model, options.rank)
+        model, objective = with_adapters(model, options.rank), text_loss
     else:
+        objective = partial(imitation_loss, teacher=copy.deepcopy(model))
         clkern.torch.quantize(model, "int4", trainable=True)
     torch.opencl.reset_peak_memory_stats()
     print(f"held-out loss in int4: {mean_loss(model, held_out):.3f}", flush=True)
-    train(model, training, options)
+    train(model, objective, training, options)
     print(f"held-out loss after training: {mean_loss(model, held_out):.3f}")
     print(f"peak device memory since packing: {torch.opencl.max_memory_allocated() / 1e6:.0f} MB")
     if options.method == "lora":

@@ -7,6 +7,7 @@ import sys
 import peft
 import pytest
 import tokenizers
+import torch
 import transformers as hf
 
 import clkern.torch
@@ -23,10 +24,10 @@ def run(tmp_path, monkeypatch, capsys):
     (tmp_path / "text").write_text("w3 w9 w4 w20\r\n" * 40, "utf-8-sig")
     monkeypatch.chdir(tmp_path)
 
-    def run(*flags):
+    def run(*flags, kind="held-out"):
         monkeypatch.setattr(sys, "argv", ["lora.py", "--model", "model", "--length", "16", "--steps", "10", *flags])
         runpy.run_path(str(ROOT / "examples" / "lora.py"), run_name="__main__")
-        return [float(loss) for loss in re.findall(r"held-out loss .*: (.*)", capsys.readouterr().out)]
+        return [float(loss) for loss in re.findall(rf"{kind} loss.* (\S+)", capsys.readouterr().out)]
 
     return run
 
@@ -40,9 +41,10 @@ def test_adapters_lower_the_held_out_loss_and_open_again(run):
 
 
 @pytest.mark.parametrize("flags", [["--eager"], pytest.param([], marks=pytest.mark.slow)])
-def test_training_the_rounded_weights_lowers_it_too(run, flags):
-    _, rounded, trained = run("text", "--method", "qat", "--lr", "0.003", *flags)
-    assert trained < rounded - 0.1
+def test_the_rounded_weights_learn_to_imitate_the_floats(run, flags):
+    first, *_, last = run("text", "--method", "qat", "--lr", "0.0001", "--steps", "40", *flags, kind="training")
+    assert last < 0.7 * first
+    assert "lm_head.codes" in torch.load("adapter/model.pt", map_location="cpu")
 
 
 @pytest.mark.parametrize(("flags", "message"), [(["none"], "none"), (["text", "--length", "99"], "has 160 tokens")])
