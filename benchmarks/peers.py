@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,6 @@ def matmul_nbits(
     A call returns the last product. They share one session, because each session has its own spinning threads.
     It packs the weights once, here.
     """
-    import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
 
     nodes, outputs, constants = [], [], []
@@ -31,8 +31,31 @@ def matmul_nbits(
         nodes.append(helper.make_node("MatMulNBits", ["x", *named], [f"y{i}"], domain=_DOMAIN, **options))
         outputs.append(helper.make_tensor_value_info(f"y{i}", TensorProto.FLOAT, [None, n]))
         constants += [numpy_helper.from_array(array, name) for name, array in named.items()]
+    return _session(nodes, k, outputs, constants, threads)
+
+
+def dynamic_int8_matmul(codes: np.ndarray, scales: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """ONNX Runtime's product with int8 `codes[N, K]`. It quantizes its input on each call, with one scale for all rows.
+
+    The weights are unsigned, since its signed kernel saturates on a processor without VNNI.
+    """
+    from onnx import TensorProto, helper, numpy_helper
+
+    (n, k), unsigned = codes.shape, (codes.T.astype(np.int16) + 128).astype(np.uint8)
+    named = {"w": unsigned, "s": scales.ravel(), "z": np.full(n, 128, np.uint8)}
+    node = helper.make_node("DynamicQuantizeMatMul", ["x", *named], ["y"], domain=_DOMAIN)
+    output = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, n])
+    return _session([node], k, [output], [numpy_helper.from_array(array, name) for name, array in named.items()])
+
+
+def _session(
+    nodes: list[Any], k: int, outputs: list[Any], constants: list[Any], threads: int = 0
+) -> Callable[[np.ndarray], np.ndarray]:
+    import onnxruntime
+    from onnx import TensorProto, helper
+
     x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [None, k])
-    graph = helper.make_graph(nodes, "int4 linear", [x], outputs, constants)
+    graph = helper.make_graph(nodes, "linear", [x], outputs, constants)
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_DOMAIN, 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
     settings = onnxruntime.SessionOptions()

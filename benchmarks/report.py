@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import platform
 import re
-import statistics
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from clkern.cli.output import duration
 
 Result = dict[str, Any]
 _CLIFF = 1.5
-_CONVOLUTIONS_TARGET = 1.2
+_MODELS = ("llm-", "resnet", "torch-")
 _PACKAGES = ("pyopencl", "numpy", "torch", "onnxruntime", "pyclblast", "llama-cpp-python")
 
 
@@ -31,9 +30,10 @@ def write(
     folder: Path, queue: cl.CommandQueue, results: list[Result], skipped: dict[str, str], flops_per_s: float
 ) -> None:
     machine = {**_machine(queue), "multiply-add ceiling": f"{flops_per_s / 1e9:.0f} GFLOP/s"}
+    rows = [r for r in results if "beside" not in r]
     parts = (
-        _table([r for r in results if "beside" not in r]),
-        _neighbours([r for r in results if "beside" in r]),
+        _table("Model", [r for r in rows if r["name"].startswith(_MODELS)]),
+        _table("Kernel", [r for r in rows if not r["name"].startswith(_MODELS)]),
         _remarks(results, skipped, machine),
     )
     table = "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
@@ -44,7 +44,7 @@ def write(
     )
     (folder / "results.md").write_text(table)
     if results:
-        _plot([r for r in results if r["target"]] or results, machine, folder / "results.png")
+        _plot([r for r in rows if r["name"].startswith(_MODELS)] or results, machine, folder / "results.png")
 
 
 def _machine(queue: cl.CommandQueue) -> dict[str, str]:
@@ -65,46 +65,19 @@ def _machine(queue: cl.CommandQueue) -> dict[str, str]:
     return {**machine, "OpenBLAS kernel": ", ".join(sorted(kernels))}
 
 
-def _table(results: list[Result]) -> list[str]:
-    lines = [
-        "| Workload | Peer | Peer's time | clkern | Ratio | Spread | Target | Share of ceiling (peer's) |",
-        "|---|---|--:|--:|--:|--:|--:|---|",
-    ]
+def _table(heading: str, results: list[Result]) -> list[str]:
+    lines = [f"| {heading} | Peer | Peer's time | clkern | Ratio |", "|---|---|--:|--:|--:|"]
     for r in results:
-        ceiling = f"{r['read_bytes_per_s'] / 1e9:.0f} GB/s" if r["bound_by"] == "read" else r["bound_by"]
-        cells = [
-            r["title"],
-            r["peer"],
-            duration(r["peer_seconds"]),
-            duration(r["seconds"]),
-            f"**{r['ratio']:.2f}**",
-            "{:.2f} to {:.2f}".format(*r["spread"]),
-            "" if r["target"] is None else f"{r['target']}{'' if r['ratio'] >= r['target'] else ', missed'}",
-            f"{r['share']:.0%} of {ceiling} ({r['peer_share']:.0%})" if r["share"] else "",
-        ]
+        cells = r["title"], r["peer"], duration(r["peer_seconds"]), duration(r["seconds"]), f"**{r['ratio']:.2f}**"
         lines.append(f"| {' | '.join(cells)} |")
     return lines if results else []
 
 
-def _neighbours(results: list[Result]) -> list[str]:
-    def cell(r: Result) -> str:
-        cost = f"**{r['cost']:.2f}**" if r["cost"] > _CLIFF else f"{r['cost']:.2f}"
-        return f"{r['title']}: {cost} ({r['ratio']:.2f}x)"
-
-    lines = ["| Row | Its neighbours: cost for each element (ratio to the peer) |", "|---|---|"]
-    for beside in dict.fromkeys(r["beside"] for r in results):
-        lines.append(f"| {beside} | {'; '.join(cell(r) for r in results if r['beside'] == beside)} |")
-    return lines if results else []
-
-
 def _remarks(results: list[Result], skipped: dict[str, str], machine: dict[str, str]) -> list[str]:
-    lines = []
-    if convolutions := [r["ratio"] for r in results if r["name"].startswith("conv-") and r["target"]]:
-        mean = statistics.geometric_mean(convolutions)
-        lines.append(f"- {len(convolutions)} convolution(s): geometric mean {mean:.2f}, target {_CONVOLUTIONS_TARGET}")
-    for r in results:
-        if any(r.get("workspace_bytes", ())):
-            lines.append("- {}, workspace: {:,} bytes become {:,}".format(r["name"], *r["workspace_bytes"]))
+    missed = (r for r in results if r["target"] and r["ratio"] < r["target"])
+    lines = [f"- {r['name']} misses its target: {r['ratio']:.2f} against {r['target']}" for r in missed]
+    cliffs = (r for r in results if r.get("cost", 0) > _CLIFF)
+    lines += [f"- a cliff beside {r['beside']}: {r['title']} costs {r['cost']:.2f} times as much" for r in cliffs]
     lines += [f"- {r['name']}, {key}: {value}" for r in results for key, value in r["notes"].items()]
     lines += [f"- {name} was not run: {reason}" for name, reason in skipped.items()]
     return lines + [f"- {key}: {value}" for key, value in machine.items()]
@@ -113,23 +86,18 @@ def _remarks(results: list[Result], skipped: dict[str, str], machine: dict[str, 
 def _plot(results: list[Result], machine: dict[str, str], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 1.2 + 0.3 * len(results)), layout="constrained")
-    ratios, shares = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
+    figure = Figure(figsize=(10, 1.2 + 0.3 * len(results)), layout="constrained")
+    ratios = figure.subplots()
     for row, r in enumerate(results):
-        colour = "tab:red" if r["target"] and r["ratio"] < r["target"] else "tab:blue"
-        ratios.barh(row, r["ratio"] - 1, left=1, color=colour, height=0.6)
+        ratios.barh(row, r["ratio"] - 1, left=1, color="tab:red" if r["ratio"] < 1 else "tab:blue", height=0.6)
         ratios.plot(r["spread"], [row, row], color="black", linewidth=1)
         ratios.annotate(f" {r['ratio']:.2f}", (max(1, r["ratio"], r["spread"][1]), row), va="center", fontsize=8)
-        if r["target"]:
-            ratios.plot(r["target"], row, marker="|", markersize=12, color="tab:orange", markeredgewidth=2)
-        shares.barh(row, 100 * r["share"], color="tab:gray", height=0.6)
     ratios.set_yticks(range(len(results)), [f"{r['title']} / {r['peer']}" for r in results], fontsize=8)
     ratios.set_ylim(len(results) - 0.5, -0.5)
     ratios.set_xscale("log", base=2)
     ratios.xaxis.set_major_formatter("{x:g}x")
     ratios.margins(x=0.12)
     ratios.axvline(1, color="black", linewidth=0.8)
-    ratios.set_xlabel("peer's time / clkern's (line: spread; orange: target)")
-    shares.set_xlabel("% of ceiling")
+    ratios.set_xlabel("peer's time / clkern's (line: the rounds' spread)")
     figure.suptitle(f"{machine['processor']}; {machine['runtime']}", fontsize=10)
     figure.savefig(path, dpi=110)

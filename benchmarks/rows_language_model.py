@@ -119,7 +119,7 @@ ROWS = [
     Row("llm-decode", f"SmolLM2-135M {_DECODING}", 1.2, partial(language_model, decoding=True)),
     Row("llm-decode-360m", f"SmolLM2-360M {_DECODING}", 1.2, partial(language_model, decoding=True, size="360M")),
     Row("llm-batch", "SmolLM2-135M Q4_0, decoding 8 sequences together", 2.5, sequences_together),
-    Row("llm-prompt", "SmolLM2-135M Q4_0, a prompt of 128 tokens", 1.0, partial(language_model, decoding=False)),
+    Row("llm-prompt", "SmolLM2-135M Q4_0, a prompt of 128 tokens", 2.0, partial(language_model, decoding=False)),
     Row("llm-q4km-decode", "SmolLM2-360M Q4_K_M, decoding 32 tokens after 128", 1.1, partial(_Q4_K_M, decoding=True)),
     Row("llm-q4km-prompt", "SmolLM2-360M Q4_K_M, a prompt of 128 tokens", 1.5, partial(_Q4_K_M, decoding=False)),
 ]

@@ -13,8 +13,9 @@ import pyopencl as cl
 
 import clkern as ck
 from benchmarks.harness import SIXTEEN_BIT, Contest, Row
-from benchmarks.peers import matmul_nbits
+from benchmarks.peers import dynamic_int8_matmul, matmul_nbits
 from clkern import to_device, to_host
+from clkern.selftest.case import mismatch
 
 _GROUP = 32
 
@@ -105,13 +106,19 @@ def w8a8(
         x_scale = x.abs().amax(dim=1, keepdim=True) / 127
         return torch._int_mm((x / x_scale).round().clamp(-128, 127).to(torch.int8), w_t) * x_scale * w_scale.T
 
-    layouts = {"torch._int_mm": w_q.T, "torch._int_mm, K-major": w_q.T.contiguous()}
-    return Contest(
-        lambda: ck.linear(dx, weight, activations="int8", out=out),
-        {name: partial(product, torch.from_numpy(x), w_t, w_scale) for name, w_t in layouts.items()},
-        tolerance=1e-4 if dtype == "float32" else 1e-2,
-        elements=m * n * k,
-    )
+    ours, by_row = partial(ck.linear, dx, weight, activations="int8", out=out), partial(product, torch.from_numpy(x))
+    peers = {
+        "torch._int_mm": partial(by_row, w_q.T, w_scale),
+        "ONNX Runtime": partial(dynamic_int8_matmul(w_q.numpy(), w_scale.numpy()), np.ascontiguousarray(x)),
+    }
+
+    def check() -> None:
+        """ONNX Runtime rounds the activations by another scale."""
+        for peer, tolerance in zip(peers.values(), (1e-4 if dtype == "float32" else 1e-2, 3e-2), strict=True):
+            problem = mismatch(to_host(ours()), np.asarray(peer()), tolerance)
+            assert problem is None, problem
+
+    return Contest(ours, peers, check=check, elements=m * n * k)
 
 
 def requantize(
@@ -198,21 +205,21 @@ _AROUND_MANY_ROWS = {
 }
 
 ROWS = [
-    *Row("int4-m1", "int4 linear 4096 x 4096, M=1", 1.2, partial(int4, m=1)).with_neighbours(**_AROUND_ONE_ROW),
-    *Row("int4-m128", "int4 linear, M=128", 1.0, partial(int4, m=128)).with_neighbours(**_AROUND_MANY_ROWS),
-    *Row("int4-a8-m1", "int4 linear, int8 activations, M=1", 1.0, partial(int4, m=1, int8=True)).with_neighbours(
+    *Row("int4-m1", "int4 linear 4096 x 4096, M=1", 2.5, partial(int4, m=1)).with_neighbours(**_AROUND_ONE_ROW),
+    *Row("int4-m128", "int4 linear, M=128", 1.05, partial(int4, m=128)).with_neighbours(**_AROUND_MANY_ROWS),
+    *Row("int4-a8-m1", "int4 linear, int8 activations, M=1", 1.6, partial(int4, m=1, int8=True)).with_neighbours(
         **_AROUND_ONE_ROW
     ),
-    *Row("int4-a8-m128", "int4 linear, int8 activations, M=128", 1.2, partial(int4, m=128, int8=True)).with_neighbours(
+    *Row("int4-a8-m128", "int4 linear, int8 activations, M=128", 2.0, partial(int4, m=128, int8=True)).with_neighbours(
         **_AROUND_MANY_ROWS
     ),
     Row("int4-many", "int4 linear, M=1, 12 distinct weights", None, partial(int4, m=1, layers=12)),
     Row("int4-a8-many", "the same, int8 activations", None, partial(int4, m=1, int8=True, layers=12)),
-    *Row("matmul", "matmul 1024^3", 0.95, partial(matmul, m=1024, n=1024, k=1024)).with_neighbours(
+    *Row("matmul", "matmul 1024^3", 1.0, partial(matmul, m=1024, n=1024, k=1024)).with_neighbours(
         odd=_ODD_CUBE, **SIXTEEN_BIT, t=("both transposed", {"transposed": "ab"}), x10=_TEN_CUBES
     ),
     Row("matmul-clblast", "matmul 1024^3", 5, clblast),
-    *Row("matmul-m1", "matmul 1 x 4096 x 4096", None, partial(matmul, m=1, n=4096, k=4096)).with_neighbours(
+    *Row("matmul-m1", "matmul 1 x 4096 x 4096", 1.0, partial(matmul, m=1, n=4096, k=4096)).with_neighbours(
         t=("b transposed", {"transposed": "b"})
     ),
     Row("matmul-deep", "matmul 64 x 65536 x 64", None, partial(matmul, m=64, n=64, k=65536)),
@@ -220,7 +227,7 @@ ROWS = [
     *Row("w8a8", "W8A8 linear 1024^3, float to float", 1.0, w8a8).with_neighbours(
         odd=_ODD_CUBE, **SIXTEEN_BIT, t=_TRANSPOSED, x10=_TEN_CUBES
     ),
-    *Row("requantize", "requantize 4096 x 4096 to int4", 4, partial(requantize, w4x8=False)).with_neighbours(
+    *Row("requantize", "requantize 4096 x 4096 to int4", 4.5, partial(requantize, w4x8=False)).with_neighbours(
         odd=("4095 x 4128", {"n": 4095, "k": 4128}),
         narrow=("29128 x 576", {"n": 29128, "k": 576}),
         **SIXTEEN_BIT,
@@ -228,6 +235,6 @@ ROWS = [
         x10=("40960 x 4096", {"n": 40960}),
     ),
     Row("requantize-w4x8", "the same, to W_4X8", 4, partial(requantize, w4x8=True)),
-    Row("host-call", "host time of a cached int4 linear", 0.25, partial(host_cost, through_plan=False)),
-    Row("host-plan", "host time of its Plan call", 0.25, partial(host_cost, through_plan=True)),
+    Row("host-call", "host time of a cached int4 linear", 0.35, partial(host_cost, through_plan=False)),
+    Row("host-plan", "host time of its Plan call", 0.35, partial(host_cost, through_plan=True)),
 ]
