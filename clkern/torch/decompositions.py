@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ _PYTORCHS = """
     _addmm_activation _fused_rms_norm_backward _prelu_kernel_backward _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d addr aminmax binary_cross_entropy_backward channel_shuffle
     col2im count_nonzero embedding_dense_backward glu glu_backward grid_sampler_2d huber_loss huber_loss_backward im2col
-    index_add index_copy index_fill isin linalg_cross log_sigmoid_backward log_sigmoid_forward logit_backward mse_loss
+    index_fill isin linalg_cross log_sigmoid_backward log_sigmoid_forward logit_backward mse_loss
     mse_loss_backward multi_margin_loss mvlgamma nansum nll_loss2d_backward nll_loss2d_forward nll_loss_backward
     nll_loss_forward pixel_shuffle pixel_unshuffle renorm roll smooth_l1_loss smooth_l1_loss_backward take trace
     unfold_backward upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
@@ -63,7 +64,7 @@ def _nonzero(x: Tensor) -> Tensor:
     for axis in reversed(range(x.ndim if count else 0)):
         coordinates[axis] = places % x.shape[axis] if axis else places
         places = places // x.shape[axis] if axis else places
-    return coordinates.t().contiguous()
+    return coordinates.t()
 
 
 def _without_masks(x: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -124,6 +125,41 @@ def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> T
     return weights.new_zeros(max(minlength, int(x.max()) + 1)).scatter_add_(0, x, weights)
 
 
+@_decomposes(aten.histc.default)
+def _histogram(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
+    """As on CUDA it takes integers, by which mixtures of experts count their tokens."""
+    if low == high and x.numel():
+        low, high = x.min().item(), x.max().item()
+    require(bins > 0 and -math.inf < low < high < math.inf and x.dtype is not torch.bool)
+    values = x.flatten() if x.is_floating_point() else x.flatten().long()
+    is_inside = (values >= low) & (values <= high)
+    scaled = (values.masked_fill(~is_inside, low) - low) * bins
+    places = (scaled / (high - low)).long() if scaled.is_floating_point() else scaled // (high - low)
+    return places.new_zeros(bins).scatter_add_(0, places.clamp(0, bins - 1), is_inside.long()).to(x.dtype)
+
+
+def _runs(line: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The value of each run of equal elements, the run of each element, and the runs' lengths."""
+    is_first = torch.ones_like(line, dtype=torch.bool)
+    is_first[1:] = line[1:] != line[:-1]
+    starts = is_first.nonzero()[:, 0]
+    return line[starts], is_first.cumsum(0) - 1, starts.diff(append=starts.new_full((1,), len(line)))
+
+
+@_decomposes(aten.unique_consecutive.default)
+def _unique_consecutive(x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> Any:
+    require(dim is None)
+    values, runs, lengths = _runs(x.flatten())
+    return values, runs.view(x.shape) if inverse else runs.new_empty(0), lengths if counts else runs.new_empty(0)
+
+
+@_decomposes(aten._unique2.default)
+def _unique(x: Tensor, is_sorted: bool = True, inverse: bool = False, counts: bool = False) -> Any:
+    ordered, order = x.flatten().sort()
+    values, runs, lengths = _unique_consecutive(ordered, inverse, counts)
+    return values, runs.scatter(0, order, runs).view(x.shape) if inverse else runs, lengths
+
+
 @_decomposes(aten.equal.default)
 def _equal(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and bool((a == b).all())
@@ -168,8 +204,34 @@ def _medians_of_numbers(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Ten
 # Other spellings of lowered operators
 
 
+@_decomposes(aten.index_add.default)
+def _index_add(x: Tensor, dim: int, index: Tensor, values: Tensor, *, alpha: Any = 1) -> Tensor:
+    scaled = values if alpha == 1 else values * alpha
+    return _index_write(x, dim, index, scaled, accumulate=True)
+
+
+@_decomposes(aten.index_copy.default)
+def _index_write(x: Tensor, dim: int, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
+    require(index.ndim <= 1 and x.ndim == values.ndim and in_range(index, 0, _length(x, dim)))
+    lines, values = torch.atleast_1d(x, values)
+    require(values.movedim(dim, 0).shape == (index.numel(), *lines.movedim(dim, 0).shape[1:]))
+    indices = [None] * (dim % lines.ndim) + [index.flatten()]
+    return aten.index_put(lines, indices, values, accumulate).view(x.shape).contiguous()
+
+
+def _scatter_largest(x: Tensor, dim: int, index: Tensor, values: Tensor, include_self: bool) -> Tensor:
+    """In rising order, since the last of equal indices wins on this device."""
+    require(index.ndim == values.ndim and all(map(int.__le__, index.shape, values.shape)))
+    ordered, order = values[tuple(map(slice, index.shape))].sort(dim)
+    largest = x.scatter(dim, index.gather(dim, order), ordered)
+    return largest.maximum(x) if include_self else largest
+
+
 @_decomposes(aten.scatter_reduce.two)
 def _scatter_reduce(x: Tensor, dim: int, index: Tensor, values: Tensor, reduce: str, include_self: bool = True) -> Any:
+    if reduce in ("amax", "amin"):
+        turn = torch.clone if reduce == "amax" else torch.neg if x.is_floating_point() else torch.bitwise_not
+        return turn(_scatter_largest(turn(x), dim, index, turn(values), include_self))
     require(reduce == "sum" or (reduce == "mean" and x.is_floating_point()))
     total = (x if include_self else x.scatter(dim, index, 0)).scatter_add(dim, index, values)
     if reduce == "sum":
@@ -197,24 +259,6 @@ def _unpool(rank: int, y: Tensor, indices: Tensor, size: Sequence[int], accumula
     scatter = Tensor.scatter_add_ if accumulate else Tensor.scatter_
     scatter(x.flatten(-rank), -1, indices.flatten(-rank), y.flatten(-rank))
     return x
-
-
-@_decomposes(aten._amp_foreach_non_finite_check_and_unscale_.default)
-def _unscale(gradients: list[Tensor], found: Tensor, factor: Tensor) -> None:
-    for gradient in gradients:
-        found.masked_fill_(~gradient.isfinite().all(), 1)
-        gradient.mul_(factor.view(()))
-
-
-@_decomposes(aten._amp_update_scale_.default)
-def _update_scale(scale: Tensor, streak: Tensor, found: Tensor, growth: float, backoff: float, interval: int) -> Tensor:
-    count, has_overflowed = int(streak) + 1, bool(found)
-    if has_overflowed:
-        scale.mul_(backoff)
-    elif count == interval and (scale * growth).isfinite():
-        scale.mul_(growth)
-    streak.fill_(0 if has_overflowed or count == interval else count)
-    return scale
 
 
 @_decomposes(aten.addbmm.default)
@@ -252,6 +296,7 @@ DECOMPOSITIONS |= {
     aten.max_unpool2d.default: lambda y, indices, size: _unpool(2, y, indices, size),
     aten.max_unpool3d.default: lambda y, indices, size, stride, padding: _unpool(3, y, indices, size),
     aten.narrow_copy.default: lambda x, *run: x.narrow(*run).clone(memory_format=torch.contiguous_format),
+    aten._unique.default: lambda *args: _unique(*args)[:2],
     aten.median.default: lambda x: x.flatten().median(0).values,
     aten.nanmedian.default: lambda x: x.flatten().nanmedian(0).values,
     aten._convolution.default: lambda *args: aten.convolution(*args[:9]),

@@ -22,9 +22,9 @@ _EVEN_STEPS = "where(2 * index(0) < count, start + step * index(0), end - step *
 def _range(dtype: torch.dtype, start: Any, end: Any, step: Any = 1) -> Formula | None:
     if all(isinstance(number, int) for number in (start, end, step)):
         return "start + step * index(0)", {"start": start, "step": step}
-    return (
-        ("start + step * index(0)", {"start": float(start), "step": float(step)}) if dtype.is_floating_point else None
-    )
+    place = "float64(index(0))" if is_computed(torch.float64) else "index(0)"
+    operands = {"start": float(start), "step": float(step)}
+    return (f"start + step * {place}", operands) if dtype.is_floating_point else None
 
 
 def _linear_steps(dtype: torch.dtype, start: Any, end: Any, count: int) -> Formula | None:

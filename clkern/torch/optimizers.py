@@ -1,4 +1,7 @@
-"""Sends Adam's and AdamW's foreach steps to `adamw_step`: one launch for each parameter in place of nine."""
+"""Sends Adam's and AdamW's foreach steps to `adamw_step`: one launch for each parameter in place of nine.
+
+The operators of `GradScaler` are here too.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import clkern as ck
 from clkern.torch.memory import array_of, drop_packed, recorder
@@ -72,10 +76,29 @@ def _fused_step(is_decoupled: bool) -> Any:
     return kernel
 
 
+def _unscale(gradients: list[Tensor], found: Tensor, factor: Tensor) -> None:
+    for gradient in gradients:
+        found.masked_fill_(~gradient.isfinite().all(), 1)
+        gradient.mul_(factor.view(()))
+
+
+def _update_scale(scale: Tensor, streak: Tensor, found: Tensor, growth: float, backoff: float, interval: int) -> Tensor:
+    count, has_overflowed = int(streak) + 1, bool(found)
+    if has_overflowed:
+        scale.mul_(backoff)
+    elif count == interval and (scale * growth).isfinite():
+        scale.mul_(growth)
+    streak.fill_(0 if has_overflowed or count == interval else count)
+    return scale
+
+
 KERNELS = {
     getattr(packet, overload): _fused_step(is_decoupled=packet is aten._fused_adamw_)
     for packet in (aten._fused_adamw_, aten._fused_adam_)
     for overload in ("default", "tensor_lr")
+} | {
+    aten._amp_foreach_non_finite_check_and_unscale_.default: _unscale,
+    aten._amp_update_scale_.default: _update_scale,
 }
 
 

@@ -47,6 +47,7 @@ def kernels(copy_on_device: Kernel) -> dict[Op, Kernel]:
         aten._local_scalar_dense.default: _item,
         aten._assert_async.default: lambda tensor: aten._assert_async.default(download(tensor)),
         aten._assert_async.msg: lambda tensor, message: aten._assert_async.msg(download(tensor), message),
+        aten._efficientzerotensor.default: torch.zeros,
         aten.empty.memory_format: _empty,
         aten.empty_strided.default: _empty_strided,
         aten.record_stream.default: lambda tensor, stream: None,

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from torch.utils.data import DataLoader
 
 import clkern as ck
 import clkern.torch
+from clkern.torch.memory import pool
 from tests.support import ROOT
 from tests.torch.support import assert_same, on_device
 
@@ -216,6 +218,18 @@ def test_autocast(host, x):
     assert_same(y.float(), layer(host), 0.1)
 
 
+def test_a_gradient_scaler_skips_a_step_that_overflows(host, x):
+    weight = nn.Parameter(x)
+    optimizer, scaler = torch.optim.SGD([weight], 0.5), torch.amp.GradScaler("opencl", 8.0, growth_interval=1)
+    for factor, scale in [(float("inf"), 4), (1.0, 8)]:
+        optimizer.zero_grad()
+        scaler.scale((weight * factor).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        assert scaler.get_scale() == scale
+    assert_same(weight.data, host - 0.5)
+
+
 def test_an_exception_in_a_hook_is_raised(x):
     def hook(gradient):
         raise KeyError("from the hook")
@@ -282,6 +296,15 @@ def test_a_fallback_warns_once_and_is_counted(fallbacks, host, x):
     assert (len(caught), fallbacks) == (1, {"aten.linalg_qr.default": 2})
     assert results[0].device == x.device
     assert_same(results[0], torch.linalg.qr(host).R)
+
+
+@pytest.mark.filterwarnings("ignore:.*runs on the CPU")
+def test_float64_runs_on_the_cpu_where_the_device_lacks_it(fallbacks, monkeypatch):
+    target = pool().state.target
+    monkeypatch.setattr(target, "device", replace(target.device, has_float64=False))
+    host = torch.randn(11, 13)
+    assert_same((host.to("opencl").double() / 3).T.contiguous(), (host.double() / 3).T, 0)
+    assert set(fallbacks) == {"aten.copy_.default", "aten.div.Tensor"}
 
 
 def test_a_fallback_can_be_forbidden(x):

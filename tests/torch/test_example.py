@@ -42,5 +42,5 @@ def test_a_transcript_matches_the_cpus(tmp_path):
     subprocess.run(["espeak-ng", "-s", "140", "-w", tmp_path / "speech.wav", "The weather is nice today."], check=True)
     speech = example.read_speech(tmp_path / "speech.wav")
     text = example.transcribe(speech)
-    assert "weather" in text
+    assert "today" in text  # the tiny model mishears the rest of this voice, on the CPU too
     assert text == example.transcribe(speech, device="cpu")

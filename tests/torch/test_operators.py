@@ -50,6 +50,21 @@ def test_types_and_strides_are_pytorchs(function, inputs):
 @pytest.mark.parametrize(
     "function",
     [
+        lambda x: torch.searchsorted(x.sort().values, x),
+        lambda x: x[:, None].expand(-1, 7).std(1),
+        lambda x: x.half() % 0.1,
+        lambda x: x.cummax(0),
+        lambda x: x.unique(return_inverse=True, return_counts=True),
+    ],
+)
+def test_extreme_values(function):
+    x = torch.tensor([300, 1e30, -0.0, float("nan"), 12345.678, 300, float("-inf")])
+    assert_same(function(x.to("opencl")), function(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
         lambda x: x + x.T,
         lambda x: x @ x,
         lambda x: x @ x.T.half(),
@@ -61,6 +76,7 @@ def test_types_and_strides_are_pytorchs(function, inputs):
         lambda x: x.gather(1, x.long() - 2),
         lambda x: F.embedding(x.long() + 1, x),
         lambda x: F.cross_entropy(x.requires_grad_(), x[:, 0].long() + 2),
+        lambda x: x.index_add(0, x[0].long(), x[0]),
         lambda x: x[:1].expand(2, 3).add_(1),
         lambda x: torch.cat([x, x.T]),
         lambda x: (x - 1).multinomial(1),
@@ -72,6 +88,11 @@ def test_errors_are_pytorchs(function):
     with pytest.raises(expected.type) as found:
         function(torch.ones(2, 3, device="opencl"))
     assert str(found.value) == str(expected.value)
+
+
+def test_histc_counts_integers():
+    experts = torch.tensor([3, 0, 3, 1, 4, 3], dtype=torch.int32, device="opencl")
+    assert torch.histc(experts, bins=4, min=0, max=3).tolist() == [1, 1, 0, 3]
 
 
 def test_an_index_is_checked_on_every_call():

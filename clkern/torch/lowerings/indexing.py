@@ -21,6 +21,7 @@ Indices = Sequence[Tensor | None]
 
 INDEX_TYPES = (torch.int64, torch.int32)
 _MAX_DOWNLOADED = 1 << 16
+_NEXT_START, _NEXT_END = "where(is_past, start, minimum(middle + 1, end))", "where(is_past, middle, end)"
 
 
 def in_range(indices: Tensor, low: int, high: int) -> bool:
@@ -164,13 +165,15 @@ def _search_result(line: Tensor, x: Tensor, narrow: bool, right: bool, side: str
 
 @lowers(aten.searchsorted.Tensor, results=_search_result)
 def _search(out: Tensor, line: Tensor, x: Tensor, narrow: bool, right: bool, side: str | None, sorter: None) -> None:
-    """A binary search, which settles one bit of the answer in each pass."""
+    """Bisects as PyTorch does, so that a NaN in `line` misleads both alike."""
     dtype, length = torch.result_type(line, x), line.shape[-1]
     found, wanted = cast("y", line.dtype, dtype), cast("x", x.dtype, dtype)
-    is_past = f"{found} {'>' if right or side == 'right' else '>='} {wanted}"
+    epilogue = f"{found} {'>' if right or side == 'right' else '>='} {wanted}"
     take = partial(ck.take, axis=0) if line.ndim == 1 else partial(ck.take_along_axis, axis=-1)
-    out.zero_()
-    for bit in reversed(range(length.bit_length())):
-        operands = {"x": x, "count": out, "step": 1 << bit, "length": length}
-        epilogue = f"where((count + step > length) | ({is_past}), count, count + step)"
-        call(take, line, out + ((1 << bit) - 1), epilogue=epilogue, operands=operands, out=out)
+    start, end = out.zero_(), torch.full_like(out, length)
+    middle, is_past = end >> 1, torch.empty_like(out, dtype=torch.bool)
+    texts = [_NEXT_START, _NEXT_END, f"({_NEXT_START} + {_NEXT_END}) >> 1"]
+    for _ in range(length.bit_length()):
+        call(take, line, middle, epilogue=epilogue, operands={"x": x}, out=is_past)
+        operands = {"start": start, "end": end, "middle": middle, "is_past": is_past}
+        call(ck.elementwise, texts, operands, out=(start, end, middle))

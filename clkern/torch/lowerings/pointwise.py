@@ -13,6 +13,7 @@ from torch import Tensor
 
 import clkern as ck
 from clkern.torch.lowerings.table import LOWERINGS, Lowering, blank, call, cast, lowers, require, sum_type
+from clkern.torch.memory import NUMPY_TYPES
 from clkern.torch.private_api import Op, aten, elementwise_strides, is_composite, overloads
 from clkern.torch.schemas import called, mapped, named, tensors_in, written
 
@@ -199,7 +200,7 @@ def _fill(op: Op, formula: Formula, out: Tensor, *inputs: Any) -> None:
             return key
         if not isinstance(value, Tensor) or value.is_cpu:
             operands[key] = _number(value.item() if isinstance(value, Tensor) else value, dtype)
-            return key
+            return f"{NUMPY_TYPES[dtype]}({key})" if name in ("fmod", "remainder") else key  # these magnify rounding
         operands[key] = value
         if keeps_types or key in _CONDITIONS:
             return key

@@ -14,6 +14,7 @@ import clkern as ck
 from clkern.torch.lowerings.table import blank, call, cast, lowers, require, require_one_type, sum_type
 from clkern.torch.memory import NUMPY_TYPES
 from clkern.torch.private_api import aten
+from clkern.torch.tensors import is_computed
 
 Dims = Sequence[int] | int | None
 Pair = tuple[Tensor, Tensor]
@@ -67,14 +68,19 @@ lowers(aten.prod.default)(lambda out, x, dtype: _accumulate("prod", out, x, None
 
 
 def _spread(epilogue: str, outs: Tensor | Pair, x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> None:
+    """It measures from each line's first element, so that equal elements give exactly zero."""
     require(x.is_floating_point())
-    out, axes = outs[0] if isinstance(outs, tuple) else outs, _axes(x, dims)
-    mean = call(ck.reduce, "mean", x, axes, keepdims=True, dtype=NUMPY_TYPES[sum_type(x.dtype)])
-    freedom = max(0.0, float(x.numel() // out.numel() - (1 if correction is None else correction)))
-    operands = {"x": x, "mean": mean, "freedom": freedom}
-    call(ck.reduce, "sum", "(x - mean) ** 2", axes, keepdims=keepdim, operands=operands, epilogue=epilogue, out=out)
+    out, axes, first = outs[0] if isinstance(outs, tuple) else outs, _axes(x, dims), x
+    for axis in axes or range(x.ndim):
+        require(x.shape[axis])
+        first = first.narrow(axis, 0, 1)
+    operands, dtype = {"x": x, "first": first}, NUMPY_TYPES[sum_type(x.dtype)]
+    operands["shift"] = call(ck.reduce, "mean", "x - first", axes, keepdims=True, operands=operands, dtype=dtype)
+    operands["freedom"] = max(0.0, float(x.numel() // out.numel() - (1 if correction is None else correction)))
+    squares = "(x - first - shift) ** 2"
+    call(ck.reduce, "sum", squares, axes, keepdims=keepdim, operands=operands, epilogue=epilogue, out=out)
     if isinstance(outs, tuple):
-        call(ck.copy, mean, out=outs[1].view(mean.shape))
+        _reduce("mean", outs[1], x, dims, keepdim)
 
 
 lowers(aten.var.correction, aten.var_mean.correction)(partial(_spread, "y / freedom"))
@@ -128,29 +134,36 @@ def _cumsum(out: Tensor, x: Tensor, dim: int, dtype: Any) -> None:
     call(ck.cumsum, x, dim, out=out)
 
 
-def _scan(formula: str, out: Tensor, x: Tensor, dim: int, dtype: Any = None) -> None:
-    """Each pass doubles the number of elements that a place has taken in."""
-    out, x = _lines(out.copy_(x), x)
-    reach, length = 1, out.shape[dim]
-    while reach < length:
-        earlier, later = out.narrow(dim, 0, length - reach), out.narrow(dim, reach, length - reach)
+def _scan(formula: str, x: Tensor, dim: int) -> Tensor:
+    """In place. Each pass doubles the number of elements that a place has taken in."""
+    (line,), reach = _lines(x), 1
+    while (count := line.shape[dim] - reach) > 0:
+        earlier, later = line.narrow(dim, 0, count), line.narrow(dim, reach, count)
         call(ck.copy, call(ck.elementwise, formula, {"a": earlier, "b": later}), out=later)
         reach *= 2
+    return x
 
 
-lowers(aten.cumprod.default, results=_running_result)(partial(_scan, "a * b"))
-lowers(aten._logcumsumexp.default, results=lambda x, dim: _softmax_result(x, dim, False))(
-    partial(_scan, "logaddexp(a, b)")
-)
+@lowers(aten.cumprod.default, results=_running_result)
+def _cumprod(out: Tensor, x: Tensor, dim: int, dtype: Any) -> None:
+    working = sum_type(out.dtype) if out.is_floating_point() else out.dtype
+    out.copy_(_scan("a * b", out.copy_(x).to(working), dim))
+
+
+@lowers(aten._logcumsumexp.default, results=lambda x, dim: _softmax_result(x, dim, False))
+def _log_cumsum_exp(out: Tensor, x: Tensor, dim: int) -> None:
+    """As wide as it can be, since its gradient exponentiates the roundings of large sums."""
+    working = torch.float64 if is_computed(torch.float64) else torch.float32
+    out.copy_(_scan("logaddexp(a, b)", x.to(working, copy=True), dim))
 
 
 def _running_extreme(name: str, outs: Pair, x: Tensor, dim: int) -> None:
     """Its place is the last one so far that holds it."""
     values, places, x = _lines(*outs, x)
-    _scan(f"{name}(a, b)", values, x, dim)
+    _scan(f"{name}(a, b)", values.copy_(x), dim)
     text = f"where((x == best) | (x != x), index({dim}), 0)"
     call(ck.elementwise, text, {"x": x, "best": values}, out=places)
-    _scan("maximum(a, b)", places, places, dim)
+    _scan("maximum(a, b)", places, dim)
 
 
 def _running_extreme_results(x: Tensor, dim: int) -> Pair:
