@@ -122,8 +122,8 @@ def test_each_split_schedule(request, rng, on, loader):
             check(queue, rng, loader, {**config, "group_splits": splits}, 11, 37, 901)
 
 
-def test_split_integer_sums_give_the_same_bits(queue, rng):
-    (x, weight), _ = problem(queue, rng, LOADERS[4], 9, 37, 901)
+def test_split_integer_sums_give_the_same_bits(cpu_queue, rng):
+    (x, weight), _ = problem(cpu_queue, rng, LOADERS[4], 9, 37, 901)
     whole, split = (
         to_host(ck.linear(x, weight, activations="int8", config={"schedule": name}))
         for name in ("registers", "split_registers")
@@ -131,16 +131,16 @@ def test_split_integer_sums_give_the_same_bits(queue, rng):
     np.testing.assert_array_equal(split, whole)
 
 
-def test_the_second_pass_applies_the_epilogue_once(queue, rng):
+def test_the_second_pass_applies_the_epilogue_once(cpu_queue, rng):
     a, b, c = (rng.standard_normal(shape, np.float32) for shape in ((3, 9, 700), (3, 700, 21), (3, 21, 9)))
-    total = to_device(c, queue).transpose((0, 2, 1))
+    total = to_device(c, cpu_queue).transpose((0, 2, 1))
     fused = {"epilogue": "total + relu(y)", "operands": {"total": total}, "out": total}
-    ck.matmul(to_device(a, queue), to_device(b, queue), **fused, config={"schedule": "split_registers"})
+    ck.matmul(to_device(a, cpu_queue), to_device(b, cpu_queue), **fused, config={"schedule": "split_registers"})
     assert_close(total, c.transpose(0, 2, 1) + np.maximum(a.astype(np.float64) @ b, 0))
 
 
-def test_a_convolution_splits_too(queue, rng):
-    conv_call(queue, rng, (1, 70, 5, 6), (9, 70, 3, 3), padding=1).check({"schedule": "split_registers"})
+def test_a_convolution_splits_too(cpu_queue, rng):
+    conv_call(cpu_queue, rng, (1, 70, 5, 6), (9, 70, 3, 3), padding=1).check({"schedule": "split_registers"})
 
 
 def test_a_split_refuses_rows_that_only_its_first_pass_quantizes(queue, rng):
