@@ -142,7 +142,8 @@ def resnet18(queue: cl.CommandQueue) -> Contest:
         "PyTorch eager": partial(resnet18_peer.resnet18(weights, folded=False), theirs.contiguous()),
         "PyTorch eager, folded, channels last": partial(resnet18_peer.resnet18(weights, folded=True), theirs),
     }
-    return Contest(partial(model, model.upload(image)), peers, tolerance=1e-3)
+    graph, logits = model.captured(model.upload(image))
+    return Contest(lambda: graph() and logits, peers, tolerance=1e-3)
 
 
 SHAPES = {

@@ -119,7 +119,8 @@ def is_a(value, annotation):
 def test_mypy_shows_the_true_result_of_every_export(tmp_path, monkeypatch):
     pytest.importorskip("mypy")
     state = SimpleNamespace(target=SimpleNamespace(device=DEVICES["avx2"], context=None))
-    monkeypatch.setattr(queue_states, "peek", lambda queue: state)
+    for lookup in "get", "peek":
+        monkeypatch.setattr(queue_states, lookup, lambda queue: state)
     results = dict(calls())
     assert {text[3:].partition("(")[0] for text in results} | BY_HAND >= OPS
     revealing = (f"reveal_type({text})  # type: ignore[func-returns-value, unused-ignore]\n" for text in results)

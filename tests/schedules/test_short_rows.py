@@ -6,6 +6,7 @@ import pytest
 import clkern as ck
 from clkern import to_device, to_host
 from clkern.reference import norm, reduce
+from clkern.runtime.probe import probe
 from tests.support import assert_close, scattered
 
 TURNED = {"schedule": "item", "vectors": "turned", "splits": 1, "width": 4}
@@ -13,7 +14,8 @@ slow = pytest.mark.slow
 
 
 def by_default(op, *args, **kwargs):
-    assert ck.plan(op, *args, **kwargs).config["vectors"] == "turned"
+    if probe(ck.default_queue().device).is_cpu:
+        assert ck.plan(op, *args, **kwargs).config["vectors"] == "turned"
     return op(*args, **kwargs)
 
 

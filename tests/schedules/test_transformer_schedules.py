@@ -68,7 +68,8 @@ def check_rope(queue, rng, config):
 
 
 @each_config
-def test_attention_around_the_tiles(queue, rng, config):
+def test_attention_around_the_tiles(request, rng, config):
+    queue = request.getfixturevalue("cpu_queue" if config["schedule"] == "registers" else "queue")
     check_attention(queue, rng, config, LENGTHS)
 
 
