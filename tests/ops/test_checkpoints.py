@@ -186,6 +186,7 @@ def test_gptq_words_by_hand(queue):
 
 
 def test_zero_points_give_the_same_product_in_onnx_runtime(queue, rng):
+    pytest.importorskip("onnxruntime")
     checkpoint, weight = made(queue, rng, ZERO_POINTS[-1])
     x = rng.standard_normal((1, 75), np.float32)
     peer = matmul_nbits([(checkpoint.data, checkpoint.scales.astype(np.float32), checkpoint.zeros)], 75, 16)

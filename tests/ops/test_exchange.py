@@ -55,6 +55,7 @@ def test_gguf_export_rounds_the_scales_to_float16(queue, rng):
 
 @pytest.mark.parametrize("group_size", [16, 32, 128])
 def test_nibbles_give_the_same_product_in_onnx_runtime(queue, rng, group_size):
+    pytest.importorskip("onnxruntime")
     x, w = rng.standard_normal((13, 576), np.float32), rng.standard_normal((19, 576), np.float32)
     weight = ck.pack_weight(to_device(w, queue), "int4", group_size=group_size)
     peer = matmul_nbits([tuple(map(to_host, ck.export_weight(weight, "nibbles")))], 576, group_size)
