@@ -10,7 +10,9 @@ import pyopencl as cl
 from clkern.device import Device
 from clkern.errors import BuildError, UnsupportedError, ignoring
 from clkern.render import link, needs_float64, without_comments
+from clkern.runtime.notice import BuildNotice
 
+_notice = BuildNotice(patience=1.0)
 _WIDE_VECTOR = re.compile(r"\b((float|u?int)16|(double|u?long)(8|16))\b")
 # Built-ins that some compilers declare only from OpenCL C 2.0 on. Without an option, a compiler takes 1.2.
 _LATER_BUILT_IN = re.compile(r"\b(dot_4x8packed_\w+|(get_\w*)?sub_group\w+)\(")
@@ -33,7 +35,7 @@ def build_program(context: cl.Context, cl_device: cl.Device, device: Device, nam
 
 def build(context: cl.Context, device: cl.Device, source: str, options: list[str]) -> cl.Program:
     try:
-        with ignoring(cl.CompilerWarning):
+        with ignoring(cl.CompilerWarning), _notice.building(device.name.strip()):
             program: cl.Program = cl.Program(context, source).build(["-w", *options], devices=[device])
             return program
     except cl.Error as error:

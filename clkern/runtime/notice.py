@@ -1,0 +1,42 @@
+"""Tells a terminal why a first run is slow."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_STDERR = 2  # a progress bar replaces sys.stderr with something that is no terminal
+_CACHED_SECONDS = 0.1  # a build that ends sooner came from the driver's cache
+
+
+class BuildNotice:
+    """Prints one line, once builds that the driver had not cached have taken `patience` seconds in all."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._is_given = False
+
+    @contextmanager
+    def building(self, device_name: str) -> Iterator[None]:
+        if self._is_given or not os.isatty(_STDERR):
+            yield
+            return
+        timer, start = (
+            threading.Timer(max(self._patience, _CACHED_SECONDS), self._give, [device_name]),
+            time.monotonic(),
+        )
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if (seconds := time.monotonic() - start) > _CACHED_SECONDS:
+                self._patience -= seconds
+
+    def _give(self, device_name: str) -> None:
+        self._is_given = True
+        print(f"clkern: building kernels for {device_name}; later runs find them in its cache", file=sys.stderr)
