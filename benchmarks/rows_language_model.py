@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import os
 import subprocess
 import sys
@@ -16,9 +17,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+import clkern as ck
 from benchmarks import smollm
 from benchmarks.harness import Contest, Row
-from clkern import to_host
 
 _PROMPT_TOKENS = 128
 _DECODED_TOKENS = 32
@@ -63,7 +64,7 @@ def language_model(queue: cl.CommandQueue, decoding: bool, size: str = "135M", k
 
     def check() -> None:
         for ids, position in (prompt, 0), ([following], len(prompt)):
-            got = to_host(model.read(ids, position))[0]
+            got = ck.to_host(model.read(ids, position))[0]
             for name, peer in peers.items():
                 expected = peer.forward(ids, position)
                 distance = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
@@ -71,7 +72,7 @@ def language_model(queue: cl.CommandQueue, decoding: bool, size: str = "135M", k
                 assert distance < _LOGITS_DISTANCE, f"the logits differ from those of {name} by {distance:.3f}"
 
     if decoding and size == "135M":
-        notes |= first_token_seconds()
+        notes |= start_seconds()
     return Contest(
         partial(model.generate, prompt),
         {name: partial(peer.generate, prompt) for name, peer in peers.items()},
@@ -99,17 +100,19 @@ def sequences_together(queue: cl.CommandQueue, batch: int = 8) -> Contest:
     return Contest(ours, {"clkern, one at a time": one}, check=check, timer=timer)
 
 
-def first_token_seconds() -> dict[str, float]:
-    """The life of a process that prints one token: first with empty kernel caches, then with those it left."""
-    command = [sys.executable, str(smollm.EXAMPLES / "llama.py"), "--weights", "int4", "--max-new-tokens", "1"]
+def start_seconds() -> dict[str, float]:
+    """The life of a process that prints three tokens: first with empty kernel caches, then with those it left."""
+    command = [sys.executable, str(smollm.EXAMPLES / "llama.py"), "--weights", "int4", "--max-new-tokens", "3"]
     hub = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "huggingface"
+    for package in Path(ck.__file__).parent, smollm.EXAMPLES:
+        compileall.compile_dir(package, quiet=1)  # as pip does when it installs
     seconds = {}
     with tempfile.TemporaryDirectory() as caches:
         folders = dict.fromkeys(["XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"], caches)
         for state in ("cold", "warm"):
             start = time.perf_counter()
             subprocess.run(command, env={**os.environ, **folders, "HF_HOME": str(hub)}, check=True, capture_output=True)
-            seconds[f"first_token_{state}_s"] = round(time.perf_counter() - start, 2)
+            seconds[f"start_{state}_s"] = round(time.perf_counter() - start, 2)
     return seconds
 
 
