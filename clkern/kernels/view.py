@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from clkern.ctext import grouped, plus, times
+from clkern.ctext import grouped, modulo, plus, times
 from clkern.dtypes import ScalarType, index_type
 from clkern.expr.coordinates import is_coordinate
 from clkern.kernels.launch import Param, Pointer, sizes
@@ -92,6 +92,10 @@ class Accessor:
         if dict(self.runs).get(axis, 0) <= 1:
             return f"scatter_{vector.tag}({value}, {pointer}, {self.stride(axis)}, {count or width});"
         first, whole = coordinates.get(axis, axis), value if value.isidentifier() else f"({value})"
+        if dict(self.runs)[axis] == 2:
+            outer, size, inner = (f"{self.name}_{axis}_{part}" for part in ("stride", "size1", "stride1"))
+            walk = f"{modulo(first, size)}, {size}, {inner}, {outer}"
+            return f"scatter_runs_{vector.tag}({value}, {pointer}, {walk}, {count or width});"
         stores = (
             self.write(vector.lane(whole, lane), 1, axis, **{**coordinates, axis: plus(first, lane)})
             for lane in range(width)

@@ -136,15 +136,40 @@ INLINE ${v} gather_${v.tag}(global const ${v.scalar.stored} *p, long stride, lon
 <%def name="scatter(v)">
 // Writes up to `count` elements that lie `stride` apart.
 INLINE void scatter_${v.tag}(${v} value, global ${v.scalar.stored} *p, long stride, long count) {
+    ${_declare_lanes(v)}\
+% for lane in range(v.width):
+    if (count > ${lane}) p[${times("stride", lane)}] = ${v.lane("lanes", lane)};
+% endfor
+}
+</%def>
+
+<%def name="scatter_runs(v)">
+// Writes up to `count` elements along runs of `size` that start `apart`. The first stands at `place` in its run.
+INLINE void scatter_runs_${v.tag}(
+    ${v} value, global ${v.scalar.stored} *p, long place, long size, long stride, long apart, long count
+) {
+    if (count >= ${v.width} && place + ${v.width} <= size) {
+        if (stride == 1) store_${v.tag}(value, p);
+        else scatter_${v.tag}(value, p, stride, ${v.width});
+        return;
+    }
+    ${_declare_lanes(v)}\
+% for lane in range(v.width):
+    % if lane:
+    p += ++place < size ? stride : apart - (size - 1) * stride;
+    place = place < size ? place : 0;
+    % endif
+    if (count > ${lane}) *p = ${v.lane("lanes", lane)};
+% endfor
+}
+</%def>
+
+<%def name="_declare_lanes(v)">\
 % if v.scalar.stored != v.scalar.c:
     const ${v.unsigned} lanes = encode_${v.tag}(value);
 % else:
     const ${v} lanes = value;
 % endif
-% for lane in range(v.width):
-    if (count > ${lane}) p[${times("stride", lane)}] = ${v.lane("lanes", lane)};
-% endfor
-}
 </%def>
 
 <%def name="read(v)">

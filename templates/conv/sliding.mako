@@ -5,23 +5,7 @@
 <%namespace name="window" file="window.mako"/>\
 <%namespace name="fold" file="${context['fold_file']}"/>\
 % if tile.along == "w":
-// The cells at `p` whose lanes are `inside`. Only at the two ends of the array are they read one by one.
-INLINE ${v} read_inside(
-    global const ${x.type.stored} *p, ${v.mask} inside, global const ${x.type.stored} *x, long x_low, long x_high
-) {
-    if (p - x >= x_low && p - x <= x_high - ${v.width * tile.axes[-1].stride}) {
-        return inside ? ${line("p")} : ${fold.identity()};
-    }
-    ${v.mask.scalar.c} wanted[${v.width}];
-    ${v.scalar.c} cells[${v.width}];
-    ${v.mask.vstore("inside", "wanted")};
-    #pragma nounroll
-    for (int i = 0; i < ${v.width}; i++) {
-        cells[i] = wanted[i] ? ${x.type.vector(1).load(plus("p", times("i", tile.axes[-1].stride)))} : 0;
-    }
-    return inside ? ${v.vload("cells")} : ${fold.identity()};
-}
-
+${window.read_inside(x, v, tile.axes[-1].stride)}
 % endif
 // ${fold.title()}, ${v.width} ${"pixels of a line" if tile.along == "w" else "channels"} at a time.
 //
@@ -150,9 +134,9 @@ ${vector(plus(at, x.offset(tile.axis.name, shift)) if shift else at, count, is_c
 </%def>\
 <%def name="vector(at, count, is_careful)" buffered="True">\
 % if tile.along == "w" and is_careful:
-read_inside(${at}, inside, x, x_low, x_high)\
+read_inside(${at}, inside, ${fold.identity()}, x, x_low, x_high)\
 % elif tile.along == "w":
-inside ? ${line(at)} : ${fold.identity()}\
+inside ? ${window.line(x, v, at, tile.axes[-1].stride)} : ${fold.identity()}\
 % elif x.is_unit("channel"):
 ${v.convert(x.read_at(at, v.width, "channel", count), x.type)}\
 % elif x.is_broadcast("channel"):
@@ -160,9 +144,6 @@ ${v.convert(x.read_at(at, v.width, "channel", count), x.type)}\
 % else:
 ${v.convert(x.read_from(at, v.width, "channel", "channel", count), x.type)}\
 % endif
-</%def>\
-<%def name="line(at)" buffered="True">\
-${v.convert(window.every(v.of(x.type), at, tile.axes[-1].stride), x.type)}\
 </%def>\
 <%def name="store(count)">\
     ${fold.finish()}\

@@ -43,15 +43,38 @@ ${first} >= 0 && ${first} <= size_${axis.name} - ${grouped(cells)}
 % endif
 </%def>
 
-## A vector of every `stride`th element. At a stride of one or two it reads width * stride elements.
-<%def name="every(vector, pointer, stride)" filter="trim" buffered="True">
-% if stride == 1 or vector.width == 1:
-${vector.load(pointer)}
-% elif stride == 2:
-(${vector})(${vector.load(pointer)}.even, ${vector.load(f"{pointer} + {vector.width}")}.even)
+## The vector `v` of every `stride`th cell of `x` from `pointer` on. It may read width * stride cells.
+<%def name="line(x, v, pointer, stride)" filter="trim" buffered="True">
+${v.convert(_every(v.of(x.type), pointer, stride), x.type)}
+</%def>
+
+<%def name="_every(v, pointer, stride)" filter="trim" buffered="True">
+% if stride == 1 or v.width == 1:
+${v.load(pointer)}
+% elif stride in (2, 4):
+(${v})(\
+(${_every(v, pointer, stride // 2)}).even, (${_every(v, plus(pointer, stride // 2 * v.width), stride // 2)}).even)
 % else:
-gather_${vector.tag}(${pointer}, ${stride}, ${vector.width})
+gather_${v.tag}(${pointer}, ${stride}, ${v.width})
 % endif
+</%def>
+
+<%def name="read_inside(x, v, stride)">\
+// The cells at `p` whose lanes are `inside`, and else `others`. Only at the array's ends are they read one by one.
+INLINE ${v} read_inside(
+    global const ${x.type.stored} *p, ${v.mask} inside, ${v} others,
+    global const ${x.type.stored} *x, long low, long high
+) {
+    if (p - x >= low && p - x <= high - ${v.width * stride}) return inside ? ${line(x, v, "p", stride)} : others;
+    ${v.mask.scalar.c} wanted[${v.width}];
+    ${v.scalar.c} cells[${v.width}];
+    ${v.mask.vstore("inside", "wanted")};
+    #pragma nounroll
+    for (int i = 0; i < ${v.width}; i++) {
+        cells[i] = wanted[i] ? ${x.type.vector(1).load(plus("p", times("i", stride)))} : 0;
+    }
+    return inside ? ${v.vload("cells")} : others;
+}
 </%def>
 
 <%def name="times(*factors)" buffered="True">${context["times"](*factors)}</%def>

@@ -25,8 +25,9 @@
 </%def>
 
 ## A whole tile goes straight from the registers to the output. Any other goes to the array `kept`, from where
-## one short loop finishes it. So does one that is not done, by the C condition `is_done`.
+## one short loop finishes it. So does one that is not done, by the C condition `is_done`, or whose stores scatter.
 <%def name="on_cpu(kept, is_done=None)">\
+% if tile.width == 1 or epilogue.sinks[0].is_unit("col"):
     if (${f"{is_done} && " if is_done else ""}row + ${tile.rows} <= M && col + ${tile.cols} <= N) {
         #pragma unroll
         for (int i = 0; i < ${tile.size}; i++) {
@@ -34,6 +35,9 @@
             ${vector("total[i]", None, "out_row", "out_col")}
         }
     } else {
+% else:
+    {
+% endif
         #pragma unroll
         for (int i = 0; i < ${tile.size}; i++) ${kept}[i] = total[i];
 % if is_done:

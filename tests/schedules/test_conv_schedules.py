@@ -30,11 +30,32 @@ def test_blocks_of_k_may_end_inside_a_tap(queue, rng, channels, channels_last, s
         call.check({"schedule": "registers", "inputs": inputs, **SMALL_BLOCKS})
 
 
-@pytest.mark.parametrize("inputs", ["indexed", "copied"])
-def test_the_padding_of_k_never_meets_an_infinity(queue, inputs):
-    x, w = np.ones((1, 3, 9, 40), np.float32), np.ones((5, 3, 3, 3), np.float32)
+@pytest.mark.parametrize(
+    "x_shape, w_shape, stride, options",
+    [
+        ((2, 5, 9, 33), (21, 5, 3, 5), 1, {"padding": 2, "dilation": 2}),
+        ((7, 6, 5, 5), (10, 3, 3, 3), 2, {"padding": 1, "packed": True}),  # a vector spans lines and images
+        ((1, 3, 4, 9, 70), (5, 3, 2, 4, 4), 4, {"dtype": np.float16}),
+        ((3, 4, 150), (9, 4, 5), 3, {"padding": 4, "dtype": np.float64}),
+        ((2, 37, 12, 13), (19, 37, 1, 1), 1, {}),
+    ],
+)
+def test_vectors_of_pixels(cpu_queue, rng, x_shape, w_shape, stride, options):
+    call = conv_call(cpu_queue, rng, x_shape, w_shape, stride, **{"packed": False, **options})
+    call.check({"schedule": "pixels", **SMALL_BLOCKS})
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"schedule": "registers", "inputs": "indexed", "weights": "copied"},
+        {"schedule": "registers", "inputs": "copied", "weights": "copied"},
+        {"schedule": "pixels"},
+    ],
+)
+def test_the_padding_of_k_never_meets_an_infinity(cpu_queue, config):
+    queue, x, w = cpu_queue, np.ones((1, 3, 9, 40), np.float32), np.ones((5, 3, 3, 3), np.float32)
     x[0, :, 4, 20] = np.inf
-    config = {"schedule": "registers", "inputs": inputs, "weights": "copied"}
     y = ck.conv(to_device(x, queue), to_device(w, queue), config=config)
     np.testing.assert_array_equal(to_host(y), reference.conv(x, w, [1, 1], [(0, 0)] * 2, [1, 1]))
 

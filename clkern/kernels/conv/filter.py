@@ -92,6 +92,15 @@ class Filter:
         return view if view and view.accessor.is_unit("depth") else None
 
     @property
+    def is_readable(self) -> bool:
+        """Whether `in_memory` shows the taps without the prologue."""
+        return True
+
+    @property
+    def readable(self) -> Filter:
+        return self if self.is_readable else Filter(self.storage, self.layout, is_packed=True)
+
+    @property
     def in_memory(self) -> Tensor:
         """The taps where they lie, packed or not, as [groups, panels, outputs of a panel, *kernel, C / groups]."""
         layout, panels = self.layout, self.layout.panels

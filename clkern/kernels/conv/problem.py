@@ -14,16 +14,17 @@ from clkern.device import Device
 from clkern.kernels.base import Problem, Schedule, heuristics
 from clkern.kernels.conv.borrowed import Borrower, borrowed
 from clkern.kernels.conv.layer import Layer, LayerProblem
+from clkern.kernels.conv.pixels import COPY_COST, Pixels
 from clkern.kernels.conv.product import as_product
 from clkern.kernels.conv.sliding import Sliding, has_narrow_groups
-from clkern.kernels.conv.winograd.base import Winograd
+from clkern.kernels.conv.winograd.base import Winograd, panel_of
 from clkern.kernels.conv.winograd.lines import Lines
 from clkern.kernels.conv.winograd.squares import Squares
 from clkern.kernels.gemm.gemm import Gemm
 from clkern.kernels.gemm.rhs import PackedRhs
 from clkern.kernels.launch import Launch
 from clkern.kernels.view import View
-from clkern.layout import Tensor
+from clkern.layout import Tensor, round_up
 
 _WINOGRADS: tuple[type[Winograd], ...] = (Squares, Lines)
 
@@ -37,11 +38,16 @@ class Convolution(LayerProblem, Borrower):
         return as_product(self.layer)
 
     def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        kinds = [kind for kind in _WINOGRADS if kind.applies(self.layer, device)]
-        ranked = sorted((kind.default(self, device) for kind in kinds), key=lambda best: best.time(self.layer, device))
-        paying = [type(best) for best in ranked if best.pays(self.layer, device)]
-        products = map(borrowed, self.lender.schedules(device))
-        return (*paying, *products, *(kind for kind in kinds if kind not in paying))
+        layer, direct = self.layer, [*map(borrowed, self.lender.schedules(device))]
+        columns = round_up(layer.columns, panel_of(device))
+        if Pixels.suits(layer, device):
+            direct, columns = [Pixels, *direct], min(columns, layer.columns + COPY_COST)
+        elif Pixels.applies(layer, device):
+            direct.append(Pixels)
+        kinds = [kind for kind in _WINOGRADS if kind.applies(layer, device)]
+        ranked = sorted((kind.default(self, device) for kind in kinds), key=lambda best: best.time(layer, device))
+        paying = [type(best) for best in ranked if best.pays(layer, device, columns)]
+        return (*paying, *direct, *(kind for kind in kinds if kind not in paying))
 
     def lower(self, schedule: Schedule[Any], device: Device) -> list[Launch]:
         prologue = self.layer.filter.prologue(device) if isinstance(self.lender.rhs, PackedRhs) else []

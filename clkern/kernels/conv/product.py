@@ -12,7 +12,7 @@ from clkern.kernels.gemm.lhs import Lhs, StridedLhs
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, StridedRhs
 from clkern.kernels.view import View
 
-_PIXELS_TO_STAND_ALONE = 128  # an image so large is worth its own pass over the filter
+PIXELS_TO_STAND_ALONE = 128  # an image so large is worth its own pass over the filter
 
 
 def as_product(layer: Layer) -> Gemm:
@@ -21,7 +21,7 @@ def as_product(layer: Layer) -> Gemm:
     batch, rows = [*layer.group_axes], [*range(rank + 1)]
     view = layer.input
     # With channels first, an image's pixels are adjacent rows only if each image is a product of its own.
-    if layer.groups == 1 and layer.x.strides[rank] == 1 and pixels >= _PIXELS_TO_STAND_ALONE:
+    if layer.groups == 1 and layer.x.strides[rank] == 1 and pixels >= PIXELS_TO_STAND_ALONE:
         batch, rows = [0], rows[1:]
         view = View.of(layer.x, "x", **{**dict(view.axes), "image": (), "batch": batch})
     lhs: Lhs = Im2colLhs(view, layer.window, layer.bakes_taps)

@@ -16,7 +16,7 @@ from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, sizes
 from clkern.layout import ceil_div, next_power_of_two, round_up
 
-_BLOCKS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+BLOCKS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MAX_TILE_VECTORS = 32
 _ROWS_TO_REPAY_A_COPY = 12
 # A small tile feels each look at the table of offsets, and rows that fall in one cache set.
@@ -34,9 +34,9 @@ class Registers(Schedule[Product]):
     width: int = option(*WIDTHS)
     dot: str = option(*dots.NAMES)
     # The most that a work-item takes. The blocks that run are cut to share the product out evenly.
-    block_rows: int = option(*_BLOCKS)
-    block_cols: int = option(*_BLOCKS)
-    block_depth: int = option(*_BLOCKS)
+    block_rows: int = option(*BLOCKS)
+    block_cols: int = option(*BLOCKS)
+    block_depth: int = option(*BLOCKS)
     # Whether the hot loop reads each operand where it lies, or from a private copy in the loop's own order.
     inputs: str = option("direct", "indexed", "copied")
     weights: str = option("direct", "copied")
@@ -64,7 +64,7 @@ class Registers(Schedule[Product]):
             # Nothing is reused, so walk a few long rows of the weights at a time.
             rows, depth = (
                 min(max(1, problem.m), most),
-                max(8, *(d for d in _BLOCKS if d < 2 * (problem.depth.group or 8))),
+                max(8, *(d for d in BLOCKS if d < 2 * (problem.depth.group or 8))),
             )
             return replace(tiled, rows=rows, vectors=8 if rows == 1 else vectors, block_cols=2048, block_depth=depth)
         if rhs.format.is_quantized and rhs.is_direct:
@@ -93,20 +93,26 @@ class Registers(Schedule[Product]):
             return
         yield from default.varied(inputs=problem.lhs.inputs, weights=("direct", "copied"))
         yield from default.varied(prefetch=(False, True))
-        for dot in problem.dots(device, default.width):
-            for vectors in (2, 3, 4):
-                most = _most_rows(problem, device, vectors, default.width, dot)
-                heights = sorted({most, max(1, most - 1), min(most, 4)})
-                yield from replace(default, vectors=vectors, dot=dot.name).varied(rows=heights)
+        yield from cls.tiles(problem, device)
 
         def around(size: int) -> list[int]:
-            return [block for block in _BLOCKS if size // 4 <= block <= size * 2]
+            return [block for block in BLOCKS if size // 4 <= block <= size * 2]
 
         yield from default.varied(
             block_rows=around(default.block_rows),
             block_cols=around(default.block_cols),
             block_depth=around(default.block_depth),
         )
+
+    @classmethod
+    def tiles(cls, problem: Product, device: Device) -> Iterable[Registers]:
+        """The default, with each register tile that is worth a try."""
+        default = cls.default(problem, device)
+        for dot in problem.dots(device, default.width):
+            for vectors in (2, 3, 4):
+                most = _most_rows(problem, device, vectors, default.width, dot)
+                heights = sorted({most, max(1, most - 1), min(most, 4)})
+                yield from replace(default, vectors=vectors, dot=dot.name).varied(rows=heights)
 
     def why_not(self, problem: Product, device: Device) -> str | None:
         if reason := problem.why_not_dot(device, self.width, self.dot):
@@ -148,6 +154,7 @@ class Registers(Schedule[Product]):
             "rhs_size": rhs_size,
             "scaled_first": self._scaled_first(problem, device),
             "rhs_along_depth": problem.rhs.runs_along_depth,
+            "rhs_copies_itself": problem.rhs.copies_itself,
             "prefetch": self.prefetch,
         }
         return problem.launches(

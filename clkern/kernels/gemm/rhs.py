@@ -72,6 +72,11 @@ class Rhs(ABC):
         return False
 
     @property
+    def copies_itself(self) -> bool:
+        """Whether it serves only the registers schedule, whose private block its template fills with `stage(tile)`."""
+        return False
+
+    @property
     def is_contiguous(self) -> bool:
         """Whether each strip of columns follows the last in memory. Its template then has `prefetch(tile)`."""
         return False

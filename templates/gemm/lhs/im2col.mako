@@ -164,7 +164,8 @@ ${vector.of(i32).join(f"in_{axis.name}{min(r, tile.rows - 1)}" for r in range(ve
         if (is_vector) {
             #pragma nounroll
             for (int i = 0; i < count; i++, to += ${vector.width}, offset += ${x.stride("channel")}) {
-                ${vector.vstore(f"inside ? {_line(vector, stride)} : {vector.constant(0)}", "to")};
+                const ${vector} cells = ${window.line(x, vector, "corner0 + offset", stride)};
+                ${vector.vstore(f"inside ? cells : {vector.constant(0)}", "to")};
             }
         } else {
             #pragma nounroll
@@ -179,10 +180,6 @@ ${vector.of(i32).join(f"in_{axis.name}{min(r, tile.rows - 1)}" for r in range(ve
 
 <%def name="_lanes_inside(vector, axis)" filter="trim" buffered="True">
 (as_${vector.of(u32)}(in_${axis.name} + tap_${axis.name}) < (uint)size_${axis.name})
-</%def>
-
-<%def name="_line(vector, stride)" filter="trim" buffered="True">
-${vector.convert(window.every(vector.of(x.type), "corner0 + offset", stride), x.type)}
 </%def>
 
 <%def name="_find(k, suffix='')">\

@@ -26,6 +26,10 @@ class PhaseFilter(Filter):
     def matrices(self) -> None:
         return None
 
+    @property
+    def is_readable(self) -> bool:
+        return False
+
     def spread(self) -> PhaseFilter:
         return replace(self, layout=self.layout._replace(panels=None))
 

@@ -18,7 +18,7 @@ from clkern.kernels.blocks import Blocks, share_out
 from clkern.kernels.conv.layer import Layer, LayerProblem
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.storage import storage_params
-from clkern.layout import ceil_div, round_up
+from clkern.layout import ceil_div
 
 W = TypeVar("W", bound="Winograd")
 
@@ -71,9 +71,10 @@ class Winograd(Schedule[LayerProblem]):
         fits = self.private_bytes(layer, device) <= device.private_bytes
         return self._blocks(layer.roughly, device).time if fits else math.inf
 
-    def pays(self, layer: Layer, device: Device) -> bool:
+    def pays(self, layer: Layer, device: Device, columns: int) -> bool:
+        """Whether it beats a direct sum that takes as long as that of so many `columns`."""
         pixels = layer.groups * layer.roughly.images * math.prod(layer.roughly.window.out)
-        direct = pixels * layer.window.taps * layer.channels * round_up(layer.columns, panel_of(device))
+        direct = pixels * layer.window.taps * layer.channels * columns
         return (self.time(layer, device) + _LAUNCH_COST) * _LEAST_GAIN < direct / device.compute_units + _LAUNCH_COST
 
     @property
