@@ -11,16 +11,14 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from mako.lookup import TemplateLookup
-
 from clkern import dtypes
 from clkern.ctext import grouped, modulo, over, plus, times
 from clkern.device import Device
 from clkern.resources import TEMPLATES
+from clkern.templating import LOOKUP
 
 _Helper = tuple[str, str, str]  # its def, its scalar's tag and its width
 
-_LOOKUP = TemplateLookup([str(TEMPLATES)], strict_undefined=True, filesystem_checks=False)
 _HELPER_CALL = re.compile(rf"\b(\w+?)_({'|'.join(dtypes.BY_TAG)})x(\d+)\(")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _FLOAT64_TYPE = re.compile(r"\b(convert_|as_)?double(2|3|4|8|16)?\b")
@@ -32,7 +30,7 @@ _GLOBALS = _TYPES | {function.__name__: function for function in (plus, times, o
 
 def render(template: str, **arguments: Any) -> str:
     """The text of one template, without the helpers that it calls. Templates also see `_GLOBALS`."""
-    return str(_LOOKUP.get_template(f"/{template}.mako").render(**_GLOBALS, **arguments))
+    return str(LOOKUP.get_template(f"/{template}.mako").render(**_GLOBALS, **arguments))
 
 
 def link(kernels: Iterable[str], device: Device | None = None) -> str:
@@ -78,7 +76,7 @@ def _collect_helpers(text: str, found: dict[_Helper, str], device: Device | None
 
 @cache
 def _helper(name: str, tag: str, width: str, needs_alignment: bool) -> str:
-    template = _LOOKUP.get_template(_helper_files()[name]).get_def(name)
+    template = LOOKUP.get_template(_helper_files()[name]).get_def(name)
     vector = dtypes.BY_TAG[tag].vector(int(width))
     return str(template.render(v=vector, needs_alignment=needs_alignment, **_GLOBALS)).strip()
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import clkern as ck
-from clkern import render
 from clkern.calls.dispatch import OPERATIONS
 from clkern.resources import TEMPLATES
+from clkern.templating import LOOKUP
 from tests.support import ROOT, scattered
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,7 +32,7 @@ def run_samples(tmp_path, tuning_dir, monkeypatch):
         )
         for name, text in shown:
             if not (TEMPLATES / name[1:]).exists():
-                render._LOOKUP.put_string(name, text)
+                LOOKUP.put_string(name, text)
         names = {"__name__": __name__}
         for sample in samples(page):
             exec(compile(sample, str(page), "exec"), names)

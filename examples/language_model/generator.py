@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +14,7 @@ from language_model.model import Cache, Model
 from language_model.sampling import GREEDY, Sampling
 from language_model.settings import BadInput
 
-CHUNK = 256  # a prompt goes through the model in pieces of this many tokens
+CHUNK = 256  # a prompt goes through the model in pieces of at most this many tokens
 
 
 class Generator:
@@ -33,9 +34,9 @@ class Generator:
     def read(self, ids: list[int], position: int = 0, sequence: int = 0) -> cla.Array:
         """Puts `ids` in one sequence's cache from `position` on. Gives the logits `[1, V]` of the token after them."""
         queue, caches = self.model.queue, [cache.of_sequence(sequence) for cache in self.caches]
-        for start in range(0, len(ids), CHUNK):
-            chunk = np.array([ids[start : start + CHUNK]], np.int64)
-            positions = position + start + np.arange(chunk.size, dtype=np.int64)[None]
+        both = np.array([ids, range(position, position + len(ids))], np.int64)[:, None]
+        # The pieces are equal, since a short last one would wait for kernels of its own to be built.
+        for chunk, positions in np.array_split(both, math.ceil(len(ids) / CHUNK), axis=2):
             states = self.model.states(ck.to_device(chunk, queue), ck.to_device(positions, queue), caches)
         return self.model.logits(states[:, -1], out=self._logits[sequence : sequence + 1])
 

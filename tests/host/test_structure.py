@@ -15,7 +15,7 @@ from tests.support import ROOT
 
 LAYERS = [
     {"errors", "symbolic", "ctext", "resources"},
-    {"dtypes", "settings", "files"},
+    {"dtypes", "settings", "files", "templating"},
     {"device", "layout"},
     {"formats", "render"},
     {"expr"},

@@ -7,7 +7,9 @@ import pytest
 
 from clkern import render
 from clkern.resources import TEMPLATES
+from clkern.templating import LOOKUP
 from tests.devices.described import DEVICES, standard_problems
+from tests.support import run_python
 
 TEXTS = {f"/{path.relative_to(TEMPLATES).as_posix()}": path.read_text() for path in sorted(TEMPLATES.rglob("*.mako"))}
 MAKO_NAMES = ("caller", "capture", "local", "parent", "self")
@@ -28,7 +30,7 @@ def test_lines_fit():
 
 def test_templates_declare_their_arguments():
     def undeclared(name):
-        read = set(re.findall(r"= context\['(\w+)'\]", render._LOOKUP.get_template(name).code))
+        read = set(re.findall(r"= context\['(\w+)'\]", LOOKUP.get_template(name).code))
         page = re.search(r'<%page args="([^"]*)"', TEXTS[name])
         declared = re.findall(r"\w+", page[1]) if page else []
         return read - {*declared, *render._GLOBALS, *vars(builtins), *MAKO_NAMES}
@@ -50,3 +52,14 @@ def test_sources_carry_no_dead_arithmetic(name, monkeypatch):
         source = render.without_comments(render.link(texts, device))
         found |= {line.strip(): label for line in source.splitlines() if DEAD_ARITHMETIC.search(line)}
     assert found == {}
+
+
+@pytest.mark.parametrize("can_write", [True, False])
+def test_compiled_templates_are_kept_where_they_can_be(tmp_path, can_write):
+    cache = tmp_path / "cache"
+    if not can_write:
+        cache.touch()
+    code = "from clkern.render import render; print(render('common/prelude', uses_double=True), end='')"
+    for _ in range(2):
+        assert run_python(code, XDG_CACHE_HOME=cache).stdout == render.render("common/prelude", uses_double=True)
+    assert len([*cache.glob("clkern/templates/*.py")]) == can_write
