@@ -64,10 +64,14 @@ INLINE ${v} normal_tail_${v.tag}(${v} a) {
 % if v.scalar.size == 8:
     return 0.5 * erfc(a * M_SQRT1_2);
 % else:
-    const ${v} t = 1 / (1 + 0.3f * a);
-    const ${v} high = ${_horner("t", -0.0560953612, 0.208963996, -0.158713246, 0.0360362097)};
-    const ${v} ratio = 0.119625166f + t * (0.12081688f + t * (0.0995231397f + t * (0.129843155f + t * high)));
-    return t * ratio * normal_exp_${v.tag}(-0.5f * a * a);
+    a = a > 13.28f ? ${v.constant(13.28)} : a;  // here the power of two is zero
+    const ${v} above = ${_horner("a", 12.8885813, 9.03075441, 2.90936196, 0.398852631)};
+    const ${v} below = ${_horner("a", 25.7771666, 38.6284928, 23.7531485, 7.28477191, 1)};
+    // exp(-a * a / 2), as 2 to the power of a whole number and the rest.
+    const ${v} slope = -0.5f * M_LOG2E_F * a, shifted = slope * a + 0x1.8000fep23f;
+    const ${v} r = slope * a + (0x1.8000fep23f - shifted);
+    const ${v} near_one = ${_horner("r", 1, 0.693146978, 0.24022242, 0.0555073376, 0.00967151798, 0.00132647423)};
+    return above / below * near_one * as_${v}(as_${v.unsigned}(shifted) << 23);
 % endif
 }
 </%def>
