@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader
 
 import clkern as ck
 import clkern.torch
+from clkern.runtime.probe import probe
 from clkern.torch.memory import pool
 from tests.support import ROOT
 from tests.torch.support import assert_same, on_device
@@ -218,7 +219,10 @@ def test_autocast(host, x):
     assert_same(y.float(), layer(host), 0.1)
 
 
-def test_a_gradient_scaler_skips_a_step_that_overflows(host, x):
+@pytest.mark.filterwarnings("ignore:.*has no opencl kernel")
+def test_a_gradient_scaler_skips_a_step_that_overflows(host, x, queue, request):
+    if not probe(queue.device).has_float64:  # the scaler inverts its scale in float64
+        request.getfixturevalue("fallbacks")
     weight = nn.Parameter(x)
     optimizer, scaler = torch.optim.SGD([weight], 0.5), torch.amp.GradScaler("opencl", 8.0, growth_interval=1)
     for factor, scale in [(float("inf"), 4), (1.0, 8)]:
