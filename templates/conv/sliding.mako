@@ -23,7 +23,7 @@ ${kernel.signature} {
 % if ahead:
         ${prefetch()}\
 % endif
-        if (${" && ".join(is_clear(axis) for axis in tile.axes)}) {
+        if (${" && ".join(is_clear(axis) for axis in tile.axes if axis not in tile.skipping_axes)}) {
             ${each_tap(tile.tap_order, "corner", count, is_careful=False)}\
         } else {
             ${each_tap(tile.tap_order, "corner", count, is_careful=True)}\
@@ -98,11 +98,14 @@ ${window.is_inside(axis, f"in_{axis.name}", tile.reach(axis))}\
 <%def name="loop_over(axis, inner, tap, at, count, is_careful)">\
     #pragma ${"nounroll" if is_careful or axis not in tile.unrolled else "unroll"}
     for (int ${tap} = 0; ${tap} < ${axis.taps}; ${tap}++) {
+% if axis in tile.skipping_axes:
+        if (!(${window.is_inside(axis, f"in_{axis.name} + {times(tap, axis.dilation)}")})) continue;
+% endif
         global const ${x.type.stored} *at_${axis.name} = ${plus(at, x.offset(axis.name, times(tap, axis.dilation)))};
 % if axis.name == tile.along:
         const ${v.of(u32)} cell_w = as_${v.of(u32)}(lanes_w + ${times(tap, axis.dilation)});
         const ${v.mask} inside = ${v.mask.convert("cell_w < (uint)size_w", i32)};
-% elif is_careful:
+% elif is_careful and axis == tile.axis:
         const int cell_${axis.name} = in_${axis.name} + ${times(tap, axis.dilation)};
 % endif
         ${each_tap(inner, f"at_{axis.name}", count, is_careful)}\
@@ -124,10 +127,8 @@ ${plus(times(tap_number(axes[:-1]), axes[-1].taps), f"tap_{axes[-1].name}") if a
 ## The vector `shift` cells along the tile's axis from `at`, whose coordinate there is <origin>_<axis>.
 <%def name="read(at, origin, shift, count, is_careful)" buffered="True">\
 % if is_careful and tile.axis:
-${" && ".join(
-    window.is_inside(axis, plus(f"{origin}_{axis.name}", shift) if axis == tile.axis else f"cell_{axis.name}")
-    for axis in tile.tested_axes
-)} ? (${vector(plus(at, x.offset(tile.axis.name, shift)), count, is_careful)}) : ${fold.identity()}\
+${window.is_inside(tile.axis, plus(f"{origin}_{tile.axis.name}", shift))} \
+? (${vector(plus(at, x.offset(tile.axis.name, shift)), count, is_careful)}) : ${fold.identity()}\
 % else:
 ${vector(plus(at, x.offset(tile.axis.name, shift)) if shift else at, count, is_careful)}\
 % endif

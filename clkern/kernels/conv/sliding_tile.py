@@ -54,9 +54,9 @@ class Tile:
         return tuple(".s" + "".join(f"{first + member:x}" for first in firsts) for member in range(self.group))
 
     @property
-    def tested_axes(self) -> list[Axis]:
-        """Those whose padding takes a branch. Along the vectors it takes a mask."""
-        return [axis for axis in self.axes if axis.name != self.along]
+    def skipping_axes(self) -> list[Axis]:
+        """Those whose taps in the padding are left out. Along the tile they take a test, along the vectors a mask."""
+        return [axis for axis in self.axes if axis.name != self.along and axis != self.axis]
 
     def reach(self, axis: Axis) -> int:
         """How many cells the windows span together."""
