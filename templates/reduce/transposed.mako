@@ -3,7 +3,7 @@
 <%namespace name="team" file="/reduce/teams/item.mako"/>\
 <%namespace name="steps" file="/reduce/steps.mako"/>\
 // A block is ${nest.width} short rows. They are read along their length, then transposed so that each lane has its own
-// output. So no sum is taken across lanes, and the arithmetic that follows a reduction is done once for the block.
+// output. So the arithmetic that follows a reduction is done once for the block.
 //
 //     col      | k, k + 1, ... |          k      | col, col + 1, ... |
 //     col + 1  | k, k + 1, ... |   --->   k + 1  | col, col + 1, ... |  ->  one state
@@ -77,7 +77,23 @@ ${kernel.signature} {
         ${steps.read("i", "k", lanes, 0, k="k", col="col + i")}\
     }
 % for r in stages.reducers:
+    % if r.kind == "sum":
+    ${add_up(r, r.type.vector(nest.width), lanes)}\
+    % else:
     transpose_block_${r.type.vector(nest.width).tag}(${r.name}_values);
     ${r.name} = ${steps.merged(r, lanes or nest.width, 1, f"({i64.vector(nest.width)})(k)")};
+    % endif
 % endfor
+</%def>
+
+## Adding as it transposes halves the vectors at each step.
+<%def name="add_up(r, v, lanes)">\
+% if lanes:
+    #pragma unroll
+    for (int i = 0; i < ${v.width}; i++) {
+        ${r.name}_values[i] = ${v.mask.lane_numbers} < (${v.mask})(lanes) ? ${r.name}_values[i] : ${v.constant(0)};
+    }
+% endif
+    ${r.name}_values[0] = lane_sums_${v.tag}(${r.name}_values);
+    ${r.name} = ${steps.merged(r, 1, 1, 0)};
 </%def>
