@@ -41,12 +41,19 @@ def _identity(dtype: torch.dtype, rows: int, columns: int | None = None) -> Form
     return cast("index(0) == index(1)", torch.bool, dtype), {}
 
 
+def _shape(factory: Callable[..., torch.Tensor], args: tuple[Any, ...], dtype: torch.dtype) -> tuple[int, ...]:
+    """Generating text takes several ranges for each token, and PyTorch works out their lengths slowly."""
+    is_plain = factory is torch.arange and dtype is torch.int64 and all(type(number) is int for number in args)
+    length = is_plain and len(range(*args))
+    return (length,) if length else factory(*args, dtype=dtype, device="meta").shape
+
+
 def _row(op: Op, factory: Callable[..., torch.Tensor], formula: Callable[..., Formula | None]) -> tuple[Op, Any]:
     def fill(*args: Any, out: torch.Tensor) -> torch.Tensor:
         try:
-            shape = factory(*args, dtype=out.dtype, device="meta").shape
+            shape = _shape(factory, args, out.dtype)
             found = formula(out.dtype, *args) if is_computed(out.dtype) else None
-        except (RuntimeError, TypeError, ValueError):
+        except (OverflowError, RuntimeError, TypeError, ValueError):
             found = None
         if found is None:
             return on_cpu(op, args, {"out": out})
