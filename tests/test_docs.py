@@ -20,6 +20,11 @@ def samples(page, torch=False):
     return [sample for sample in found if ("torch." in sample) == torch]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.fixture
 def run_samples(tmp_path, tuning_dir, monkeypatch):
     """Runs a page's samples in order, with the templates that it shows, and gives the names that they leave."""
@@ -59,8 +64,15 @@ def test_the_op_that_the_manual_adds_works(run_samples, queue, rng):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_api_page_has_every_public_name():
+    shown = set(re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text()))
+    assert set(ck.__all__) - shown == set()
 
 
 def test_the_readme_lists_every_page():
