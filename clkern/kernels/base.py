@@ -24,6 +24,8 @@ P = TypeVar("P", bound="Problem")
 S = TypeVar("S", bound="Schedule[Any]")
 
 MAX_CANDIDATES_PER_SCHEDULE = 96
+# From this many on, a CPU's tile is not fitted to the count of tokens, since a prompt would then wait for a build.
+MANY_TOKENS = 16
 WIDTHS = (1, 2, 4, 8, 16)
 GROUP_SIZES = tuple(2**power for power in range(11))
 

@@ -15,6 +15,7 @@ from language_model.sampling import GREEDY, Sampling
 from language_model.settings import BadInput
 
 CHUNK = 256  # a prompt goes through the model in pieces of at most this many tokens
+_FEWEST = 16  # below this, each count of tokens has kernels of its own, which take seconds to build
 
 
 class Generator:
@@ -34,11 +35,12 @@ class Generator:
     def read(self, ids: list[int], position: int = 0, sequence: int = 0) -> cla.Array:
         """Puts `ids` in one sequence's cache from `position` on. Gives the logits `[1, V]` of the token after them."""
         queue, caches = self.model.queue, [cache.of_sequence(sequence) for cache in self.caches]
-        both = np.array([ids, range(position, position + len(ids))], np.int64)[:, None]
-        # The pieces are equal, since a short last one would wait for kernels of its own to be built.
-        for chunk, positions in np.array_split(both, math.ceil(len(ids) / CHUNK), axis=2):
+        # A short prompt is padded, and a long one cut evenly. Later tokens overwrite the padding before they see it.
+        count = min(_FEWEST, self.context - position) if 1 < len(ids) < _FEWEST else len(ids)
+        both = np.array([np.resize(ids, count), range(position, position + count)], np.int64)[:, None]
+        for chunk, positions in np.array_split(both, math.ceil(count / CHUNK), axis=2):
             states = self.model.states(ck.to_device(chunk, queue), ck.to_device(positions, queue), caches)
-        return self.model.logits(states[:, -1], out=self._logits[sequence : sequence + 1])
+        return self.model.logits(states[:, len(ids) - count - 1], out=self._logits[sequence : sequence + 1])
 
     def generate_batch(self, prompts: list[list[int]], kept: int = 0) -> Iterator[list[int | None]]:
         """At each step, the next token of every prompt, or None for one whose cache is full.

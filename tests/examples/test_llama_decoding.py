@@ -29,6 +29,13 @@ def test_a_prompt_in_pieces_decodes_until_the_cache_is_full(model, folder, monke
     assert [*Generator(model, 20).generate([*range(17)])] == greedy(folder, range(17), 4)
 
 
+@pytest.mark.parametrize(("length", "context"), [(2, 20), (5, 7), (5, 5), (15, 20)])
+def test_the_padding_of_a_short_prompt_is_never_seen(model, folder, length, context):
+    assert [*Generator(model, context).generate([*range(length)])] == greedy(
+        folder, range(length), context - length + 1
+    )
+
+
 def test_prompts_of_different_lengths_decode_as_they_do_alone(model, folder):
     prompts = [PROMPT, [7], [*range(20, 36)]]
     steps = [*Generator(model, 20, batch=3).generate_batch(prompts)]

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import clkern as ck
@@ -95,6 +96,21 @@ def test_new_sizes_are_right_and_mostly_skip_the_long_way(queue, rng, tuning_dir
         assert_close(ck.reduce("sum", x[:3, :n], axis=1), host[:3, :n].sum(axis=1))
     assert len(long_ways) < 20
     assert ck.plan(ck.reduce, "sum", x[:3, :77], axis=1).source == ck.plan(ck.reduce, "sum", x[:3, :78], axis=1).source
+
+
+@pytest.mark.parametrize(("form", "activations"), [("int4", "int8"), ("int8", None), ("float16", None)])
+def test_prompts_of_any_length_share_their_programs(queue, tuning_dir, form, activations):
+    if not queue.device.type & cl.device_type.CPU:
+        pytest.skip("a GPU's tiles follow the length, to fill the device")
+    weight = ck.pack_weight(to_device(np.ones((192, 192), np.float32), queue), form)
+    cached, lengths = placeholder(queue, (1, 8, 256, 32), np.float16), placeholder(queue, (1,), np.int64)
+
+    def sources(tokens):
+        x, q = (placeholder(queue, shape, np.float32) for shape in [(tokens, 192), (1, 8, tokens, 32)])
+        attention = ck.plan(ck.attention, q, cached, cached, causal=True, lengths=lengths)
+        return ck.plan(ck.linear, x, weight, activations=activations).source, attention.source
+
+    assert len({sources(tokens) for tokens in (16, 17, 20, 25, 32, 49, 64, 100, 256)}) == 1
 
 
 def test_a_new_size_is_checked_like_any_other(queue, tuning_dir):

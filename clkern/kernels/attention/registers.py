@@ -11,7 +11,7 @@ from clkern.device import Device
 from clkern.kernels.attention.backward import Backward
 from clkern.kernels.attention.forward import Forward
 from clkern.kernels.attention.problem import SPLITS, H, Heads, Work
-from clkern.kernels.base import WIDTHS, Schedule, option
+from clkern.kernels.base import MANY_TOKENS, WIDTHS, Schedule, option
 from clkern.kernels.launch import Launch
 from clkern.layout import ceil_div, next_power_of_two, round_up
 
@@ -36,6 +36,8 @@ class Lanes(Schedule[H]):
         wanted = max(1, ceil_div(problem.rows, width))
         choices = (3, 4, 2) if device.vector_registers >= 32 else (3, 2)
         vectors = min(wanted, min(choices, key=lambda choice: round_up(wanted, choice) * (1 + 0.25 / choice)))
+        if problem.lengths and problem.q.shape[-3] >= MANY_TOKENS:  # a prompt that goes into a cache
+            vectors = choices[0]
         tile = cls(vectors, 8 if 9 * vectors < device.vector_registers else 4, width, 32, 1)
         while tile.vectors > 1 and tile._private_bytes(problem) > device.private_bytes:
             tile = replace(tile, vectors=tile.vectors - 1)

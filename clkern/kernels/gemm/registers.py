@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.formats.panels import QUAD
-from clkern.kernels.base import WIDTHS, Schedule, option
+from clkern.kernels.base import MANY_TOKENS, WIDTHS, Schedule, option
 from clkern.kernels.blocks import share_out
 from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.problem import FEW_ROWS, Product
@@ -52,7 +52,8 @@ class Registers(Schedule[Product]):
         most = _most_rows(problem, device, vectors, width, dot)
         if is_roomy and vectors == 4 and problem.depth.group:
             most -= 1  # leaves registers for some of the totals, which every group adds to
-        rows = min(range(most, most // 2, -1), key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
+        heights = [most] if problem.op == "linear" and problem.m >= MANY_TOKENS else range(most, most // 2, -1)
+        rows = min(heights, key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
         inputs = problem.lhs.best_inputs(problem.accumulator, problem.depth)
         if not is_roomy and problem.n > _TILES_TO_REPAY_A_COPY.get(inputs, 0) * vectors * width:
             inputs = problem.lhs.inputs[0]
