@@ -10,18 +10,18 @@ from clkern.device import Device
 from clkern.dtypes import INT64, ScalarType
 from clkern.formats.panels import QUAD, Depth
 from clkern.kernels.conv.window import Window, divisors
-from clkern.kernels.gemm.lhs import Lhs, steps_across_rows
+from clkern.kernels.gemm.lhs import ArrayLhs, steps_across_rows
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Param, sizes
-from clkern.kernels.view import Accessor, View
 
 
 @dataclass(frozen=True)
-class Im2colLhs(Lhs):
+class Im2colLhs(ArrayLhs):
+    """`view` is along image, the spatial axes, batch and channel."""
+
     template = "/gemm/lhs/im2col.mako"
     inputs = ("copied", "indexed")
 
-    view: View  # along image, the spatial axes, batch and channel
     window: Window
     bakes_taps: bool = True
 
@@ -33,14 +33,6 @@ class Im2colLhs(Lhs):
     @property
     def kind(self) -> str:
         return f"{self.view.type} channels {'last' if self.view.accessor.is_unit('channel') else 'first'}"
-
-    @property
-    def code(self) -> Accessor:
-        return self.view.accessor
-
-    @property
-    def element(self) -> ScalarType:
-        return self.view.type
 
     @property
     def has_adjacent_rows(self) -> bool:

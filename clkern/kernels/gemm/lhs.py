@@ -87,13 +87,26 @@ def steps_across_rows(tile: Tile) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class StridedLhs(Lhs):
+class ArrayLhs(Lhs):
+    """Reads its values from one float array."""
+
+    view: View
+
+    @property
+    def code(self) -> Accessor:
+        return self.view.accessor
+
+    @property
+    def element(self) -> ScalarType:
+        return self.view.type
+
+
+@dataclass(frozen=True)
+class StridedLhs(ArrayLhs):
     """A float array, seen along batch, row and depth."""
 
     template = "/gemm/lhs/strided.mako"
     inputs = ("copied", "direct")
-
-    view: View
 
     @property
     def tag(self) -> str:
@@ -103,16 +116,8 @@ class StridedLhs(Lhs):
     def kind(self) -> str:
         return f"{self.view.type}{'' if self.code.is_unit('depth') else ' transposed'}"
 
-    @property
-    def code(self) -> Accessor:
-        return self.view.accessor
-
     def params(self, tile: Tile) -> list[Param]:
         return self.view.params()
-
-    @property
-    def element(self) -> ScalarType:
-        return self.view.type
 
     @property
     def has_adjacent_rows(self) -> bool:

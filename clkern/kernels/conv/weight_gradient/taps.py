@@ -7,20 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from clkern.device import Device
-from clkern.dtypes import ScalarType
 from clkern.kernels.conv.window import Window, divisors
-from clkern.kernels.gemm.lhs import Lhs, steps_across_rows
+from clkern.kernels.gemm.lhs import ArrayLhs, steps_across_rows
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Param
-from clkern.kernels.view import Accessor, View
 
 
 @dataclass(frozen=True)
-class TapsLhs(Lhs):
+class TapsLhs(ArrayLhs):
+    """`view` is along image, the spatial axes and channel. A group is a batch, or else a column."""
+
     template = "/gemm/lhs/taps.mako"
     inputs = ("copied",)
 
-    view: View  # along image, the spatial axes and channel; a group is a batch, or else a column
     window: Window
 
     @property
@@ -30,14 +29,6 @@ class TapsLhs(Lhs):
     @property
     def kind(self) -> str:
         return f"{self.view.type} channels {'first' if self.code.is_unit('w') else 'last'}, taps {self.window.kind}"
-
-    @property
-    def code(self) -> Accessor:
-        return self.view.accessor
-
-    @property
-    def element(self) -> ScalarType:
-        return self.view.type
 
     @property
     def has_adjacent_rows(self) -> bool:
