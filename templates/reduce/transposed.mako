@@ -31,7 +31,9 @@ ${kernel.signature} {
         ${carried.type.c} ${name}_at[${nest.width}];
         ${carried.type.computed.vector(nest.width).vstore(name, f"{name}_at")};
     % endfor
-    % if stages.sweep_has_runs:
+    % if stages.sweep_piece:
+        ${sweep_pieces(stages.sweep_piece)}
+    % elif stages.sweep_has_runs:
         for (${nest.index} run = 0, passed = 0; passed < sweep_size; run++, passed += sweep_run_size)
         ${sweep_run("sweep_run_size", "passed + k")}
     % else:
@@ -46,6 +48,24 @@ ${kernel.signature} {
         #pragma nounroll
         for (int i = 0; i < outputs; i++) {
             ${stages.sweeping(nest.width, "k", lanes, "({vector})({name}_at[i])", nest.position(place), col="col + i")}
+        }\
+    </%self:each_stretch>\
+</%def>
+
+## A vector takes several runs, and has a piece of each steady source for each of them.
+<%def name="sweep_pieces(piece)">\
+    <%self:each_stretch size="sweep_size" args="lanes">\
+% for n in range(nest.width // piece):
+        const ${nest.index} run${n} = ${f"min(k / {piece} + {n}, sweep_size / {piece} - 1)" if lanes else f"k / {piece} + {n}"};
+% endfor
+        #pragma nounroll
+        for (int i = 0; i < outputs; i++) {
+% for source in stages.steady:
+            const ${source.type.vector(nest.width)} ${source.name}_value = ${source.type.vector(nest.width).join(
+                source.read(piece, "k", col="col + i", run=f"run{n}") for n in range(nest.width // piece))};
+% endfor
+            ${stages.sweeping(
+                nest.width, "k", lanes, "({vector})({name}_at[i])", nest.position("k"), True, col="col + i", run=0)}
         }\
     </%self:each_stretch>\
 </%def>

@@ -64,6 +64,20 @@ def test_tiny_groups_and_their_backward(queue, rng, channels, pixels):
         assert_close(result, right)
 
 
+@pytest.mark.parametrize("channels, pixels, dtype", [(4, 4, np.float32), (7, 2, np.float16), (3, 8, np.float32)])
+def test_a_vector_takes_the_pixels_of_several_channels(queue, rng, channels, pixels, dtype):
+    x, dy = rng.standard_normal((2, 3, 19 * channels, pixels), np.float32) + 1
+    weight, bias = rng.standard_normal((2, 19 * channels)).astype(dtype)
+    x_, dy_, weight_, bias_ = (to_device(array, queue) for array in (x, dy, weight, bias))
+    y = norm.group_norm(x, 19, weight, bias)[0]
+    got = by_default(ck.group_norm, x_, 19, weight_, bias_, return_stats=True)
+    assert_close(got[0], y)
+    for other in dy_, scattered(queue, dy, rng):
+        assert_close(ck.group_norm(x_, 19, weight_, bias_, epilogue="y + z", operands={"z": other}), y + dy)
+    dx = ck.group_norm_backward(dy_, x_, 19, *got[1:], weight_, config=TURNED)[0]
+    assert_close(dx, norm.group_norm_backward(dy, x, 19, weight)[0])
+
+
 @slow
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, np.float16, np.float64])
 @pytest.mark.parametrize("op", ["sum", "min", "argmin", "mean", "maxabs"])

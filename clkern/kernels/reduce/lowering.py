@@ -12,7 +12,7 @@ from clkern.kernels.launch import Constant, Launch, Param, sizes
 from clkern.kernels.reduce.nest import LoopNest
 from clkern.kernels.reduce.reduction import Reduction, columns
 from clkern.kernels.reduce.stages import Stages
-from clkern.layout import ceil_div, next_power_of_two, round_up
+from clkern.layout import ceil_div, merge_axes, next_power_of_two, round_up
 
 _CPU_ELEMENTS_PER_ITEM = 8192
 _USUAL_SUB_GROUP = 32
@@ -55,12 +55,15 @@ def one_launch(
     index = index_type(blocks + batch * local_size, cols + strip_cols, size + (split_size or size * (not across)))
     params: list[Param] = sizes(index, **numbers)
 
+    piece = _joinable_run(reduction, width) if vectors == "turned" else 0
+
     def over_elements(label: str, formula: Formula) -> tuple[Fusion, bool]:
         shape = formula.tensors[0].shape if formula.tensors else reduction.shape
         run, k = reduction.last_run(reduction.reduced, formula)
         run_size = math.prod(shape[axis] for axis in k)
         # Where runs would leave most lanes idle, a transposed block finds each lane's place once for all its rows.
-        keeps_runs = vectors == "along" or (vectors == "turned" and label == "sweep_" and 2 * run_size >= width)
+        fills_lanes = piece or 2 * run_size >= width
+        keeps_runs = vectors == "along" or (vectors == "turned" and label == "sweep_" and fills_lanes)
         if not (keeps_runs and size):
             run, k = [], reduction.reduced
         if formula.roots:
@@ -94,6 +97,7 @@ def one_launch(
         sweep.code if sweep.sinks else None,
         read_has_runs,
         sweep_has_runs,
+        piece,
     )
     state_bytes = sum(reducer.state_bytes(width if across else 1) for reducer in reduction.reducers)
     carried_bytes = sum(value.type.computed.size * width for value in reduction.carried)
@@ -107,3 +111,16 @@ def one_launch(
         local_bytes=state_bytes * local_size * (team != "item"),
         private_bytes=(state_bytes + carried_bytes) * strip + 8 * width * max(width, unroll) * len(reduction.reducers),
     )
+
+
+def _joinable_run(reduction: Reduction, width: int) -> int:
+    """The size of the sweep's runs, if several fill a vector and only arrays that are steady along them cut it up."""
+    sweep = reduction.sweep
+    if not (sweep.sinks and reduction.size):
+        return 0
+    run, k = reduction.last_run(reduction.reduced, sweep)
+    cut = [tensor for tensor in sweep.tensors if len(merge_axes([tensor], reduction.reduced)) > 1]
+    if not run or any(tensor not in sweep.arrays or tensor.strides[k[-1]] for tensor in cut):
+        return 0
+    run_size = math.prod(cut[0].shape[axis] for axis in k)
+    return next((piece for piece in (2, 4, 8) if piece == run_size and piece < width), 0)

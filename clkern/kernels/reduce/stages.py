@@ -26,6 +26,7 @@ class Stages:
     sweep: FusionCode | None
     read_has_runs: bool
     sweep_has_runs: bool
+    sweep_piece: int  # the size of a run where a vector holds several; else 0
 
     @property
     def state_names(self) -> list[str]:
