@@ -56,7 +56,11 @@ ${kernel.signature} {
 <%def name="sweep_pieces(piece)">\
     <%self:each_stretch size="sweep_size" args="lanes">\
 % for n in range(nest.width // piece):
-        const ${nest.index} run${n} = ${f"min(k / {piece} + {n}, sweep_size / {piece} - 1)" if lanes else f"k / {piece} + {n}"};
+    % if lanes:
+        const ${nest.index} run${n} = min(k + ${n * piece}, sweep_size - 1) / ${piece};
+    % else:
+        const ${nest.index} run${n} = ${plus(f"k / {piece}", n)};
+    % endif
 % endfor
         #pragma nounroll
         for (int i = 0; i < outputs; i++) {
