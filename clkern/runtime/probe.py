@@ -133,7 +133,9 @@ def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
         width, registers = _ISA_VECTORS[name]
         facts = replace(facts, isa=name, vector_width=width, vector_registers=registers)
     proven = [name for name in _claimed_dots(facts, queue.device) if _dot_is_exact(queue, facts, name)]
-    facts = replace(facts, integer_dots=(*proven, "portable"))
+    # The standard's dot takes one lane at a time, which on a CPU is several times slower than vectors of floats.
+    ranked = sorted([*proven, "portable"], key=lambda name: facts.is_cpu and name == "khr")
+    facts = replace(facts, integer_dots=tuple(ranked))
     claim = None if settings.switch("CLKERN_NO_MATRIX_UNIT") else claimed_unit(facts.architecture)
     return with_proven_unit(facts, claim, queue.device) if claim else facts
 

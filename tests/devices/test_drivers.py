@@ -1,5 +1,6 @@
 """What the drivers of real GPUs do, and the CPU runtimes do not."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -128,6 +129,13 @@ def test_a_dot_that_needs_a_later_language_is_proved_and_used(queue, rng, monkey
     assert "dot_4x8packed" in ck.plan(ck.linear, *arguments, activations="int8").source
     assert_close(ck.linear(*arguments, activations="int8"), x @ w.T, 0)
     assert options_by_use == {True: {"-cl-std=CL3.0"}, False: set()}
+
+
+@pytest.mark.parametrize(("is_cpu", "ranked"), [(True, ("portable", "khr")), (False, ("khr", "portable"))])
+def test_a_dot_of_single_lanes_comes_last_on_a_cpu(queue, monkeypatch, is_cpu, ranked):
+    monkeypatch.setattr(probe, "_claimed_dots", lambda *_: ["khr"])
+    monkeypatch.setattr(probe, "_dot_is_exact", lambda *_: True)
+    assert probe._probed(replace(probe.probe(queue.device), is_cpu=is_cpu), queue).integer_dots == ranked
 
 
 def test_a_refused_language_version_gives_way_to_the_default(queue):
