@@ -1,10 +1,14 @@
 ## The floats narrower than 32 bits. Their bits stand in the low end of each uint lane.
 ## None of this needs a device extension, and none of it relies on subnormal float32.
+## A lone float16 passes through a vector of two: PoCL 3.0 loses a `half` that is stored over a scalar ushort.
 
 <%def name="decode(v)">
 INLINE ${v} decode_${v.tag}(${v.unsigned} bits) {
 % if v.scalar.tag == "bf16":
     return as_${v}(bits << 16);
+% elif v.tag == "f16x1":
+    const ushort2 halves = (ushort)bits;
+    return vload_half(0, (const half *)&halves);
 % elif v.scalar.tag == "f16":
     const ushort${v.suffix} halves = convert_ushort${v.suffix}(bits);
     return vload_half${v.suffix}(0, (const half *)&halves);
@@ -25,6 +29,10 @@ INLINE ${v.unsigned} encode_${v.tag}(${v} value) {
 % if v.scalar.tag == "bf16":
     const ${v.unsigned} bits = as_${v.unsigned}(value);
     return value != value ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+% elif v.tag == "f16x1":
+    ushort2 halves;
+    vstore_half_rte(value, 0, (half *)&halves);
+    return halves.s0;
 % elif v.scalar.tag == "f16":
     ushort${v.suffix} halves;
     vstore_half${v.suffix}_rte(value, 0, (half *)&halves);
