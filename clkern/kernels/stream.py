@@ -33,9 +33,14 @@ class StreamProblem(Problem):
         """Of the arrays that it walks, if their being narrow should make its vectors longer."""
         return ()
 
+    @property
+    def lane_type(self) -> ScalarType:
+        """The type that fills a vector."""
+        return self.accumulator
+
     def widths(self, device: Device) -> Sequence[int]:
         """The vector widths that the template can take, widest first."""
-        lanes = device.load_lanes(self.accumulator, *self.streamed_types)
+        lanes = device.load_lanes(self.lane_type, *self.streamed_types)
         return [width for width in reversed(WIDTHS) if width <= lanes]
 
     def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:

@@ -66,6 +66,14 @@ def test_a_seed_may_be_an_array(queue):
     assert_close(ck.elementwise("random(s)", {"s": to_device(seeds, queue)}, shape=(3, 21)), random(seeds, (3, 21)), 0)
 
 
+def test_a_config_for_plain_floats_suits_dropout_too(queue):
+    """The two share their tuning records."""
+    x = to_device(np.ones(100, np.float32), queue)
+    config = ck.plan(ck.elementwise, "x / 2", {"x": x}).config
+    got = ck.elementwise("where(random(s) < 0.5, x / 2, 0)", {"x": x, "s": 7}, config=config)
+    assert_close(got, (random(7, (100,)) < 0.5) / 2, 0)
+
+
 def test_random_is_uniform_and_seeds_are_independent(queue):
     a, b = map(to_host, ck.elementwise(["random(s)", "random(s + 1)"], {"s": 9}, shape=1 << 18, queue=queue))
     assert a.min() >= 0 and a.max() < 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from clkern.device import Device
-from clkern.dtypes import ScalarType
+from clkern.dtypes import INT32, ScalarType
 from clkern.expr.nodes import walk
 from clkern.kernels.fusion import Formula, Fusion
 from clkern.kernels.launch import Launch
@@ -49,6 +49,13 @@ class Expressions(StreamProblem):
     def streamed_types(self) -> list[ScalarType]:
         accessors = (accessor for fusion in self.fusions for accessor in (*fusion.code.sources, *fusion.code.sinks))
         return [accessor.type for accessor in accessors if accessor.is_unit("col")]
+
+    @property
+    def lane_type(self) -> ScalarType:
+        """A seed or a coordinate has 64 bits, which is no reason to move narrower arrays in half vectors."""
+        arrays = [tensor for formula in self.formulas for tensor in formula.arrays + formula.sinks]
+        is_narrow = not self.accumulator.is_float and all(tensor.type.size <= 4 for tensor in arrays)
+        return INT32 if is_narrow else self.accumulator
 
     def off_tile(self) -> Expressions:
         def trimmed(tensor: Tensor) -> Tensor:
