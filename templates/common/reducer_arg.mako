@@ -42,12 +42,23 @@ INLINE ${kind}_${v.tag} ${kind}_merge_${v.tag}(${kind}_${v.tag} a, ${kind}_${v.t
 }
 </%def>
 
+<%def name="_challenged(v, kind, no_better)">
+// False only if no value beats `best`.
+INLINE bool ${kind}_challenged_${v.tag}(${v} best, const ${v} *values, int n) {
+    ${v.mask} challenges = 0;
+    ${record.each_value(0)} challenges |= !(values[i] ${no_better} best);
+    return has_true_${v.mask.tag}(challenges);
+}
+</%def>
+
 <%def name="argmax_state(v)">${record.define(v, "argmax", best=v, value=v.of(i64))}</%def>
 <%def name="argmax_start(v)">${_start(v, "argmax", v.scalar.extremes[0])}</%def>
 <%def name="argmax_of(v)">${_of(v, "argmax", ">")}</%def>
+<%def name="argmax_challenged(v)">${_challenged(v, "argmax", "<=")}</%def>
 <%def name="argmax_merge(v)">${_merge(v, "argmax", "<=")}</%def>
 
 <%def name="argmin_state(v)">${record.define(v, "argmin", best=v, value=v.of(i64))}</%def>
 <%def name="argmin_start(v)">${_start(v, "argmin", v.scalar.extremes[1])}</%def>
 <%def name="argmin_of(v)">${_of(v, "argmin", "<")}</%def>
+<%def name="argmin_challenged(v)">${_challenged(v, "argmin", ">=")}</%def>
 <%def name="argmin_merge(v)">${_merge(v, "argmin", ">=")}</%def>

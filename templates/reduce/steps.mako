@@ -30,6 +30,11 @@
         % for field, scalar in r.fields.items():
     ${r.name}.${field} = ${_is_read(scalar.vector(nest.width).mask)} ? ${r.name}_next.${field} : ${r.name}.${field};
         % endfor
+    % elif r.is_positional and nest.across and nest.batches_rest and not stages.resumes:
+    // A later position loses a tie, so far down a column few batches change anything.
+    if (k == begin || ${r.call("challenged", nest.width)}(${nest.state.format(r.name)}.best, ${r.name}_values, ${n})) {
+        ${nest.state.format(r.name)} = ${merged(r, n, step, nest.position("k"))};
+    }
     % else:
     ${nest.state.format(r.name)} = ${merged(r, n, step, nest.position(plus(passed, "k")))};
     % endif

@@ -126,3 +126,13 @@ def test_the_tuner_finds_every_candidate_right(queue, tuning_dir):
     x = to_device(np.zeros((2, 40, 24), np.float32), queue)
     result = ck.tune(ck.group_norm, x, 4, channels_last=True, budget_s=10)
     assert len(result.trials) > 1 and all(seconds is not None for _, seconds in result.trials)
+
+
+@pytest.mark.parametrize("op, worst", [("argmax", -np.inf), ("argmin", np.inf)])
+def test_positions_far_down_a_column(queue, rng, op, worst):
+    x = rng.integers(0, 3, (301, 37)).astype(np.float32)
+    x[:, 0], x[:, 1], x[:, 2], x[:300, 3] = worst, np.arange(301), -np.arange(301), worst
+    x[[170, 250], 9], x[299, 20], x[100, 36] = np.nan, -worst, -worst
+    for splits in 1, 4:
+        config = {"schedule": "item", "vectors": "across", "splits": splits}
+        assert_close(ck.reduce(op, to_device(x, queue), 0, config=config), getattr(x, op)(0), 0)
