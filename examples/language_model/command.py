@@ -14,7 +14,7 @@ from language_model.calibration import load_calibrated, read_passages
 from language_model.checkpoint import Checkpoint
 from language_model.console import complete, converse
 from language_model.conversation import Conversation
-from language_model.generator import Generator
+from language_model.generator import CHUNK, Generator
 from language_model.model import Model
 from language_model.opening import open_checkpoint, open_text
 from language_model.packing import load
@@ -25,6 +25,7 @@ from language_model.text import Text
 DEFAULT_PROMPT = "The capital of France is"
 NEW_TOKENS = 64
 CONVERSATION_NEW_TOKENS, CONVERSATION_CONTEXT = 1024, 4096
+_FEW_TOKENS = 8
 
 
 def run(options: argparse.Namespace) -> None:
@@ -52,11 +53,17 @@ def run(options: argparse.Namespace) -> None:
         longest, new_tokens = options.context or longest, options.max_new_tokens or NEW_TOKENS
         prompts = [_encoded(text, prompt, options.chat, longest) for prompt in options.prompt or [DEFAULT_PROMPT]]
         model = _model(options, checkpoint, text, queue)
-        generator = Generator(model, min(longest, max(map(len, prompts)) + new_tokens - 1), len(prompts), sampling)
+        context = min(longest, max(map(len, prompts)) + new_tokens - 1)
+        generator = Generator(model, context, len(prompts), sampling, _chunk(prompts))
         pace = complete(generator, text, prompts, min(new_tokens, longest), echo=not options.chat)
         print(_size(model))
         print(f"first token: {pace.first - began:.2f} s, with loading and a prompt of {sum(map(len, prompts))} tokens")
     pace.report()
+
+
+def _chunk(prompts: list[list[int]]) -> int:
+    """A few tokens are read about as fast one at a time, and then need no kernels but those of decoding."""
+    return 1 if len(prompts) == 1 and len(prompts[0]) <= _FEW_TOKENS else CHUNK
 
 
 def _encoded(text: Text, prompt: str, is_chat: bool, context: int) -> list[int]:

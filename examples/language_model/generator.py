@@ -21,8 +21,10 @@ _FEWEST = 16  # below this, each count of tokens has kernels of its own, which t
 class Generator:
     """Holds the keys and values of `batch` sequences of up to `context` tokens."""
 
-    def __init__(self, model: Model, context: int, batch: int = 1, sampling: Sampling = GREEDY) -> None:
-        self.model, self.context, self.sampling = model, context, sampling
+    def __init__(
+        self, model: Model, context: int, batch: int = 1, sampling: Sampling = GREEDY, chunk: int = CHUNK
+    ) -> None:
+        self.model, self.context, self.sampling, self.chunk = model, context, sampling, chunk
         try:
             self.caches = [Cache.empty(model.queue, model.architecture, batch, context) for _ in model.layers]
         except cl.Error as error:
@@ -36,9 +38,9 @@ class Generator:
         """Puts `ids` in one sequence's cache from `position` on. Gives the logits `[1, V]` of the token after them."""
         queue, caches = self.model.queue, [cache.of_sequence(sequence) for cache in self.caches]
         # A short prompt is padded, and a long one cut evenly. Later tokens overwrite the padding before they see it.
-        count = min(_FEWEST, self.context - position) if 1 < len(ids) < _FEWEST else len(ids)
+        count = min(_FEWEST, self.context - position) if 1 < len(ids) < _FEWEST <= self.chunk else len(ids)
         both = np.array([np.resize(ids, count), range(position, position + count)], np.int64)[:, None]
-        for chunk, positions in np.array_split(both, math.ceil(count / CHUNK), axis=2):
+        for chunk, positions in np.array_split(both, math.ceil(count / self.chunk), axis=2):
             states = self.model.states(ck.to_device(chunk, queue), ck.to_device(positions, queue), caches)
         return self.model.logits(states[:, len(ids) - count - 1], out=self._logits[sequence : sequence + 1])
 

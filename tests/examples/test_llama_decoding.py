@@ -9,7 +9,6 @@ import pytest
 from tests.examples.tiny_model import WORDS, greedy, loaded, numpy_logits, spelt, tensors_of
 
 # isort: split
-from language_model import generator
 from language_model.conversation import Conversation
 from language_model.generator import Generator
 from language_model.opening import open_checkpoint, open_text
@@ -24,9 +23,9 @@ def model(folder, queue):
     return loaded(folder, queue)
 
 
-def test_a_prompt_in_pieces_decodes_until_the_cache_is_full(model, folder, monkeypatch):
-    monkeypatch.setattr(generator, "CHUNK", 8)
-    assert [*Generator(model, 20).generate([*range(17)])] == greedy(folder, range(17), 4)
+@pytest.mark.parametrize(("length", "chunk"), [(17, 8), (5, 1)])
+def test_a_prompt_in_pieces_decodes_until_the_cache_is_full(model, folder, length, chunk):
+    assert [*Generator(model, length + 3, chunk=chunk).generate([*range(length)])] == greedy(folder, range(length), 4)
 
 
 @pytest.mark.parametrize(("length", "context"), [(2, 20), (5, 7), (5, 5), (15, 20)])
