@@ -37,6 +37,7 @@ def test_the_heuristic_is_legal_and_suits_the_class(name, monkeypatch):
             assert schedule.name != "registers", label
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["nvidia", "avx512"])
 def test_the_search_space_is_some_hundreds_at_most(name, monkeypatch):
     for label, problem, schedule in standard_problems(DEVICES[name], monkeypatch):
