@@ -42,10 +42,11 @@ def load_gguf(
     for tensor in tensors:
         _require_readable(tensor)
     loaded, done, total = {}, 0, sum(tensor.nbytes for tensor in tensors)
+    staging: dict[int, Array] = {}
     # With the largest first, the one tensor on its way adds least to the peak of memory.
     for tensor in sorted(tensors, key=lambda tensor: -tensor.nbytes):
         try:
-            loaded[tensor.name] = _load(tensor, queue)
+            loaded[tensor.name] = _load(tensor, queue, staging)
         except (InvalidProblemError, UnsupportedError) as error:
             raise type(error)(f"{tensor.path}: {tensor.label}: {error}") from None
         done += tensor.nbytes
@@ -95,14 +96,21 @@ def _require_readable(tensor: StoredTensor) -> None:
         raise InvalidProblemError(f"{tensor.path}: {tensor.label} has shape {tensor.shape}; expected a matrix")
 
 
-def _load(tensor: StoredTensor, queue: cl.CommandQueue) -> PackedWeight | Array:
+def _load(tensor: StoredTensor, queue: cl.CommandQueue, staging: dict[int, Array]) -> PackedWeight | Array:
+    """`staging` keeps the last upload, by its size. Were each one freed, a CPU's heap might never fill the holes."""
     content = np.memmap(tensor.path, np.uint8, "r", tensor.start, tensor.nbytes) if tensor.nbytes else np.empty(0, "B")
     if tensor.type in _PLAIN:
         return to_device(content.view(_PLAIN[tensor.type].dtype).reshape(tensor.shape), queue)
     name = _QUANTIZED[tensor.type]
     block, device = BLOCKS[name], state_of(queue).target.device
     layout = layout_of(device, tensor.shape, block.format, block.group_size, FLOAT16.name)
-    data = to_device(content.reshape(LAYOUTS[name].data.shape(layout.n, layout.k)), queue)
+    if tensor.nbytes and tensor.nbytes in staging:
+        buffer: Any = staging[tensor.nbytes].base_data
+        cl.enqueue_copy(queue, buffer, content)  # `Array.set` would keep the file mapped
+    else:
+        staging.clear()
+        staging[tensor.nbytes] = to_device(content, queue)
+    data = staging[tensor.nbytes].reshape(LAYOUTS[name].data.shape(layout.n, layout.k))
     del content
     weight = _from_codes(data, None, layout, foreign=name)
     for event in [*weight.events]:
