@@ -38,7 +38,8 @@ class Generator:
         """Puts `ids` in one sequence's cache from `position` on. Gives the logits `[1, V]` of the token after them."""
         queue, caches = self.model.queue, [cache.of_sequence(sequence) for cache in self.caches]
         # A short prompt is padded, and a long one cut evenly. Later tokens overwrite the padding before they see it.
-        count = min(_FEWEST, self.context - position) if 1 < len(ids) < _FEWEST <= self.chunk else len(ids)
+        least = min(_FEWEST, self.context - position) if len(ids) > 1 and self.chunk >= _FEWEST else 1
+        count = max(len(ids), least)
         both = np.array([np.resize(ids, count), range(position, position + count)], np.int64)[:, None]
         for chunk, positions in np.array_split(both, math.ceil(count / self.chunk), axis=2):
             states = self.model.states(ck.to_device(chunk, queue), ck.to_device(positions, queue), caches)
