@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from clkern.dtypes import ScalarType
 
+POCL = "Portable Computing Language"
+
 
 class MatrixUnit(NamedTuple):
     instruction: str  # a row of the table in kernels/fragments.py
@@ -48,6 +50,7 @@ class Device:
     vector_registers: int = 32
     isa: str = ""  # "avx512", "avx2", "sse" or "neon" where kernels can use that CPU's built-ins
     has_wide_vectors: bool = True  # whether vectors of more than 256 bits give right results
+    has_sound_groups: bool = True  # whether groups of several items may hold barriers and inline assembly
     integer_dots: tuple[str, ...] = ("portable",)  # proven int8 dot products, best first
     matrix_unit: MatrixUnit | None = None  # as far as it is proven
     failed_probes: tuple[str, ...] = ()  # what the device should have, and why it is not used
@@ -63,6 +66,11 @@ class Device:
         if self.is_cpu:
             return f"cpu-{self.isa or f'width{self.vector_width}'}"
         return f"gpu-{self.vendor or 'other'}"
+
+    @property
+    def compiles_kernels_thrice(self) -> bool:
+        """PoCL copies a kernel's body into two launchers. It compiles a function that the kernel calls only once."""
+        return self.is_cpu and self.platform == POCL
 
     def lanes(self, scalar: ScalarType) -> int:
         """The natural vector width for arithmetic on `scalar`."""

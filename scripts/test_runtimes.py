@@ -47,11 +47,11 @@ def _from_pip(name: str, pattern: str, *packages: str) -> Launcher:
     )
 
 
-def _conda() -> Launcher:
+def _conda(name: str, package: str) -> Launcher:
     tool = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
     if not tool:
         raise UnavailableError("installing it needs micromamba, mamba or conda")
-    return _installed("conda", [tool, "create", "-y", "-c", "conda-forge", "pocl-cpu", "-p"], "lib/libpocl.so.2")
+    return _installed(name, [tool, "create", "-y", "-c", "conda-forge", package, "-p"], "lib/libpocl.so.2")
 
 
 def _rusticl() -> Launcher:
@@ -63,7 +63,8 @@ RUNTIMES: dict[str, Callable[[], Launcher]] = {
     "debian": _debian,
     "avx2": _debian_avx2,
     "pypi": lambda: _from_pip("pypi", "**/libpocl-*.so*", "pocl-binary-distribution", "--no-deps"),
-    "conda": _conda,
+    "conda": lambda: _conda("conda", "pocl-cpu"),
+    "pocl6": lambda: _conda("pocl6", "pocl-cpu=6.0"),
     "intel": lambda: _from_pip("intel", "lib/libintelocl.so", "intel-opencl-rt", "intel-cmplr-lib-rt"),
     "rusticl": _rusticl,
 }

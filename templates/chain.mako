@@ -1,5 +1,5 @@
 ## Several launches in one, for a CPU whose compiler has clang's atomics. `links` are their kernels as functions.
-<%page args="kernel, links, slots"/>\
+<%page args="kernel, links, slots, cores"/>\
 % for link in links:
 ${link.text}
 
@@ -61,5 +61,5 @@ ${kernel.signature} {
         __atomic_fetch_add(done, 1, __ATOMIC_RELEASE);
     }
     // The last item to leave makes the counters ready for the next replay.
-    if (__atomic_add_fetch(left, 1, __ATOMIC_ACQ_REL) == get_global_size(0)) *drawn = *done = *left = 0;
+    if (__atomic_add_fetch(left, 1, __ATOMIC_ACQ_REL) == ${cores}) *drawn = *done = *left = 0;
 }

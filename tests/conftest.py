@@ -15,11 +15,13 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
-    """Skips a test that uses float64 where the real device has none."""
+    """Skips a test that needs what the real device lacks: float64, or work-groups that its driver gets right."""
     try:
         return (yield)
     except ck.UnsupportedError as error:
-        if "float64" in str(error) and not probe(ck.default_queue().device).has_float64:
+        real = probe(ck.default_queue().device)
+        lacks = {"float64": not real.has_float64, "several items": not real.has_sound_groups}
+        if any(is_lacking and words in str(error) for words, is_lacking in lacks.items()):
             pytest.skip(str(error))
         raise
 

@@ -84,7 +84,7 @@ def _launch(kernels: Sequence[CompiledKernel], slots: int, device: Device) -> La
         Pointer("counters", workspace("counters", UINT32), writes=True),
         *(Pointer(f"slot{n}", workspace("slot", UINT8), writes=True) for n in range(slots)),
     ]
-    arguments = {"links": links, "slots": slots}
+    arguments = {"links": links, "slots": slots, "cores": device.compute_units}
     return Launch("chain", "chain", arguments, pointers, items=(device.compute_units,), local_size=(1,))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,10 +15,11 @@ from clkern.dtypes import ScalarType, Vector, index_type
 from clkern.errors import UnsupportedError
 from clkern.expr.nodes import HostScalar
 from clkern.layout import Tensor, round_up
-from clkern.render import render
+from clkern.render import render, without_comments
 
 WORKSPACE = "workspace"
 MOST_GROUPS = 65535  # along y or z, on NVIDIA's hardware; no query reports it
+_NEEDS_A_GROUP = re.compile(r"\b(get_(global|local|group|num|sub)_\w+\(|barrier\(|local )")
 
 
 def workspace(label: str, scalar: ScalarType, *shape: int) -> Tensor:
@@ -36,6 +38,10 @@ class Pointer:
     @property
     def declaration(self) -> str:
         return f"{self._space}uchar *{self.name}_buffer, ulong {self.name}_offset"
+
+    @property
+    def argument(self) -> str:
+        return f"{self.name}_buffer, {self.name}_offset"
 
     @property
     def definition(self) -> str:
@@ -179,27 +185,41 @@ class Launch:
     def text(self, device: Device) -> str:
         """The kernel's source, without the helpers that `render.link` adds."""
         group = "reqd_work_group_size({}, {}, {})".format(*self.local_size, 1, 1)
-        return self._rendered(f"kernel {_attributes(group, device)}\nvoid {self.name}(", device)
+        opening = f"kernel {_attributes(group, device)}\nvoid {self.name}("
+        if device.compiles_kernels_thrice and self.is_serial:
+            with suppress(UnsupportedError):
+                item = self.as_function(f"{self.name}_item", device)
+                arguments = ", ".join([*(p.argument for p in self.pointers), *(n.name for n in self.numbers)])
+                return render("serial", item=item, signature=self._signature(opening), arguments=arguments)
+        return self._rendered(opening, device)
 
     def as_function(self, name: str, device: Device) -> Function:
         """A serial kernel as a function, whose last parameter is the item's ids."""
         text = self._rendered(f"static {_attributes('noinline', device)}\nvoid {name}(", device, "ulong4 item_ids")
-        text = re.sub(r"\bget_(?:global|group)_id\((\d)\)", r"item_ids.s\1", text)
-        text = re.sub(r"\bget_local_id\(\d\)", "(size_t)0", text)
-        if asked := re.search(r"\b(get_(global|local|group|num|sub)_\w+|barrier)\(", text):
-            raise UnsupportedError(f"{self.name} calls {asked[1]}, so it must be a kernel")
-        return Function(name, text, len(self.pointers), tuple(number.type for number in self.numbers))
+        if (body := _with_ids_given(text)) is None:
+            raise UnsupportedError(f"{self.name} needs its work-group, so it must be a kernel")
+        return Function(name, body, len(self.pointers), tuple(number.type for number in self.numbers))
+
+    def _signature(self, opening: str, *more: str) -> str:
+        declarations = ",\n".join([*(param.declaration for param in self.params), *more])
+        return f"{opening}\n{declarations})"
 
     def _rendered(self, opening: str, device: Device, *more: str) -> str:
-        declarations = ",\n".join([*(param.declaration for param in self.params), *more])
         definitions = "\n".join(pointer.definition for pointer in self.pointers)
-        kernel = Kernel(f"{opening}\n{declarations})", definitions, self.local_size, device.has_exact_divide)
+        kernel = Kernel(self._signature(opening, *more), definitions, self.local_size, device.has_exact_divide)
         return _render(self.template, kernel, tuple(self.arguments.items()))
 
 
 def _attributes(first: str, device: Device) -> str:
     # Without the second, LLVM splits each 16-lane vector in two.
     return f"__attribute__(({first}, min_vector_width(512)))" if device.isa == "avx512" else f"__attribute__(({first}))"
+
+
+@lru_cache(maxsize=512)
+def _with_ids_given(text: str) -> str | None:
+    text = re.sub(r"\bget_(?:global|group)_id\((\d)\)", r"item_ids.s\1", text)
+    text = re.sub(r"\bget_local_id\(\d\)", "(size_t)0", text)
+    return None if _NEEDS_A_GROUP.search(without_comments(text)) else text
 
 
 @lru_cache(maxsize=512)

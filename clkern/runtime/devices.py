@@ -8,6 +8,7 @@ import threading
 
 import pyopencl as cl
 
+from clkern.device import POCL
 from clkern.errors import NoDeviceError, UnsupportedError
 from clkern.runtime.fork import use_opencl
 from clkern.runtime.probe import probe, vendor_of
@@ -82,7 +83,7 @@ def _promise(device: cl.Device) -> tuple[int, bool, int]:
     """Discrete GPUs, then integrated ones, then CPUs, then accelerators, which are FPGAs or their emulators."""
     cycles = device.max_compute_units * device.max_clock_frequency
     if device.type & cl.device_type.CPU:
-        return 1, device.platform.name == "Portable Computing Language", cycles  # it has the CPU's own built-ins
+        return 1, device.platform.name == POCL, cycles  # it has the CPU's own built-ins
     if device.type & cl.device_type.GPU:
         return 2, _is_discrete(device), cycles * _LANES_IN_A_UNIT.get(vendor_of(device), 16)
     return 0, False, cycles

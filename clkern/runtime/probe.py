@@ -14,7 +14,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from clkern import settings
-from clkern.device import Device
+from clkern.device import POCL, Device
 from clkern.dtypes import INT32
 from clkern.errors import BuildError, UnsupportedError
 from clkern.kernels.fragments import claimed_unit
@@ -125,6 +125,9 @@ def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
     if squares.tolist() != [2, 5, 10, 17]:
         raise UnsupportedError(f"{facts.name} computed {squares.tolist()} where [2, 5, 10, 17] is right")
     facts = replace(facts, warp_width=1 if facts.is_cpu else max(1, _warp_width(queue.device, program)))
+    if facts.is_cpu and _is_pocl(facts, r"[56]\."):
+        # Its loops over a group's items crash on inline assembly, and get some kernels with barriers wrong.
+        facts = replace(facts, has_sound_groups=False)
     if facts.is_cpu and (name := _ISAS[isa[0]]):
         if _is_pocl(facts, r"3\.0") and facts.vector_width == 16 and name != "avx512":
             # It links an AVX-512 library to narrower code, so built-ins on wide vectors crash or give wrong numbers.
@@ -169,7 +172,7 @@ def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
 
 
 def _is_pocl(facts: Device, version: str) -> bool:
-    return facts.platform == "Portable Computing Language" and bool(re.match(version, facts.driver))
+    return facts.platform == POCL and bool(re.match(version, facts.driver))
 
 
 def _require_linker(facts: Device) -> None:

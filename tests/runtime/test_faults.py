@@ -123,6 +123,14 @@ def test_the_default_queue_passes_over_a_device_that_fails_the_probe():
         assert expected in result.stdout
 
 
+def test_groups_are_refused_where_the_driver_gets_them_wrong(cpu_queue):
+    x = to_device(np.ones((3, 100), np.float32), queue_as(cpu_queue, has_sound_groups=False))
+    assert to_host(ck.reduce("sum", x, axis=1)).tolist() == [100] * 3
+    assert (to_host(ck.copy(x, config={"schedule": "stream", "local_size": 4})) == 1).all()  # it has no barrier
+    with pytest.raises(ck.UnsupportedError, match="work-groups of several items, which the driver"):
+        ck.reduce("sum", x, axis=1, config={"schedule": "group", "local_size": 16, "team": 8})
+
+
 def test_wide_vectors_are_refused_where_the_driver_gets_them_wrong(queue):
     narrow = queue_as(queue, has_wide_vectors=False, vector_width=4, isa="", integer_dots=("portable",))
     x = to_device(np.arange(100, dtype=np.float32), narrow)
