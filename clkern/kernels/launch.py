@@ -19,6 +19,7 @@ from clkern.render import render, without_comments
 
 WORKSPACE = "workspace"
 MOST_GROUPS = 65535  # along y or z, on NVIDIA's hardware; no query reports it
+_UNNAMED = "@function@"
 _NEEDS_A_GROUP = re.compile(r"\b(get_(global|local|group|num|sub)_\w+\(|barrier\(|local )")
 
 
@@ -195,10 +196,10 @@ class Launch:
 
     def as_function(self, name: str, device: Device) -> Function:
         """A serial kernel as a function, whose last parameter is the item's ids."""
-        text = self._rendered(f"static {_attributes('noinline', device)}\nvoid {name}(", device, "ulong4 item_ids")
-        if (body := _with_ids_given(text)) is None:
+        opening = f"static {_attributes('noinline', device)}\nvoid {_UNNAMED}("  # one rendering serves every name
+        if (text := _with_ids_given(self._rendered(opening, device, "ulong4 item_ids"))) is None:
             raise UnsupportedError(f"{self.name} needs its work-group, so it must be a kernel")
-        return Function(name, body, len(self.pointers), tuple(number.type for number in self.numbers))
+        return Function(name, text.replace(_UNNAMED, name), len(self.pointers), tuple(number.type for number in self.numbers))
 
     def _signature(self, opening: str, *more: str) -> str:
         declarations = ",\n".join([*(param.declaration for param in self.params), *more])

@@ -17,7 +17,7 @@ _notice = BuildNotice(patience=1.0)
 _WIDE_VECTOR = re.compile(r"\b((float|u?int)16|(double|u?long)(8|16))\b")
 _SEVERAL_ITEMS = re.compile(r"\breqd_work_group_size\((?!1, 1, 1\))")
 # Built-ins that some compilers declare only from OpenCL C 2.0 on. Without an option, a compiler takes 1.2.
-_LATER_BUILT_IN = re.compile(r"\b(dot_4x8packed_\w+|(get_\w*)?sub_group\w+)\(")
+_LATER_BUILT_IN = re.compile(r"(dot_4x8packed_|sub_group)\w+\(")
 
 
 def build_program(context: cl.Context, cl_device: cl.Device, device: Device, name: str, text: str) -> cl.Program:

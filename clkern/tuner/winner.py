@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
 from clkern.device import Device
 from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem, candidates, schedule_from
@@ -24,6 +21,9 @@ def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, la
 
     Ctrl-C stores the best so far, then raises.
     """
+    from rich.console import Console  # here, as most processes never tune
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
     problem, device = current.problem, current.target.device
     default = choose(problem, current.args, current.target, with_records=False)
     serving = choose(problem, current.args, current.target)
