@@ -1,7 +1,7 @@
 ## Rotary position embedding. `width` is a multiple of the lanes of `vec`. Without the accessor `positions` there is
 ## a scalar `position`; without `frequencies` a scalar `theta` in float64, or else `log_theta`.
-## `x` and `out` find a row; `source` and `target` go along it.
-<%page args="kernel, width, vec, x, out, source, target, positions, frequencies, interleaved, prefetched"/>\
+## `x` and `out` find a row; `source` and `target` go along it. The angles of `held` tokens are kept at a time.
+<%page args="kernel, width, vec, x, out, source, target, positions, frequencies, interleaved, held, prefetched"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 // Rotates pairs of columns, in spans of ${width}. A row of the grid is a block of one sequence's tokens and heads,
 // because a pair's rate serves every token, and its sine and cosine every head.
@@ -23,21 +23,26 @@ ${kernel.signature} {
         const int vectors = ${width // vec.width};
 % endif
         ${find_rates(count)}\
-        for (int token = first_token; token < min(first_token + block_tokens, tokens); token++) {
+        const int last_token = min(first_token + block_tokens, tokens);
+        for (int start = first_token; start < last_token; start += ${held}) {
+            const int held = ${f"min({held}, last_token - start)" if held > 1 else 1};
             ${find_angles()}\
             for (int head = first_head; head < min(first_head + block_heads, heads); head++) {
-                global const ${x.type.stored} *source = ${x.at()};
-                global ${out.type.stored} *target = ${out.at()};
-                int i = 0;
-                for (; i < ${over(count, vec.width) if count else "vectors"}; i++) {
-                    ${rotate(None)}
-                }
+                for (int t = 0; t < held; t++) {
+                    const int token = start + t;
+                    global const ${x.type.stored} *source = ${x.at()};
+                    global ${out.type.stored} *target = ${out.at()};
+                    int i = 0;
+                    for (; i < ${over(count, vec.width) if count else "vectors"}; i++) {
+                        ${rotate(None)}
+                    }
 % if count and vec.width > 1:
-                if (i < vectors) {
-                    const int left = ${count} % ${vec.width};
-                    ${rotate("left")}
-                }
+                    if (i < vectors) {
+                        const int left = ${count} % ${vec.width};
+                        ${rotate("left")}
+                    }
 % endif
+                }
             }
         }\
     </%stream:each_vector>
@@ -63,27 +68,35 @@ ${kernel.signature} {
 % endif
     }
 </%def>\
+## Interleaved pairs get their factors column by column, so that the heads need no shuffles across a vector.
 <%def name="find_angles()">\
-    const ulong steps = ((ulong)position + token) * direction;
-    ${vec} sine[${width // vec.width}], cosine[${width // vec.width}];
-    for (int i = 0; i < vectors; i++) {
+    ${vec} cosines[${held}][${width // vec.width}][${1 + interleaved}], \
+sines[${held}][${width // vec.width}][${1 + interleaved}];
+    for (int t = 0; t < held; t++) {
+        const ulong steps = ((ulong)position + start + t) * direction;
+        for (int i = 0; i < vectors; i++) {
 % if vec.scalar.size == 8:
-        const ${vec} angle = rate[i] * (double)(long)steps;
-        sine[i] = sin_${vec.tag}(angle);
-        cosine[i] = cos_${vec.tag}(angle);
+            const ${vec} angle = rate[i] * (double)(long)steps;
+            const ${vec} sine = sin_${vec.tag}(angle), cosine = cos_${vec.tag}(angle);
 % else:
-        sine[i] = sine_cosine_${vec.tag}(rate[i] * steps, &cosine[i]);
+            ${vec} cosine, sine = sine_cosine_${vec.tag}(rate[i] * steps, &cosine);
     % if frequencies:
-        sine[i] = isfinite(frequency[i]) ? sine[i] : NAN;
+            sine = isfinite(frequency[i]) ? sine : NAN;
     % endif
 % endif
+% for part in range(1 + interleaved):
+            cosines[t][i][${part}] = ${woven("cosine", "cosine", part) if interleaved else "cosine"};
+            sines[t][i][${part}] = ${woven("(-sine)", "sine", part) if interleaved else "sine"};
+% endfor
+        }
     }
 </%def>\
 <%def name="rotate(count)">\
     const int pair = col + ${times("i", vec.width)};
 % for array, line in prefetched:
     % for depth in ("2 * pair", f"2 * pair + {vec.width}") if interleaved else ("pair", "pair + cols"):
-    prefetch_${array.type.tag}x1(${plus(line.at(depth=depth), array.offset("token", 4))});
+    prefetch_${array.type.tag}x1(\
+${plus(line.at(depth=depth), array.offset("head", 1) if held > 1 else array.offset("token", 4))});
     % endfor
 % endfor
 % if interleaved:
@@ -91,24 +104,25 @@ ${kernel.signature} {
 % else:
     const ${vec} a = ${read("pair", count)};
     const ${vec} b = ${read("pair + cols", count)};
-    ${write("a * cosine[i] - b * sine[i]", "pair", count)}
-    ${write("b * cosine[i] + a * sine[i]", "pair + cols", count)}\
+    ${write("a * cosines[t][i][0] - b * sines[t][i][0]", "pair", count)}
+    ${write("b * cosines[t][i][0] + a * sines[t][i][0]", "pair + cols", count)}\
 % endif
 </%def>\
 <%def name="rotate_neighbours(low_count, high_count)">\
     const ${vec} low = ${read("2 * pair", low_count)};
     const ${vec} high = ${read(f"2 * pair + {vec.width}", high_count)};
-% if vec.width > 1:
-    const ${vec} a = (${vec})(low.even, high.even), b = (${vec})(low.odd, high.odd);
-% else:
-    const ${vec} a = low, b = high;
-% endif
-    const ${vec} even = a * cosine[i] - b * sine[i], odd = b * cosine[i] + a * sine[i];
-    ${write(woven(0), "2 * pair", low_count)}
-    ${write(woven(vec.width), f"2 * pair + {vec.width}", high_count)}\
+    ${write(f"low * cosines[t][i][0] + {partners(0)} * sines[t][i][0]", "2 * pair", low_count)}
+    ${write(f"high * cosines[t][i][1] + {partners(1)} * sines[t][i][1]", f"2 * pair + {vec.width}", high_count)}\
 </%def>\
-<%def name="woven(first)" buffered="True">\
-${vec.join(vec.lane("odd" if n % 2 else "even", n // 2) for n in range(first, first + vec.width))}\
+## The other column of each one's pair, in the first or the second of two vectors.
+<%def name="partners(part)" buffered="True">\
+${vec.join(
+    vec.lane("high" if (n ^ 1) // vec.width else "low", (n ^ 1) % vec.width)
+    for n in range(part * vec.width, (part + 1) * vec.width)
+)}\
+</%def>\
+<%def name="woven(even, odd, part)" buffered="True">\
+${vec.join(vec.lane(odd if n % 2 else even, n // 2) for n in range(part * vec.width, (part + 1) * vec.width))}\
 </%def>\
 <%def name="read(depth, count)">${vec.convert(source.read(vec.width, "depth", count, depth=depth), x.type)}</%def>\
 <%def name="write(value, depth, count)">\

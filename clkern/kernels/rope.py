@@ -14,8 +14,9 @@ from clkern.kernels.view import Accessor, View
 from clkern.layout import Tensor, ceil_div
 
 LOG_THETA_ONE = 2**52  # log2(theta) reaches the kernel in fixed point, as a device may lack float64
-_MAX_BLOCK_HEADS = 8
-_CPU_BLOCK_LINES = 128
+_GPU_BLOCK_HEADS, _CPU_BLOCK_HEADS = 8, 32
+_CPU_BLOCK_TOKENS = 32
+_HELD_TOKENS = 8
 _MAX_SPAN_VECTORS = 8
 
 
@@ -66,9 +67,9 @@ class Rope(StreamProblem):
         frequencies, rate_params = _array_or_scalar(self.rates, "frequencies", pair=[0])
 
         heads, tokens, pairs = x.size("head"), x.size("token"), self.grid[1]
-        head_blocks = ceil_div(heads, _MAX_BLOCK_HEADS)
+        head_blocks = ceil_div(heads, _CPU_BLOCK_HEADS if device.is_cpu else _GPU_BLOCK_HEADS)
         block_heads = max(1, ceil_div(heads, max(1, head_blocks)))
-        block_tokens = max(1, min(tokens, _CPU_BLOCK_LINES // block_heads)) if device.is_cpu else 1
+        block_tokens = max(1, min(tokens, _CPU_BLOCK_TOKENS)) if device.is_cpu else 1
         token_blocks = ceil_div(tokens, block_tokens)
         # The loop steps by spans of several vectors, so a CPU sweeps whole cache lines before it changes heads.
         span = min(stream.vectors, _MAX_SPAN_VECTORS)
@@ -78,6 +79,8 @@ class Rope(StreamProblem):
         # A block's heads are more streams than a CPU's prefetcher follows.
         lines = (x.accessor, source.accessor), (out.accessor, target.accessor)
         prefetched = tuple((array, line) for array, line in lines if device.is_cpu and line.is_unit("depth"))
+        # Where a head's tokens are neighbours, a CPU takes several of them before it changes heads.
+        held = _HELD_TOKENS if device.is_cpu and 0 < self.x.strides[rank] <= self.x.shape[-1] else 1
         params = [*x.params(), *out.params(writes=True), *strides_along, *position_params, *rate_params]
         return [
             replace(stream, width=span * stream.width, vectors=spans).launch(
@@ -93,6 +96,7 @@ class Rope(StreamProblem):
                     "frequencies": frequencies,
                     "vec": self.accumulator.vector(stream.width),
                     "interleaved": self.interleaved,
+                    "held": held,
                     "prefetched": prefetched,
                 },
                 [*params, *sizes(INT32, **numbers)],
