@@ -51,16 +51,41 @@ ${kernel.signature} {
     const uint room${r} = ${lhs.sees(r, axes[:-1])} ? size_w : 0;
     ${v} sum${r} = 0;
 % endfor
+% if depthwise.splits == 1:
+    // From pixel `clear` to pixel `cut`, every tap meets the input.
+    int clear = 0, cut = count;
+    % for r in range(tile.rows):
+    {
+        ${lhs.clip_line(r)}\
+        clear = max(clear, first), cut = min(cut, last);
+    }
+    % endfor
+% endif
     for (int i = 0; i < count; i++) {
+% if depthwise.splits == 1:
+        if (i == clear) {
+            for (; i < cut; i++) {
+                ${one_pixel(is_clear=True)}\
+                // The channels that later work-items take are in the next cache line.
+                prefetch_${x.type.tag}x1(row${tile.rows - 1} + offset + ${64 // x.type.size});
+                prefetch_${w.values.type.tag}x1(${plus("line", w.values.offset("w", "i"), 64 // w.values.type.size)});
+            }
+            if (i == count) break;
+        }
+% endif
         const int cell = in_w + ${times("i", axes[-1].stride)};
-        const long offset = ${plus("corner", lhs.along_line())};
-        const ${v} gradient = ${channels(w.values, plus("line", w.values.offset("w", "i")))};
-% for r in range(tile.rows):
-        if ((uint)(cell + tap_w${r}) < room${r}) sum${r} += gradient * ${channels(x, f"row{r} + offset")};
-% endfor
+        ${one_pixel(is_clear=False)}\
     }
 % for r in range(tile.rows):
     total${r} += sum${r};
+% endfor
+</%def>\
+<%def name="one_pixel(is_clear)">\
+    const long offset = ${plus("corner", lhs.along_line())};
+    const ${v} gradient = ${channels(w.values, plus("line", w.values.offset("w", "i")))};
+% for r in range(tile.rows):
+    ${"" if is_clear else f"if ((uint)(cell + tap_w{r}) < room{r}) "}\
+sum${r} += gradient * ${channels(x, f"row{r} + offset")};
 % endfor
 </%def>\
 <%def name="along_line()">\
