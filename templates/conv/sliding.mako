@@ -24,9 +24,13 @@ ${kernel.signature} {
         ${prefetch()}\
 % endif
         if (${" && ".join(is_clear(axis) for axis in tile.axes if axis not in tile.skipping_axes)}) {
-            ${each_tap(tile.tap_order, "corner", count, is_careful=False)}\
+            ${each_tap(tile.tap_order, "corner", count, tests=None)}\
+% if tile.along == "w" and tile.axis:
+        } else if (${is_clear(tile.axes[-1])}) {
+            ${each_tap(tile.tap_order, "corner", count, tests="lines")}\
+% endif
         } else {
-            ${each_tap(tile.tap_order, "corner", count, is_careful=True)}\
+            ${each_tap(tile.tap_order, "corner", count, tests="cells")}\
         }
         ${fold.collect()}\
 ## A GPU must unroll this, to keep the results in registers.
@@ -71,10 +75,11 @@ ${window.is_inside(axis, f"in_{axis.name}", tile.reach(axis))}\
 % endif
 </%def>\
 ## Loops over the taps along the axes `left`, from the pointer `at`. A shared cell is read once for all its windows.
-<%def name="each_tap(left, at, count, is_careful)">\
+## It `tests` nothing, or which "lines" of the tile are padding, or besides that whether its "cells" are in the array.
+<%def name="each_tap(left, at, count, tests)">\
 % if not left:
     % for r in range(tile.pixels):
-    const ${v} cell${r} = ${read(at, "cell", tile.shift(tile.axis, r) if r else 0, count, is_careful)};
+    const ${v} cell${r} = ${read(at, "cell", tile.shift(tile.axis, r) if r else 0, count, tests)};
     % endfor
     % for member in range(tile.group):
     {
@@ -83,7 +88,7 @@ ${window.is_inside(axis, f"in_{axis.name}", tile.reach(axis))}\
     % endfor
 % elif left[0] == tile.axis and tile.shared_cells:
     % for shift in tile.shared_cells:
-    const ${v} cell${shift} = ${read(at, "in", shift, count, is_careful)};
+    const ${v} cell${shift} = ${read(at, "in", shift, count, tests)};
     % endfor
     % for member, tap in ((member, tap) for member in range(tile.group) for tap in range(tile.axis.taps)):
     {
@@ -92,11 +97,11 @@ ${window.is_inside(axis, f"in_{axis.name}", tile.reach(axis))}\
     }
     % endfor
 % else:
-    ${loop_over(left[0], left[1:], f"tap_{left[0].name}", at, count, is_careful)}\
+    ${loop_over(left[0], left[1:], f"tap_{left[0].name}", at, count, tests)}\
 % endif
 </%def>\
-<%def name="loop_over(axis, inner, tap, at, count, is_careful)">\
-    #pragma ${"nounroll" if is_careful or axis not in tile.unrolled else "unroll"}
+<%def name="loop_over(axis, inner, tap, at, count, tests)">\
+    #pragma ${"nounroll" if tests or axis not in tile.unrolled else "unroll"}
     for (int ${tap} = 0; ${tap} < ${axis.taps}; ${tap}++) {
 % if axis in tile.skipping_axes:
         if (!(${window.is_inside(axis, f"in_{axis.name} + {times(tap, axis.dilation)}")})) continue;
@@ -105,10 +110,10 @@ ${window.is_inside(axis, f"in_{axis.name}", tile.reach(axis))}\
 % if axis.name == tile.along:
         const ${v.of(u32)} cell_w = as_${v.of(u32)}(lanes_w + ${times(tap, axis.dilation)});
         const ${v.mask} inside = ${v.mask.convert("cell_w < (uint)size_w", i32)};
-% elif is_careful and axis == tile.axis:
+% elif tests and axis == tile.axis:
         const int cell_${axis.name} = in_${axis.name} + ${times(tap, axis.dilation)};
 % endif
-        ${each_tap(inner, f"at_{axis.name}", count, is_careful)}\
+        ${each_tap(inner, f"at_{axis.name}", count, tests)}\
     }
 </%def>\
 ## One tap of every window. In a narrow group, it is the tap of one `member` channel.
@@ -125,16 +130,16 @@ ${window.is_inside(axis, f"in_{axis.name}", tile.reach(axis))}\
 ${plus(times(tap_number(axes[:-1]), axes[-1].taps), f"tap_{axes[-1].name}") if axes else 0}
 </%def>\
 ## The vector `shift` cells along the tile's axis from `at`, whose coordinate there is <origin>_<axis>.
-<%def name="read(at, origin, shift, count, is_careful)" buffered="True">\
-% if is_careful and tile.axis:
+<%def name="read(at, origin, shift, count, tests)" buffered="True">\
+% if tests and tile.axis:
 ${window.is_inside(tile.axis, plus(f"{origin}_{tile.axis.name}", shift))} \
-? (${vector(plus(at, x.offset(tile.axis.name, shift)), count, is_careful)}) : ${fold.identity()}\
+? (${vector(plus(at, x.offset(tile.axis.name, shift)), count, tests)}) : ${fold.identity()}\
 % else:
-${vector(plus(at, x.offset(tile.axis.name, shift)) if shift else at, count, is_careful)}\
+${vector(plus(at, x.offset(tile.axis.name, shift)) if shift else at, count, tests)}\
 % endif
 </%def>\
-<%def name="vector(at, count, is_careful)" buffered="True">\
-% if tile.along == "w" and is_careful:
+<%def name="vector(at, count, tests)" buffered="True">\
+% if tile.along == "w" and tests == "cells":
 read_inside(${at}, inside, ${fold.identity()}, x, x_low, x_high)\
 % elif tile.along == "w":
 inside ? ${window.line(x, v, at, tile.axes[-1].stride)} : ${fold.identity()}\
