@@ -102,11 +102,12 @@ def _shift_right(value: int, count: int) -> int:
 _FLOOR_DIVIDE = _division(operator.floordiv, np.floor_divide)
 _MODULO = _division(operator.mod, np.mod)
 _BUILT_IN = (
-    "sqrt", "rsqrt", "cbrt", "log", "log1p", "log2", "log10", "exp2", "expm1", "asin", "acos", "atan",
+    "sqrt", "rsqrt", "cbrt", "log2", "log10", "exp2", "expm1", "asin", "acos", "atan",
     "sinh", "cosh", "asinh", "acosh", "atanh",
 )  # fmt: skip
 _WITH_A_HELPER = (
-    "exp", "sin", "cos", "tan", "tanh", "erf", "erfc", "lgamma", "sigmoid", "silu", "gelu", "gelu_tanh", "softplus",
+    "exp", "log", "log1p", "sin", "cos", "tan", "tanh", "erf", "erfc", "lgamma",
+    "sigmoid", "silu", "gelu", "gelu_tanh", "softplus",
 )  # fmt: skip
 
 OPERATORS: dict[str, Operator] = {

@@ -33,13 +33,13 @@ INLINE ${v} tan_${v.tag}(${v} a) {
 
 <%def name="softplus(v)">
 INLINE ${v} softplus_${v.tag}(${v} a) {
-    return relu_${v.tag}(a) + log1p(exp_${v.tag}(-fabs(a)));
+    return relu_${v.tag}(a) + log1p_${v.tag}(exp_${v.tag}(-fabs(a)));
 }
 </%def>
 
 <%def name="logaddexp(v)">
 // Equal infinities have no difference.
 INLINE ${v} logaddexp_${v.tag}(${v} a, ${v} b) {
-    return maximum_${v.tag}(a, b) + log1p(exp_${v.tag}(a == b ? ${v.constant(0)} : -fabs(a - b)));
+    return maximum_${v.tag}(a, b) + log1p_${v.tag}(exp_${v.tag}(a == b ? ${v.constant(0)} : -fabs(a - b)));
 }
 </%def>

@@ -58,6 +58,37 @@ INLINE ${v} exp_${v.tag}(${v} a) {
 }
 </%def>
 
+<%def name="log(v)">
+INLINE ${v} log_${v.tag}(${v} a) {
+% if v.scalar.size == 8:
+    return log(a);
+% else:
+    // a is 2 ** n * (1 + f), with 1 + f between the roots of a half and of two.
+    const ${v.mask} is_tiny = a < FLT_MIN, bits = as_${v.mask}(is_tiny ? a * 0x1p23f : a);
+    const ${v.mask} octaves = as_${v.mask}(as_${v.unsigned}(bits) - 0x3f3504f3) >> 23;
+    const ${v} n = convert_${v}(is_tiny ? octaves - 23 : octaves);
+    const ${v} f = as_${v}(as_${v.unsigned}(bits) - (as_${v.unsigned}(octaves) << 23)) - 1, square = f * f;
+    const ${v} low = 0.333333317f - f * 0.25000821f + square * (0.200012269f - f * 0.166233573f);
+    const ${v} high = 0.142017579f - f * 0.131601827f + square * (0.127615782f - f * 0.0763449725f);
+    const ${v} rest = square * (f * (low + square * square * high) - 0.5f) + n * 0x1.7f7d1cp-20f;
+    const ${v} unusual = a == 0 ? ${v.constant(float("-inf"))} : a < 0 ? ${v.constant(float("nan"))} : a;
+    return (a > 0) & (a < INFINITY) ? n * 0x1.62e4p-1f + (f + rest) : unusual;
+% endif
+}
+</%def>
+
+<%def name="log1p(v)">
+INLINE ${v} log1p_${v.tag}(${v} a) {
+% if v.scalar.size == 8:
+    return log1p(a);
+% else:
+    // The quotient makes up for what the sum lost in rounding.
+    const ${v} sum = 1 + a, rough = log_${v.tag}(sum);
+    return sum == 1 ? a : fabs(rough) < INFINITY ? rough + (a - (sum - 1)) / sum : rough;
+% endif
+}
+</%def>
+
 <%def name="normal_tail(v)">
 // The chance that a standard normal variable passes `a`, which is not negative.
 INLINE ${v} normal_tail_${v.tag}(${v} a) {
