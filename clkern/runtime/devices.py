@@ -68,11 +68,13 @@ def _open_first_working(devices: list[cl.Device]) -> cl.CommandQueue:
     failures = []
     for device in devices:
         try:
-            probe(device)
+            context = cl.Context([device])  # a second one would cost PoCL half a second, to load its library again
+            probe(device, context)
+        except cl.Error as error:
+            failures.append(f"\n  {device.name} cannot run kernels: {error}")
         except UnsupportedError as error:
             failures.append(f"\n  {error}")
         else:
-            context = cl.Context([device])
             _contexts.append(context)
             return cl.CommandQueue(context)
     found = f"No OpenCL device works:{''.join(failures)}\n" if failures else "No OpenCL device was found. "

@@ -102,21 +102,21 @@ def test_the_default_queue_passes_over_a_device_that_fails_the_probe():
         import clkern as ck
         from clkern.runtime import devices
 
-        class Broken:
-            name = "broken"
+        faults = [ck.UnsupportedError("broken cannot build kernels")] * 2
 
-        def probe(device, real=devices.probe):
-            if isinstance(device, Broken):
-                raise ck.UnsupportedError("broken cannot build kernels")
-            return real(device)
+        def probe(device, context, real=devices.probe):
+            if faults:
+                raise faults.pop()
+            return real(device, context)
 
         working, devices.probe = devices.list_devices(), probe
-        devices.list_devices = lambda: {"9:0": Broken()}
+        broken = {"9:0": next(iter(working.values()))}
+        devices.list_devices = lambda: broken
         try:
             ck.default_queue()
         except ck.NoDeviceError as error:
             print(error)
-        devices.list_devices = lambda: {"9:0": Broken(), **working}
+        devices.list_devices = lambda: {**broken, **working}
         print(ck.default_queue() is ck.default_queue(), ck.default_queue().device in working.values())
     """, PYOPENCL_CTX=None)  # fmt: skip
     for expected in ("broken cannot build kernels", "pocl-opencl-icd", "`pocl` extra", "`intel` extra", "True True"):
