@@ -20,7 +20,11 @@ ${kernel.signature} {
     <%stream:each_vector args="count">\
         ${coordinates()}\
         ${fold.start()}\
-% if ahead:
+% if ahead and tile.along == "channel" and v.nbytes < 64:
+        if (col % ${64 // v.scalar.size} == 0) {  // once for a cache line
+            ${prefetch()}\
+        }
+% elif ahead:
         ${prefetch()}\
 % endif
         if (${" && ".join(is_clear(axis) for axis in tile.axes if axis not in tile.skipping_axes)}) {
