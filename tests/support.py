@@ -51,10 +51,13 @@ MATRIX_ARCHITECTURES = {"mma.sync": "sm_80", "dpas8": "xe-hpg", "dpas16": "xe2",
 
 def queue_as(queue, **facts):
     """A queue in a new context on the same device, about which clkern believes `facts`."""
-    if facts.get("vector_width", 4) > 4 and not state_of(queue).target.device.has_wide_vectors:
+    real = state_of(queue).target.device
+    if facts.get("vector_width", 4) > 4 and not real.has_wide_vectors:
         pytest.skip("this driver gets wide vectors wrong")
+    if not facts.get("is_cpu", True) and facts.get("max_group_size") != 1 and not real.has_sound_groups:
+        pytest.skip("this driver gets a GPU's work-groups wrong")
     context = cl.Context([queue.device])
-    probe.described[context] = dataclasses.replace(state_of(queue).target.device, **facts)
+    probe.described[context] = dataclasses.replace(real, **facts)
     return cl.CommandQueue(context)
 
 
