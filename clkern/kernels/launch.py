@@ -199,7 +199,9 @@ class Launch:
         opening = f"static {_attributes('noinline', device)}\nvoid {_UNNAMED}("  # one rendering serves every name
         if (text := _with_ids_given(self._rendered(opening, device, "ulong4 item_ids"))) is None:
             raise UnsupportedError(f"{self.name} needs its work-group, so it must be a kernel")
-        return Function(name, text.replace(_UNNAMED, name), len(self.pointers), tuple(number.type for number in self.numbers))
+        return Function(
+            name, text.replace(_UNNAMED, name), len(self.pointers), tuple(number.type for number in self.numbers)
+        )
 
     def _signature(self, opening: str, *more: str) -> str:
         declarations = ",\n".join([*(param.declaration for param in self.params), *more])

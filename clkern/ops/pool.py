@@ -20,6 +20,7 @@ from clkern.expr.nodes import Input
 from clkern.kernels.conv.sliding import Sliding
 from clkern.kernels.fusion import Formula
 from clkern.kernels.resample.problem import Resample
+from clkern.kernels.resample.scatter import MaxPoolGradient
 from clkern.runtime.arguments import Arguments
 
 
@@ -132,7 +133,7 @@ def _describe_max_pool_backward(
     if pooling.overhangs and dy.shape[1:-1] != pooling.window.out:
         pooling = Pooling.of(size, geometry, ceil_mode=False)
     problem = resampling("max_pool_backward", args, dy, pooling.rules(dy), channels_last, is_backward=True)
-    return replace(problem, places=with_channels_last(indices, channels_last))
+    return MaxPoolGradient(**{**vars(problem), "places": with_channels_last(indices, channels_last)})
 
 
 @operation(_describe_max_pool_backward, "dy", "indices")

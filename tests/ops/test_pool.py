@@ -140,6 +140,21 @@ def test_an_index_outside_its_window_adds_nothing(queue, channels_last):
     layout.check(ck.max_pool_backward, [dy, indices, layout.shape(dx.shape), 2], dx, tolerance=0)
 
 
+@pytest.mark.parametrize("schedule", ["scatter", "stream"])
+@pytest.mark.parametrize("size", [(9, 21), (251, 261)])
+def test_each_schedule_passes_over_stray_indices(cpu_queue, rng, schedule, size):
+    """The larger plane is nearly the largest that `scatter` takes."""
+    corners = np.meshgrid(*(np.arange(-1, cells - 1, 2) for cells in size), indexing="ij")
+    taps = rng.integers(-1, 4, (2, 2, 3, *corners[0].shape))
+    indices = (corners[0] + taps[0]) * size[1] + corners[1] + taps[1]
+    offsets = [cell - corner for cell, corner in zip(np.divmod(indices, size[1]), corners, strict=True)]
+    counts = np.isin(offsets, [0, 1, 2]).all(axis=0) & (indices >= 0) & (indices < size[0] * size[1])
+    dy = rng.integers(1, 99, indices.shape).astype(np.float32)
+    dx = reference.max_pool_backward(dy * counts, indices * counts, size)
+    options = {"config": {"schedule": schedule}, "tolerance": 0}
+    Layout(cpu_queue).check(ck.max_pool_backward, [dy, indices.astype(np.int32), dx.shape, 3, 2, 1], dx, **options)
+
+
 def test_gradients_of_no_images(queue):
     dy, indices = (to_device(np.ones((0, 3, 2), dtype), queue) for dtype in (np.float32, np.int32))
     assert ck.max_pool_backward(dy, indices, (0, 3, 4), 2).shape == (0, 3, 4)

@@ -1,0 +1,78 @@
+"""The gradient of max pooling. A CPU's own schedule meets each gradient once, and a gather once for each tap."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from clkern.device import Device
+from clkern.dtypes import INT32, INT64
+from clkern.kernels.base import Schedule, option
+from clkern.kernels.launch import Launch, sizes
+from clkern.kernels.resample.problem import Resample
+from clkern.kernels.resample.rules import Windows
+from clkern.kernels.stream import Stream
+from clkern.kernels.view import View
+from clkern.layout import Tensor, ceil_div
+
+_CELLS_PER_ITEM = 8192
+_SMALL_PLANE, _LARGE_PLANE = 1 << 14, 1 << 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxPoolGradient(Resample):
+    rules: tuple[Windows, ...]
+    places: Tensor
+
+    @property
+    def plane(self) -> int:
+        return math.prod(rule.size for rule in self.rules)
+
+    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        can_scatter = device.is_cpu and self.vector_axis == "w" and self.plane <= _LARGE_PLANE
+        return (Scatter, Stream) if can_scatter else (Stream,)
+
+
+@dataclass(frozen=True)
+class Scatter(Schedule[MaxPoolGradient]):
+    """A work-item takes whole planes."""
+
+    name = "scatter"
+
+    cells: int = option(_SMALL_PLANE, _LARGE_PLANE)  # the most that a plane has
+
+    @classmethod
+    def default(cls, problem: MaxPoolGradient, device: Device) -> Scatter:
+        return cls(_SMALL_PLANE if problem.plane <= _SMALL_PLANE else _LARGE_PLANE)
+
+    @classmethod
+    def candidates(cls, problem: MaxPoolGradient, device: Device) -> Iterable[Scatter]:
+        return ()
+
+    def why_not(self, problem: MaxPoolGradient, device: Device) -> str | None:
+        return f"a plane has more than {self.cells} cells" if problem.plane > self.cells else None
+
+    def lower(self, problem: MaxPoolGradient, device: Device) -> list[Launch]:
+        x, places = View.of(problem.x, "x", **problem.axes), View.of(problem.places, "places", **problem.axes)
+        fusion, v = problem.formula.along(**problem.axes), problem.sums.vector(device.lanes(problem.sums))
+        channels = problem.extents["channel"]
+        planes, item_planes = problem.extents["image"] * channels, ceil_div(_CELLS_PER_ITEM, max(1, problem.plane))
+        params = [*x.params(), *places.params(), *fusion.params()]
+        params += sizes(INT64, planes=planes, item_planes=item_planes, channels=channels)
+        for rule in problem.rules:
+            numbers = {"size": problem.extents[rule.name], "outputs": rule.outputs, "before": rule.before}
+            params += sizes(INT32, **{f"{name}_{rule.name}": value for name, value in numbers.items()})
+        arguments = {"x": x.accessor, "places": places.accessor, "epilogue": fusion.code, "v": v, "cells": self.cells}
+        return [
+            Launch(
+                "resample/scatter",
+                f"{problem.op}_{x.type.tag}_scatter{v.width}",
+                {**arguments, "axes": tuple(rule.axis for rule in problem.rules)},
+                params,
+                items=(ceil_div(planes, item_planes),),
+                local_size=(1,),
+                private_bytes=(self.cells + 2 * v.width) * v.scalar.size,
+            )
+        ]

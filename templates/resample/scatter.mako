@@ -1,0 +1,68 @@
+## The gradient of max pooling on a CPU. A plane has at most `cells` cells, and `axes` are those of the window.
+<%page args="kernel, x, places, epilogue, v, axes, cells"/>\
+<%namespace name="window" file="/conv/window.mako"/>\
+// Adds each gradient to the cell of its place, in a private copy of the plane, and then writes that out.
+${kernel.signature} {
+    ${kernel.pointers}
+
+    ${v.scalar.c} plane[${cells + 2 * v.width}];  // the gradients that count for nothing go past the last cell
+    const int size = ${" * ".join(f"size_{axis.name}" for axis in axes)};
+    const long first_plane = get_global_id(0) * item_planes;
+    for (long number = first_plane; number < min(first_plane + item_planes, planes); number++) {
+        const int image = number / channels, channel = number % channels;
+        for (int cell = 0; cell < size + ${v.width}; cell += ${v.width}) {
+            ${v.vstore(v.constant(0), "plane + cell")};
+        }
+        <%self:each_vector extent="outputs" args="count">${scatter(v.of(i32), count)}</%self:each_vector>
+        <%self:each_vector extent="size" args="count">\
+            const ${v} y = ${v.vload(f"plane + {flat(axes)}")};
+            ${epilogue.statements(v.width, "w", count, {"y": "y"})}\
+        </%self:each_vector>
+    }
+}
+<%def name="each_vector(extent)">\
+% for axis in axes[:-1]:
+    for (int ${axis.name} = 0; ${axis.name} < ${extent}_${axis.name}; ${axis.name}++)
+% endfor
+    {
+        int w = 0;
+        for (; w <= ${extent}_w - ${v.width}; w += ${v.width}) {
+            ${caller.body(count=None)}
+        }
+        if (w < ${extent}_w) {
+            const int count = ${extent}_w - w;
+            ${caller.body(count="count")}
+        }
+    }\
+</%def>\
+<%def name="scatter(ints, count)">\
+    const ${v.of(places.type).unsigned} bits = as_${v.of(places.type).unsigned}(${places.read(v.width, "w", count)});
+    const ${ints} lanes = ${ints.lane_numbers}, place = convert_${ints}(min(bits, (${v.of(places.type).unsigned})size));
+    ${ints} counts = place < size, rest = place;
+% if count:
+    counts &= lanes < count;
+% endif
+% for axis in axes[::-1]:
+    {
+    % if loop.last:
+        const ${ints} cell = rest;
+    % else:
+        // In a plane this small, float32 divides exactly.
+        const ${ints} line = convert_${ints}((convert_${v.of(f32)}(rest) + 0.5f) * (1.0f / size_${axis.name}));
+        const ${ints} cell = rest - line * size_${axis.name};
+        rest = line;
+    % endif
+        const ${ints.unsigned} tap = \
+as_${ints.unsigned}(cell - (${window.corner(axis, "w + lanes" if axis.name == "w" else axis.name)}));
+        counts &= tap < ${axis.reach};
+    }
+% endfor
+    const ${ints} targets = counts ? place : size + lanes;
+    const ${v} gradients = ${v.convert(x.read(v.width, "w", count), x.type)};
+% for lane in range(v.width):
+    plane[${ints.lane("targets", lane)}] += ${v.lane("gradients", lane)};
+% endfor
+</%def>\
+<%def name="flat(axes)" filter="trim" buffered="True">
+${plus(times(flat(axes[:-1]), f"size_{axes[-1].name}"), axes[-1].name) if axes else 0}
+</%def>\
