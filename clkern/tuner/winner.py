@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,11 @@ def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, la
     default = choose(problem, current.args, current.target, with_records=False)
     serving = choose(problem, current.args, current.target)
     recorded = None if serving.origin == "heuristic" else serving.schedule.config
-    configs = [schedule.config for schedule in candidates(problem, device)]
+    configs = [
+        schedule.config
+        for schedule in candidates(problem, device)
+        if device.has_sound_groups or all(math.prod(each.local_size) == 1 for each in schedule.lower(problem, device))
+    ]
     # The heuristic's second choice is worth an early trial. The rest suit other devices, and can be very slow.
     footholds = list({config["schedule"]: config for config in reversed(configs)}.values())[::-1]
 

@@ -123,12 +123,13 @@ def test_the_default_queue_passes_over_a_device_that_fails_the_probe():
         assert expected in result.stdout
 
 
-def test_groups_are_refused_where_the_driver_gets_them_wrong(cpu_queue):
+def test_groups_are_refused_where_the_driver_gets_them_wrong(cpu_queue, tuning_dir):
     x = to_device(np.ones((3, 100), np.float32), queue_as(cpu_queue, has_sound_groups=False))
     assert to_host(ck.reduce("sum", x, axis=1)).tolist() == [100] * 3
     assert (to_host(ck.copy(x, config={"schedule": "stream", "local_size": 4})) == 1).all()  # it has no barrier
     with pytest.raises(ck.UnsupportedError, match="work-groups of several items, which the driver"):
         ck.reduce("sum", x, axis=1, config={"schedule": "group", "local_size": 16, "team": 8})
+    assert all(seconds is not None for _, seconds in ck.tune(ck.reduce, "sum", x, axis=1, budget_s=2).trials)
 
 
 def test_wide_vectors_are_refused_where_the_driver_gets_them_wrong(queue):
