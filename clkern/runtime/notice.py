@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _STDERR = 2  # a progress bar replaces sys.stderr with something that is no terminal
-_CACHED_SECONDS = 0.1  # a build that ends sooner came from the driver's cache
+_CACHED_SECONDS = 0.05  # a build that ends sooner came from the driver's cache
 
 
 class BuildNotice:

@@ -13,7 +13,7 @@ from clkern.render import link, needs_float64, without_comments
 from clkern.runtime.built_ins import SKIP_HEADER, declarations
 from clkern.runtime.notice import BuildNotice
 
-_notice = BuildNotice(patience=1.0)
+_notice = BuildNotice(patience=0.7)
 _WIDE_VECTOR = re.compile(r"\b((float|u?int)16|(double|u?long)(8|16))\b")
 _SEVERAL_ITEMS = re.compile(r"\breqd_work_group_size\((?!1, 1, 1\))")
 # Built-ins that some compilers declare only from OpenCL C 2.0 on. Without an option, a compiler takes 1.2.

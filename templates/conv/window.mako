@@ -31,6 +31,11 @@ divide_by_i32x1(${n}, ${divisor}_magic, ${divisor}_shift)
 % endif
 </%def>
 
+## The place in C order of the cell whose coordinates are named as the `axes`, which have <size>_<axis> cells.
+<%def name="place(axes, size)" filter="trim" buffered="True">
+${plus(times(place(axes[:-1], size), f"{size}_{axes[-1].name}"), axes[-1].name) if axes else 0}
+</%def>
+
 ## The first cell of the window of the output `out`. It is negative in the padding.
 <%def name="corner(axis, out)" filter="trim" buffered="True">${times(out, axis.stride)} - before_${axis.name}</%def>
 

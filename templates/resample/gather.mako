@@ -11,7 +11,7 @@ ${kernel.signature} {
         ${window.digits("row", row_axes, [f"extent_{name}" for name in row_axes[1:]])}\
         const int ${along} = col;
 % if places:
-        const int own_place = ${flat(axes)};
+        const int own_place = ${window.place(axes, "extent")};
 % endif
 % if along == "w" and v.width > 1:
         ${look_up(axes[:-1])}\
@@ -119,7 +119,4 @@ taps_${axis.name} = counts_${axis.name}[${axis.name}];
 </%def>\
 <%def name="read(source, count)" filter="trim" buffered="True">
 ${source.read(v.width, along, count, **{axis.name: f"cell_{axis.name}" for axis in axes})}
-</%def>\
-<%def name="flat(axes)" filter="trim" buffered="True">
-${plus(times(flat(axes[:-1]), f"extent_{axes[-1].name}"), axes[-1].name) if axes else 0}
 </%def>\

@@ -15,7 +15,7 @@ ${kernel.signature} {
         }
         <%self:each_vector extent="outputs" args="count">${scatter(v.of(i32), count)}</%self:each_vector>
         <%self:each_vector extent="size" args="count">\
-            const ${v} y = ${v.vload(f"plane + {flat(axes)}")};
+            const ${v} y = ${v.vload(plus("plane", window.place(axes, "size")))};
             ${epilogue.statements(v.width, "w", count, {"y": "y"})}\
         </%self:each_vector>
     }
@@ -62,7 +62,4 @@ as_${ints.unsigned}(cell - (${window.corner(axis, "w + lanes" if axis.name == "w
 % for lane in range(v.width):
     plane[${ints.lane("targets", lane)}] += ${v.lane("gradients", lane)};
 % endfor
-</%def>\
-<%def name="flat(axes)" filter="trim" buffered="True">
-${plus(times(flat(axes[:-1]), f"size_{axes[-1].name}"), axes[-1].name) if axes else 0}
 </%def>\
