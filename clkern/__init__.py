@@ -25,7 +25,7 @@ from clkern.ops.reduce import reduce
 from clkern.ops.resize import resize, resize_backward
 from clkern.ops.rope import rope
 from clkern.ops.softmax import cross_entropy, log_softmax, softmax
-from clkern.runtime.devices import default_queue
+from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.transfer import to_device, to_host
 from clkern.tuner.search import TuneResult
 from clkern.weights.files import load_weights, save_weights

@@ -6,7 +6,7 @@ import pytest
 
 import clkern as ck
 from clkern.calls.cache import drop_plans
-from clkern.runtime.probe import probe
+from clkern.runtime.devices.probe import probe
 from tests.support import GPU_FACTS, queue_as
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -15,7 +15,7 @@ import pytest
 
 from clkern import to_device, to_host
 from clkern.kernels.fragments import claimed_unit
-from clkern.runtime import probe
+from clkern.runtime.devices import probe
 from clkern.runtime.target import state_of
 from clkern.selftest.case import mismatch
 

@@ -8,8 +8,8 @@ import pytest
 import safetensors.numpy
 
 from clkern.cli import main
-from clkern.runtime import records
 from clkern.runtime.target import state_of
+from clkern.tuner import records
 from tests.support import ROOT, bfloat16, run_python
 
 

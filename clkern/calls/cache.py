@@ -10,12 +10,12 @@ import pyopencl as cl
 
 from clkern.calls.signature import Signature
 from clkern.calls.sizes import SizedPlans, size_free
-from clkern.runtime import records
 from clkern.runtime.bounded import BoundedCache
-from clkern.runtime.choose import choose
 from clkern.runtime.executable import Executable
 from clkern.runtime.target import drop_targets
 from clkern.settings import switch
+from clkern.tuner import records
+from clkern.tuner.choose import choose
 from clkern.tuner.winner import tune_problem
 
 MAX_PLANS = 1024

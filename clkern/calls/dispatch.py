@@ -22,7 +22,7 @@ from clkern.calls.signature import EXACT_TYPES, Signature, exact, not_an_array, 
 from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem
 from clkern.runtime.arguments import Arguments
-from clkern.runtime.devices import default_queue
+from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.fork import after_fork
 from clkern.runtime.target import QueueState, queue_states, state_of
 

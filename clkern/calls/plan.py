@@ -17,8 +17,8 @@ from clkern.errors import BuildError, ClkernError, InvalidProblemError, Unsuppor
 from clkern.kernels.base import candidates
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.bounded import BoundedCache
-from clkern.runtime.choose import choose
 from clkern.runtime.executable import Executable
+from clkern.tuner.choose import choose
 
 FORMAT = "clkern-plan"
 VERSION = 1

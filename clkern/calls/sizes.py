@@ -14,11 +14,11 @@ from typing import Any
 from clkern.calls.signature import Signature
 from clkern.kernels.base import Problem
 from clkern.runtime.arguments import Arguments
-from clkern.runtime.choose import choices
 from clkern.runtime.executable import Executable
 from clkern.runtime.lowered import Extents, Lowered
 from clkern.runtime.target import Target
 from clkern.symbolic import Traces, plain
+from clkern.tuner.choose import choices
 
 
 def size_free(signature: Signature) -> tuple[Hashable, list[int]]:

@@ -12,7 +12,7 @@ from clkern.calls.call import Call
 from clkern.calls.dispatch import Operation, operation_of
 from clkern.calls.signature import python_scalar
 from clkern.errors import InvalidProblemError
-from clkern.runtime.choose import choose
+from clkern.tuner.choose import choose
 from clkern.tuner.search import TuneResult
 from clkern.tuner.winner import tune_problem
 

@@ -6,9 +6,9 @@ import argparse
 
 from clkern.cli.output import device_facts, device_title, print_table
 from clkern.errors import UnsupportedError
-from clkern.runtime import records
-from clkern.runtime.devices import default_queue, list_devices
-from clkern.runtime.probe import probe
+from clkern.runtime.devices.listing import default_queue, list_devices
+from clkern.runtime.devices.probe import probe
+from clkern.tuner import records
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

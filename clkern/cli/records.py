@@ -12,8 +12,8 @@ from clkern.cli.output import duration, pairs, print_table
 from clkern.device import Device
 from clkern.errors import ClkernError, InvalidProblemError
 from clkern.files import is_stream, read_bounded
-from clkern.runtime import record_file, records
-from clkern.runtime.record_file import Record
+from clkern.tuner import record_file, records
+from clkern.tuner.record_file import Record
 
 
 def show(device: Device) -> None:

@@ -15,10 +15,10 @@ from clkern.cli.survey import Row, Survey
 from clkern.device import Device
 from clkern.errors import InvalidProblemError
 from clkern.files import is_stream
-from clkern.runtime import record_file
-from clkern.runtime.devices import default_queue
-from clkern.runtime.records import user_records
+from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.target import state_of
+from clkern.tuner import record_file
+from clkern.tuner.records import user_records
 
 VERSION = 1
 

@@ -14,12 +14,12 @@ from clkern.calls.tuning import tune_call
 from clkern.cli import workloads
 from clkern.cli.workloads import StoredCall
 from clkern.errors import ClkernError
-from clkern.runtime.choose import choose
-from clkern.runtime.devices import default_queue
+from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.target import state_of
 from clkern.selftest.supervisor import say
 from clkern.tuner.bench import DeviceBench
 from clkern.tuner.ceilings import Ceilings
+from clkern.tuner.choose import choose
 
 _LEAST_BUDGET_S, MOST_BUDGET_S = 3, 30  # of one search; with less, it would only build a candidate or two
 _ROUNDS = 3

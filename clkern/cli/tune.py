@@ -19,9 +19,9 @@ from clkern.cli.output import device_title, duration, pairs
 from clkern.cli.workloads import StoredCall
 from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.kernels.base import schedule_from
-from clkern.runtime.devices import default_queue
-from clkern.runtime.records import path_for
+from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.target import state_of
+from clkern.tuner.records import path_for
 
 Workloads = dict[str, StoredCall]  # by where the user would look for each
 

@@ -16,7 +16,7 @@ from clkern.graphs.chain import chained
 from clkern.graphs.fusion import fused
 from clkern.graphs.recording import Memory, Recorded, Recorder
 from clkern.runtime.commands import Command, Replay, launching
-from clkern.runtime.devices import default_queue
+from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.fork import use_opencl
 from clkern.runtime.order import checked_events, in_flight, is_lent, to_wait_for
 from clkern.runtime.target import QueueState, Target, state_of

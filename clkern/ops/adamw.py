@@ -9,9 +9,7 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Queue
-from clkern.calls.checks import shaped
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import run_time_scalar
 from clkern.calls.signature import python_scalar
 from clkern.dtypes import FLOAT64, FLOATS, INTEGERS, ScalarType, accumulator
 from clkern.errors import InvalidProblemError
@@ -22,6 +20,8 @@ from clkern.kernels.adamw import AdamW
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import workspace
 from clkern.layout import Tensor
+from clkern.ops.checks.common import shaped
+from clkern.ops.checks.expressions import run_time_scalar
 from clkern.runtime.arguments import Arguments
 
 # The host works these out in float64: 1 - 0.999 in float32 would be wrong from its fifth digit.

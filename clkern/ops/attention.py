@@ -11,14 +11,14 @@ from pyopencl.array import Array
 from typing_extensions import Unpack
 
 from clkern.calls.call import Call, Config, Events, Keywords, Queue
-from clkern.calls.checks import integer, require_lengths, shaped
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import run_time_scalar
 from clkern.calls.signature import python_scalar
 from clkern.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.kernels.attention import Attention, AttentionBackward
 from clkern.layout import Shape, Tensor, broadcast_shapes
+from clkern.ops.checks.common import integer, require_lengths, shaped
+from clkern.ops.checks.expressions import run_time_scalar
 from clkern.runtime.arguments import Arguments
 
 _INPUTS = "q", "k", "v", "mask", "lengths", "scale"

@@ -10,16 +10,16 @@ from pyopencl.array import Array
 from typing_extensions import Unpack
 
 from clkern.calls.call import Call, Config, EpilogueKeywords, Events, Operands, Queue
-from clkern.calls.checks import shaped
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import epilogue_formula, run_time_scalar
-from clkern.calls.grouping import Grouping, by_batches, checked_eps
 from clkern.dtypes import FLOATS, ScalarType, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem
 from clkern.kernels.norm.batch import Statistics, by_own_statistics
 from clkern.kernels.norm.forward import Norm, normalised
 from clkern.kernels.reduce.reduction import formula_over
+from clkern.ops.checks.common import shaped
+from clkern.ops.checks.expressions import epilogue_formula, run_time_scalar
+from clkern.ops.checks.grouping import Grouping, by_batches, checked_eps
 from clkern.runtime.arguments import Arguments
 
 

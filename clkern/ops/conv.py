@@ -8,20 +8,7 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.checks import integer, shaped
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import combined, epilogue_formula
-from clkern.calls.geometry import (
-    Padding,
-    arranged,
-    countable,
-    images,
-    input_size,
-    require_countable,
-    transposed_window,
-    window_of,
-    with_channels_last,
-)
 from clkern.dtypes import FLOATS, ScalarType, accumulator, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
@@ -35,6 +22,19 @@ from clkern.kernels.conv.window import Window
 from clkern.kernels.fusion import Formula
 from clkern.kernels.stream import StreamProblem
 from clkern.layout import Shape, Tensor
+from clkern.ops.checks.common import integer, shaped
+from clkern.ops.checks.expressions import combined, epilogue_formula
+from clkern.ops.checks.geometry import (
+    Padding,
+    arranged,
+    countable,
+    images,
+    input_size,
+    require_countable,
+    transposed_window,
+    window_of,
+    with_channels_last,
+)
 from clkern.runtime.arguments import Arguments
 from clkern.weights.filter import PackedFilter, filter_layout, require_columns
 

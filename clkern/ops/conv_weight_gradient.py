@@ -8,10 +8,15 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.checks import integer, shaped
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import epilogue_formula
-from clkern.calls.geometry import (
+from clkern.dtypes import FLOATS, accumulator
+from clkern.errors import InvalidProblemError
+from clkern.expr.nodes import Input
+from clkern.kernels.conv.weight_gradient.problem import WeightGradient
+from clkern.layout import Shape, Tensor
+from clkern.ops.checks.common import integer, shaped
+from clkern.ops.checks.expressions import epilogue_formula
+from clkern.ops.checks.geometry import (
     Padding,
     arranged,
     given_shape,
@@ -20,11 +25,6 @@ from clkern.calls.geometry import (
     window_of,
     with_channels_last,
 )
-from clkern.dtypes import FLOATS, accumulator
-from clkern.errors import InvalidProblemError
-from clkern.expr.nodes import Input
-from clkern.kernels.conv.weight_gradient.problem import WeightGradient
-from clkern.layout import Shape, Tensor
 from clkern.runtime.arguments import Arguments
 
 

@@ -12,7 +12,6 @@ from typing_extensions import Unpack
 
 from clkern.calls.call import Call, Config, Events, Keywords, Operands, Queue
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import Expression, broadcast_shape, broadcast_to
 from clkern.dtypes import UINT16
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import convert
@@ -20,6 +19,7 @@ from clkern.expr.nodes import Input
 from clkern.kernels.elementwise import Elementwise
 from clkern.kernels.fusion import Formula
 from clkern.layout import Shape
+from clkern.ops.checks.expressions import Expression, broadcast_shape, broadcast_to
 from clkern.runtime.arguments import Arguments
 
 MAX_OUTPUTS = 16

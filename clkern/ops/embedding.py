@@ -7,14 +7,14 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.checks import matrix
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import epilogue_formula
 from clkern.dtypes import FLOAT32, FLOATS, INTEGERS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.kernels.pack.rows import TableRows
 from clkern.kernels.view import View
+from clkern.ops.checks.common import matrix
+from clkern.ops.checks.expressions import epilogue_formula
 from clkern.runtime.arguments import Arguments
 from clkern.weights.weight import PackedWeight, packed_weight
 

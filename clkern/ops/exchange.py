@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Queue
-from clkern.calls.checks import one_of
 from clkern.calls.dispatch import operation
 from clkern.dtypes import FLOAT16, FLOAT32, FLOATS
 from clkern.errors import InvalidProblemError
@@ -18,6 +17,7 @@ from clkern.formats.blocks import BLOCKS
 from clkern.formats.panels import QUAD
 from clkern.kernels.pack.recode import Recode
 from clkern.layout import round_up
+from clkern.ops.checks.common import one_of
 from clkern.runtime.arguments import Arguments
 from clkern.weights.exchange import exported, imported
 from clkern.weights.layouts import LAYOUTS

@@ -9,9 +9,7 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.checks import MAX_EXTENT, one_axis, require_lengths
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import epilogue_formula, run_time_scalar
 from clkern.dtypes import ALL_TYPES, INTEGERS
 from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.expr.inference import convert
@@ -22,6 +20,8 @@ from clkern.kernels.indexing.places import Places
 from clkern.kernels.indexing.put import Put
 from clkern.kernels.indexing.take import Take
 from clkern.layout import Tensor, broadcast_shapes
+from clkern.ops.checks.common import MAX_EXTENT, one_axis, require_lengths
+from clkern.ops.checks.expressions import epilogue_formula, run_time_scalar
 from clkern.runtime.arguments import Arguments
 
 

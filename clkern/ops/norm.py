@@ -11,11 +11,11 @@ from typing_extensions import Unpack
 
 from clkern.calls.call import Call, Config, EpilogueKeywords, Events, Operands, Queue
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import epilogue_formula, run_time_scalar
-from clkern.calls.grouping import Grouping, by_groups, by_instances, by_trailing_axes, checked_eps
 from clkern.dtypes import FLOATS
 from clkern.kernels.norm.forward import Norm, normalise, normalised
 from clkern.kernels.reduce.reduction import formula_over
+from clkern.ops.checks.expressions import epilogue_formula, run_time_scalar
+from clkern.ops.checks.grouping import Grouping, by_groups, by_instances, by_trailing_axes, checked_eps
 from clkern.runtime.arguments import Arguments
 
 Outs = Array | Sequence[Array | None] | None

@@ -8,12 +8,12 @@ from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Queue
 from clkern.calls.dispatch import operation
-from clkern.calls.grouping import Grouping, by_groups, by_trailing_axes
 from clkern.dtypes import FLOATS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.kernels.norm.backward import Gradients
 from clkern.kernels.norm.forward import Norm
 from clkern.layout import Shape, Tensor
+from clkern.ops.checks.grouping import Grouping, by_groups, by_trailing_axes
 from clkern.runtime.arguments import Arguments
 
 Outs = Sequence[Array | None] | None

@@ -8,9 +8,7 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.checks import integer, one_axis, require_lengths
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import Expression, epilogue_formula, run_time_scalar
 from clkern.calls.signature import python_scalar
 from clkern.dtypes import ALL_TYPES, FLOAT64, FLOATS, INT64, UINT64
 from clkern.errors import InvalidProblemError
@@ -19,6 +17,8 @@ from clkern.kernels.launch import Variable
 from clkern.kernels.order.cumsum import Cumsum
 from clkern.kernels.order.sample import Sample
 from clkern.kernels.order.sort import Sort
+from clkern.ops.checks.common import integer, one_axis, require_lengths
+from clkern.ops.checks.expressions import Expression, epilogue_formula, run_time_scalar
 from clkern.runtime.arguments import Arguments
 
 Outs = tuple[Array | None, Array | None] | None

@@ -9,7 +9,6 @@ import numpy as np
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Queue
-from clkern.calls.checks import integer, matrix, shaped
 from clkern.calls.dispatch import operation
 from clkern.dtypes import FLOATS
 from clkern.errors import InvalidProblemError, UnsupportedError
@@ -23,6 +22,7 @@ from clkern.kernels.pack.floats import PackFloats
 from clkern.kernels.pack.recode import Recode, Side
 from clkern.kernels.view import View
 from clkern.layout import Tensor
+from clkern.ops.checks.common import integer, matrix, shaped
 from clkern.runtime.arguments import Arguments
 from clkern.weights.layouts import LAYOUTS
 from clkern.weights.weight import PackedWeight, new_weight, require_packed, require_rounding_rule, weight_layout

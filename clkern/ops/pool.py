@@ -10,10 +10,7 @@ from pyopencl.array import Array
 from typing_extensions import Unpack
 
 from clkern.calls.call import Call, Config, Events, Keywords, Queue
-from clkern.calls.checks import shaped
 from clkern.calls.dispatch import operation
-from clkern.calls.geometry import Padding, arranged, countable, require_countable, with_channels_last
-from clkern.calls.images import Geometry, Pooling, Sizes, filled_images, gradient_and_size, resampling, result_formula
 from clkern.dtypes import INT32, INT64
 from clkern.expr.inference import convert
 from clkern.expr.nodes import Input
@@ -21,6 +18,17 @@ from clkern.kernels.conv.sliding import Sliding
 from clkern.kernels.fusion import Formula
 from clkern.kernels.resample.problem import Resample
 from clkern.kernels.resample.scatter import MaxPoolGradient
+from clkern.ops.checks.common import shaped
+from clkern.ops.checks.geometry import Padding, arranged, countable, require_countable, with_channels_last
+from clkern.ops.checks.images import (
+    Geometry,
+    Pooling,
+    Sizes,
+    filled_images,
+    gradient_and_size,
+    resampling,
+    result_formula,
+)
 from clkern.runtime.arguments import Arguments
 
 

@@ -9,9 +9,7 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.checks import MAX_EXTENT, integer, matrix
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import combined, epilogue_formula
 from clkern.dtypes import EIGHT_BIT, FLOAT32, FLOATS, accumulator, promote, scalar_type
 from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.expr.nodes import Input
@@ -23,6 +21,8 @@ from clkern.kernels.gemm.rhs import PackedRhs, Rhs, StridedRhs, TransposedRhs
 from clkern.kernels.pack.order import Reordering
 from clkern.kernels.view import View
 from clkern.layout import broadcast_shapes
+from clkern.ops.checks.common import MAX_EXTENT, integer, matrix
+from clkern.ops.checks.expressions import combined, epilogue_formula
 from clkern.runtime.arguments import Arguments
 from clkern.weights.weight import PackedWeight, packed_weight
 

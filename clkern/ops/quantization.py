@@ -7,14 +7,14 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Queue
-from clkern.calls.checks import integer, one_axis, one_of, shaped
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import epilogue_formula
 from clkern.dtypes import EIGHT_BIT, FLOAT32, FLOATS, accumulator, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.kernels.quantize import Dequantize, Quantize
 from clkern.layout import Shape, Tensor, ceil_div
+from clkern.ops.checks.common import integer, one_axis, one_of, shaped
+from clkern.ops.checks.expressions import epilogue_formula
 from clkern.runtime.arguments import Arguments
 
 

@@ -10,9 +10,7 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.checks import some_axes
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import Expression, broadcast_shape, epilogue_formula
 from clkern.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, ScalarType
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import convert
@@ -22,6 +20,8 @@ from clkern.kernels.reduce import Reductions
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import Reduction, count_as, element, formula_over, kept_shape, with_axes
 from clkern.layout import Shape, Tensor
+from clkern.ops.checks.common import some_axes
+from clkern.ops.checks.expressions import Expression, broadcast_shape, epilogue_formula
 from clkern.runtime.arguments import Arguments
 
 MAX_STORES = 8

@@ -8,14 +8,14 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.checks import one_of
 from clkern.calls.dispatch import operation
-from clkern.calls.geometry import axis_names, for_each_axis
-from clkern.calls.images import Sizes, filled_images, gradient_and_size, resampling
 from clkern.errors import InvalidProblemError
 from clkern.kernels.resample.problem import Resample
 from clkern.kernels.resample.rules import Linear, Nearest, Rule
 from clkern.layout import Shape
+from clkern.ops.checks.common import one_of
+from clkern.ops.checks.geometry import axis_names, for_each_axis
+from clkern.ops.checks.images import Sizes, filled_images, gradient_and_size, resampling
 from clkern.runtime.arguments import Arguments
 
 

@@ -9,15 +9,15 @@ import numpy as np
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Queue
-from clkern.calls.checks import require_lengths, shaped
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import run_time_scalar
 from clkern.calls.signature import python_scalar
 from clkern.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.kernels.launch import Variable
 from clkern.kernels.rope import LOG_THETA_ONE, Rope
 from clkern.layout import Tensor
+from clkern.ops.checks.common import require_lengths, shaped
+from clkern.ops.checks.expressions import run_time_scalar
 from clkern.runtime.arguments import Arguments
 
 MAX_POSITION = 2**53

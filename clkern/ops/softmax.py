@@ -8,15 +8,15 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.checks import some_axes
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import epilogue_formula
 from clkern.dtypes import FLOATS, INTEGERS
 from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Node
 from clkern.kernels.fusion import Formula
 from clkern.kernels.norm import softmax as problems
 from clkern.layout import Tensor
+from clkern.ops.checks.common import some_axes
+from clkern.ops.checks.expressions import epilogue_formula
 from clkern.runtime.arguments import Arguments
 
 MAX_CLASSES = 2**30

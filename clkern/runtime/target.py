@@ -8,11 +8,11 @@ import pyopencl as cl
 
 from clkern.kernels.launch import Launch
 from clkern.runtime.bounded import BoundedCache
+from clkern.runtime.build.programs import build_program
 from clkern.runtime.commands import CompiledKernel, launching
+from clkern.runtime.devices.probe import probe
 from clkern.runtime.fork import use_opencl
 from clkern.runtime.order import in_flight
-from clkern.runtime.probe import probe
-from clkern.runtime.programs import build_program
 
 MAX_PROGRAMS = 256
 MAX_IDLE_SCRATCH = 128 << 20  # for all queues together

@@ -11,7 +11,7 @@ from pyopencl.array import Array
 
 from clkern.dtypes import ALL_TYPES, scalar_type
 from clkern.errors import InvalidProblemError, UnsupportedError
-from clkern.runtime.devices import default_queue
+from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.dlpack import from_dlpack
 from clkern.runtime.fork import use_opencl
 from clkern.runtime.target import state_of

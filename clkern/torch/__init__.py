@@ -1,10 +1,14 @@
 """The PyTorch device "opencl". Importing this package registers it."""
 
-from clkern.torch import private_api  # isort: skip  # first, since it refuses a missing or other PyTorch
-from clkern.torch import autocast, compiler, composites, device, dispatch, layers, optimizers, packed, patches
-from clkern.torch.fallback import fallbacks
-from clkern.torch.memory import as_array, as_tensor
-from clkern.torch.quantization import quantize
+from clkern.torch.compat import private_api  # isort: skip  # first, since it refuses a missing or other PyTorch
+from clkern.torch import compiler
+from clkern.torch.aten import autocast, composites, dispatch, optimizers
+from clkern.torch.aten.fallback import fallbacks
+from clkern.torch.compat import patches
+from clkern.torch.quantization import layers, packed
+from clkern.torch.quantization.quantize import quantize
+from clkern.torch.runtime import device
+from clkern.torch.runtime.memory import as_array, as_tensor
 
 __all__ = ["as_array", "as_tensor", "fallbacks", "quantize"]
 

@@ -9,11 +9,11 @@ from typing import Any
 from clkern.device import Device
 from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem, candidates, schedule_from
-from clkern.runtime import records
-from clkern.runtime.choose import choose
 from clkern.runtime.executable import Executable
-from clkern.runtime.record_file import Record
+from clkern.tuner import records
 from clkern.tuner.bench import DeviceBench
+from clkern.tuner.choose import choose
+from clkern.tuner.record_file import Record
 from clkern.tuner.search import Search, TuneResult
 
 

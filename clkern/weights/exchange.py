@@ -8,7 +8,6 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call
-from clkern.calls.checks import shaped
 from clkern.calls.dispatch import operation
 from clkern.dtypes import FLOAT32, FLOATS, INT32, INT64
 from clkern.errors import InvalidProblemError
@@ -17,6 +16,7 @@ from clkern.kernels.pack.floats import PackFloats
 from clkern.kernels.pack.recode import Recode, Side
 from clkern.kernels.view import View
 from clkern.layout import Tensor
+from clkern.ops.checks.common import shaped
 from clkern.runtime.arguments import Arguments
 from clkern.weights.layouts import LAYOUTS, ForeignLayout, Part, file_layout
 from clkern.weights.weight import PackedWeight, new_weight, require_packed

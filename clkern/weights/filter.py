@@ -8,14 +8,14 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.array import Array
 
-from clkern.calls.checks import integer
-from clkern.calls.geometry import arranged, require_countable
 from clkern.calls.packed import Packed, placeholder
 from clkern.device import Device
 from clkern.dtypes import FLOATS, ScalarType, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.kernels.conv.filter import FilterLayout
 from clkern.layout import Shape
+from clkern.ops.checks.common import integer
+from clkern.ops.checks.geometry import arranged, require_countable
 from clkern.runtime.target import state_of
 
 

@@ -10,9 +10,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Events, Queue
-from clkern.calls.checks import integer, one_of
 from clkern.calls.dispatch import operation
-from clkern.calls.expressions import epilogue_formula
 from clkern.calls.packed import Packed, placeholder
 from clkern.device import Device
 from clkern.dtypes import BFLOAT16, BY_NAME, FLOAT16, FLOAT32, accumulator, scalar_type
@@ -24,6 +22,8 @@ from clkern.kernels.pack.recode import Recode, Side
 from clkern.kernels.pack.rows import TableRows
 from clkern.kernels.view import View
 from clkern.layout import Tensor
+from clkern.ops.checks.common import integer, one_of
+from clkern.ops.checks.expressions import epilogue_formula
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.target import state_of
 

@@ -10,7 +10,9 @@ import pytest
 import clkern as ck
 from clkern import render, to_device, to_host
 from clkern.kernels.launch import Launch
-from clkern.runtime import devices, probe, programs
+from clkern.runtime.build import programs
+from clkern.runtime.devices import listing as devices
+from clkern.runtime.devices import probe
 from clkern.runtime.target import state_of
 from tests.support import GPU_FACTS, assert_close, queue_as
 

@@ -8,8 +8,8 @@ from clkern.cli.output import device_facts
 from clkern.dtypes import FLOAT16, INT8
 from clkern.kernels.fragments import claimed_unit
 from clkern.kernels.launch import Launch
-from clkern.runtime.probe import _probed, probe
-from clkern.runtime.probe_matrix import with_proven_unit
+from clkern.runtime.devices.probe import _probed, probe
+from clkern.runtime.devices.probe_matrix import with_proven_unit
 from tests.support import GPU_FACTS, each_matrix_unit
 
 STAND_IN = claimed_unit("sm_80")._replace(is_stand_in=True)

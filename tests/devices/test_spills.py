@@ -6,7 +6,7 @@ import pytest
 
 from clkern.kernels.fragments import ELEMENTS, Fragment
 from clkern.render import link
-from clkern.runtime.probe_matrix import probe_launch
+from clkern.runtime.devices.probe_matrix import probe_launch
 from tests.devices.compilers import compiled
 from tests.devices.described import DEVICES, array, problems_of, standard_problems
 

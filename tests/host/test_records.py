@@ -11,7 +11,7 @@ import clkern as ck
 from clkern import settings
 from clkern.cli.records import adopt
 from clkern.device import Device
-from clkern.runtime import record_file, records
+from clkern.tuner import record_file, records
 from tests.support import ANY_JSON, ROOT
 
 VERSION_1 = (ROOT / "tests" / "fixtures" / "tuning-v1.json").read_bytes()

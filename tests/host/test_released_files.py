@@ -7,8 +7,8 @@ import pytest
 
 from clkern.cli import workloads
 from clkern.kernels.base import schedule_from
-from clkern.runtime import record_file, records
-from clkern.runtime.choose import choices
+from clkern.tuner import record_file, records
+from clkern.tuner.choose import choices
 from tests.devices.described import DEVICES, standard_problems
 from tests.support import ROOT
 

@@ -23,6 +23,7 @@ LAYERS = [
     {"runtime"},
     {"tuner"},
     {"calls"},
+    {"ops.checks"},
     {"weights", "graphs"},
     {"ops"},
     {"__init__", "reference"},
@@ -38,6 +39,11 @@ def module_of(path):
     return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
+def layer_of(name):
+    parts = name.split(".")[1:]
+    return "ops.checks" if parts[:2] == ["ops", "checks"] else "".join(parts[:1])
+
+
 def imports(path):
     """All that a file imports, also inside functions and under TYPE_CHECKING."""
     for node in ast.walk(ast.parse(path.read_text())):
@@ -50,9 +56,9 @@ def imports(path):
 
 def test_each_layer_imports_only_from_those_before_it():
     for path in SOURCES:
-        own = path.relative_to(ROOT / "clkern").with_suffix("").parts[0]
+        own = layer_of(".".join(path.relative_to(ROOT).with_suffix("").parts))
         for name in imports(path):
-            package, used, *_ = [*name.split("."), ""]
+            package, used = name.partition(".")[0], layer_of(name)
             if package == "clkern" and used != own:
                 assert own != "reference", f"{path} shares {name} with the kernels"
                 assert LEVELS.get(used, LEVELS["__init__"]) < LEVELS[own], f"{path} imports {name}"
@@ -69,7 +75,7 @@ def test_no_imports_go_in_a_circle():
     graphlib.TopologicalSorter(graph).prepare()  # its error shows the circle
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "clkern" / "ops").rglob("[!_]*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted((ROOT / "clkern" / "ops").glob("[!_]*.py")), ids=lambda path: path.stem)
 def test_ops_holds_public_ops_alone(path):
     own = vars(importlib.import_module(module_of(path)))
     defined = {name: value for name, value in own.items() if getattr(value, "__module__", None) == module_of(path)}

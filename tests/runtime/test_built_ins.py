@@ -8,8 +8,8 @@ import pytest
 
 from clkern import render, to_device, to_host
 from clkern.expr.operators import OPERATORS
-from clkern.runtime import programs
-from clkern.runtime.built_ins import SKIP_HEADER, declarations
+from clkern.runtime.build import programs
+from clkern.runtime.build.built_ins import SKIP_HEADER, declarations
 from tests.devices.described import DEVICES, standard_problems
 
 NOT_FUNCTIONS = r"as_\w+|__\w+|sizeof|reqd_work_group_size|min_vector_width|vector_size|aligned|defined"

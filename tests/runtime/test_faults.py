@@ -12,7 +12,7 @@ import pytest
 import clkern as ck
 from clkern import to_device, to_host
 from clkern.kernels.launch import Launch
-from clkern.runtime import probe
+from clkern.runtime.devices import probe
 from clkern.runtime.target import state_of
 from tests.support import queue_as, run_python
 
@@ -100,7 +100,7 @@ def test_a_missing_linker_is_found_before_pocl_aborts(queue, monkeypatch):
 def test_the_default_queue_passes_over_a_device_that_fails_the_probe():
     result = run_python("""
         import clkern as ck
-        from clkern.runtime import devices
+        from clkern.runtime.devices import listing as devices
 
         faults = [ck.UnsupportedError("broken cannot build kernels")] * 2
 

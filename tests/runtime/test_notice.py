@@ -3,7 +3,7 @@ import threading
 import pyopencl as cl
 import pytest
 
-from clkern.runtime import notice, programs
+from clkern.runtime.build import notice, programs
 
 
 @pytest.fixture

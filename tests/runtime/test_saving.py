@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import clkern as ck
-from clkern.runtime import record_file
+from clkern.tuner import record_file
 
 
 @pytest.fixture(params=["weights", "records"])

@@ -14,9 +14,9 @@ from clkern.calls.signature import Signature
 from clkern.calls.sizes import _is_plain_array, size_free, with_sizes
 from clkern.calls.stored import decode_call
 from clkern.cli import workloads
-from clkern.runtime.choose import choices
 from clkern.runtime.lowered import Lowered
 from clkern.symbolic import Traces, concrete, largest
+from clkern.tuner.choose import choices
 from tests.support import assert_close
 
 

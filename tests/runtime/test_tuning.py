@@ -11,8 +11,8 @@ import clkern as ck
 from clkern import to_device, to_host
 from clkern.calls.packed import placeholder
 from clkern.kernels.launch import Launch
-from clkern.runtime import record_file, records
 from clkern.runtime.target import state_of
+from clkern.tuner import record_file, records
 from clkern.tuner.bench import DeviceBench
 from tests.support import ROOT, queue_as, run_python
 
@@ -264,7 +264,7 @@ def test_a_folder_that_cannot_be_written_keeps_the_result_for_the_process(queue,
 WRITER = """
 import os, sys
 from clkern.device import Device
-from clkern.runtime import records
+from clkern.tuner import records
 for n in range(10):
     if n == 5 and sys.argv[1] == "killed":
         os.fsync = lambda descriptor: os.kill(os.getpid(), 9)

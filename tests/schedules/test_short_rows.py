@@ -6,7 +6,7 @@ import pytest
 import clkern as ck
 from clkern import to_device, to_host
 from clkern.reference import norm, reduce
-from clkern.runtime.probe import probe
+from clkern.runtime.devices.probe import probe
 from tests.support import assert_close, scattered
 
 TURNED = {"schedule": "item", "vectors": "turned", "splits": 1, "width": 4}

@@ -20,5 +20,5 @@ def no_fallback(monkeypatch):
 @pytest.fixture
 def fallbacks(no_fallback, monkeypatch):
     monkeypatch.delenv("CLKERN_TORCH_FALLBACK")
-    monkeypatch.setattr("clkern.torch.fallback._warned", set())  # an operator warns once in a process
+    monkeypatch.setattr("clkern.torch.aten.fallback._warned", set())  # an operator warns once in a process
     return clkern.torch.fallbacks()

@@ -19,8 +19,8 @@ from torch.utils.data import DataLoader
 
 import clkern as ck
 import clkern.torch
-from clkern.runtime.probe import probe
-from clkern.torch.memory import pool
+from clkern.runtime.devices.probe import probe
+from clkern.torch.runtime.memory import pool
 from tests.support import ROOT
 from tests.torch.support import assert_same, on_device
 

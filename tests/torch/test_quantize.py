@@ -10,7 +10,7 @@ from torch import nn
 
 import clkern as ck
 from clkern.torch import quantize
-from clkern.torch.layers import QuantizedLinear
+from clkern.torch.quantization.layers import QuantizedLinear
 from tests.torch import models
 from tests.torch.support import assert_same, gradients, on_device
 from tests.torch.test_models import without_dropout
@@ -85,7 +85,7 @@ def test_a_state_dict_of_another_kind_is_refused():
 
 
 def test_calibration_keeps_the_outputs_closer(monkeypatch):
-    monkeypatch.setattr("clkern.torch.quantization._MOMENTS_BYTES", 1)  # a pass for each layer
+    monkeypatch.setattr("clkern.torch.quantization.quantize._MOMENTS_BYTES", 1)  # a pass for each layer
     model, x = network(), torch.randn(512, 8) @ torch.randn(8, 64) / 4
     plain, calibrated = quantize(on_device(model)), quantize(on_device(model), calibration=iter(x.split(256)))
     errors = [(each(x.to("opencl")).cpu() - model(x)).norm() for each in (plain, calibrated)]

@@ -12,9 +12,9 @@ from typing import Any
 
 from torch import fx
 
+from clkern.torch.compat.private_api import aot_autograd, traced_roles
 from clkern.torch.compiler import rewrites
 from clkern.torch.compiler.program import Program
-from clkern.torch.private_api import aot_autograd, traced_roles
 
 
 def backend(module: fx.GraphModule, example_inputs: Sequence[Any], **settings: Any) -> Callable[..., Any]:

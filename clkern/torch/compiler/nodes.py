@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from torch import fx
 
-from clkern.torch.private_api import NAME, is_higher_order
-from clkern.torch.schemas import tensors_in
+from clkern.torch.aten.schemas import tensors_in
+from clkern.torch.compat.private_api import NAME, is_higher_order
 
 Node: TypeAlias = fx.Node
 Values = dict[Node, Any]

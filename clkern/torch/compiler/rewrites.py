@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, fx
 
 import clkern as ck
+from clkern.torch.aten.lowerings.images import max_pool_options
+from clkern.torch.aten.lowerings.table import call, on_meta, sum_type
+from clkern.torch.aten.schemas import named
+from clkern.torch.aten.tensors import is_computed
+from clkern.torch.compat.private_api import NAME, aten, memory_format, traced_order, traced_sizes
 from clkern.torch.compiler import weights
 from clkern.torch.compiler.nodes import Node, is_on_device, traced
-from clkern.torch.lowerings.images import max_pool_options
-from clkern.torch.lowerings.table import call, on_meta, sum_type
-from clkern.torch.private_api import NAME, aten, memory_format, traced_order, traced_sizes
-from clkern.torch.schemas import named
-from clkern.torch.tensors import is_computed
 
 own = torch.ops.clkern
 _VIEWS = (aten.view.default, aten._unsafe_view.default)

@@ -12,12 +12,12 @@ import clkern as ck
 from clkern.calls.packed import Packed
 from clkern.graphs.rebinding import Rebindable
 from clkern.runtime.bounded import BoundedCache
+from clkern.torch.aten.random import drawn_seed
+from clkern.torch.aten.schemas import mapped, tensors_in
+from clkern.torch.compat.private_api import tensor_on
 from clkern.torch.compiler.nodes import Node, Values, evaluate
-from clkern.torch.memory import OFFSET_BITS, OFFSET_MASK, Allocation, allocations, new_storage, pool, recorder
-from clkern.torch.private_api import tensor_on
-from clkern.torch.random import drawn_seed
-from clkern.torch.replaying import Needs, Unrecordable, gathering_needs
-from clkern.torch.schemas import mapped, tensors_in
+from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, Allocation, allocations, new_storage, pool, recorder
+from clkern.torch.runtime.replaying import Needs, Unrecordable, gathering_needs
 
 MAX_GRAPHS = 16  # for each stretch
 _MAX_SEEN = 256

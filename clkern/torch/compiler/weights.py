@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 import clkern as ck
+from clkern.torch.aten.lowerings.table import call, per_axis
 from clkern.torch.compiler.nodes import Node
-from clkern.torch.lowerings.table import call, per_axis
-from clkern.torch.memory import OFFSET_BITS, allocations
+from clkern.torch.runtime.memory import OFFSET_BITS, allocations
 
 Sizes = Sequence[int]
 

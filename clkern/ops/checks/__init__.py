@@ -1,0 +1,1 @@
+"""The argument checks that several ops share, a file for each family."""

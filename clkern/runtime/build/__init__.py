@@ -1,0 +1,1 @@
+"""Builds kernels' texts into programs."""

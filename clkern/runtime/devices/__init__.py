@@ -1,0 +1,1 @@
+"""Lists the devices, and probes what each can do."""

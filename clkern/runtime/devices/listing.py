@@ -1,0 +1,98 @@
+"""Finds the devices of this machine, and keeps the default queue."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+
+import pyopencl as cl
+
+from clkern.device import POCL
+from clkern.errors import NoDeviceError, UnsupportedError
+from clkern.runtime.devices.probe import probe, vendor_of
+from clkern.runtime.fork import use_opencl
+
+INSTALL_ADVICE = (
+    "Install your GPU's OpenCL driver, or a CPU runtime: Debian's `pocl-opencl-icd` "
+    "(apt-get install pocl-opencl-icd), the `pocl` extra (pip install '.[pocl]' in clkern's folder) "
+    "or the `intel` extra (pip install '.[intel]'). PoCL also needs a cache folder that it can write: "
+    "see XDG_CACHE_HOME."
+)
+
+_LANES_IN_A_UNIT = {"nvidia": 128, "apple": 128, "amd": 64, "intel": 8}  # roughly: a compute unit is no fixed size
+
+_lock = threading.Lock()
+_default: list[cl.CommandQueue] = []
+_contexts: list[cl.Context] = []  # Intel's runtime needs the Context object to outlive its queue
+
+
+def list_devices() -> dict[str, cl.Device]:
+    """Every device that a driver lists, working or not, by its PYOPENCL_CTX. The most promising is first."""
+    use_opencl()
+    devices = {}
+    with contextlib.suppress(cl.Error):
+        for p, platform in enumerate(cl.get_platforms()):
+            with contextlib.suppress(cl.Error):
+                devices.update({f"{p}:{d}": device for d, device in enumerate(platform.get_devices())})
+    return dict(sorted(devices.items(), key=lambda entry: _promise(entry[1]), reverse=True))
+
+
+def default_queue() -> cl.CommandQueue:
+    """One shared in-order queue: on the device that PYOPENCL_CTX names, else on the best that works.
+
+    A discrete GPU is preferred, then an integrated one, then a CPU.
+    Raises NoDeviceError, which says what to install, if none works.
+    """
+    use_opencl()
+    with _lock:
+        if not _default:
+            _default.append(
+                _open_first_working(_chosen() if os.environ.get("PYOPENCL_CTX") else [*list_devices().values()])
+            )
+        return _default[0]
+
+
+def _chosen() -> list[cl.Device]:
+    choice = os.environ["PYOPENCL_CTX"]
+    try:
+        return list(cl.choose_devices(interactive=False, answers=choice.split(":")))
+    except (cl.Error, RuntimeError, IndexError) as error:
+        raise NoDeviceError(
+            f"PYOPENCL_CTX is {choice!r}, which names no device ({error}); "
+            f"`clkern devices` lists the choices. {INSTALL_ADVICE}"
+        ) from None
+
+
+def _open_first_working(devices: list[cl.Device]) -> cl.CommandQueue:
+    failures = []
+    for device in devices:
+        try:
+            context = cl.Context([device])  # a second one would cost PoCL half a second, to load its library again
+            probe(device, context)
+        except cl.Error as error:
+            failures.append(f"\n  {device.name} cannot run kernels: {error}")
+        except UnsupportedError as error:
+            failures.append(f"\n  {error}")
+        else:
+            _contexts.append(context)
+            return cl.CommandQueue(context)
+    found = f"No OpenCL device works:{''.join(failures)}\n" if failures else "No OpenCL device was found. "
+    raise NoDeviceError(found + INSTALL_ADVICE)
+
+
+def _promise(device: cl.Device) -> tuple[int, bool, int]:
+    """Discrete GPUs, then integrated ones, then CPUs, then accelerators, which are FPGAs or their emulators."""
+    cycles = device.max_compute_units * device.max_clock_frequency
+    if device.type & cl.device_type.CPU:
+        return 1, device.platform.name == POCL, cycles  # it has the CPU's own built-ins
+    if device.type & cl.device_type.GPU:
+        return 2, _is_discrete(device), cycles * _LANES_IN_A_UNIT.get(vendor_of(device), 16)
+    return 0, False, cycles
+
+
+def _is_discrete(gpu: cl.Device) -> bool:
+    try:
+        return not gpu.host_unified_memory
+    except cl.Error:  # OpenCL 2.0 deprecated the query
+        return vendor_of(gpu) == "nvidia"

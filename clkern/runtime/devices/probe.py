@@ -1,0 +1,191 @@
+"""Learns the facts about a device. A listed device is not a working one until a kernel has run on it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from clkern import settings
+from clkern.device import POCL, Device
+from clkern.dtypes import INT32
+from clkern.errors import BuildError, UnsupportedError
+from clkern.kernels.fragments import claimed_unit
+from clkern.render import link, render
+from clkern.runtime.build.programs import build, build_program
+from clkern.runtime.devices.probe_matrix import with_proven_unit
+from clkern.runtime.fork import use_opencl
+
+_ISA_VECTORS = {"avx512": (16, 32), "avx2": (8, 16), "sse": (4, 16), "neon": (4, 32)}  # lanes, registers
+_ISAS = ("", *_ISA_VECTORS)
+_VENDORS = {
+    "nvidia": "nvidia", "advanced micro": "amd", "amd": "amd", "intel": "intel",
+    "qualcomm": "qualcomm", "apple": "apple", "arm": "arm",
+}  # fmt: skip
+_SUB_GROUP_EXTENSIONS = ("cl_intel_subgroups", "cl_khr_subgroups")
+_CPU_PRIVATE_BYTES = 1 << 20  # half of the smallest stack that a driver's thread is likely to get
+
+_known: dict[int, Device] = {}
+# Facts to believe about a context's device in place of its own, so that other devices' paths can be run.
+described: dict[cl.Context, Device] = {}
+
+
+def probe(device: cl.Device, context: cl.Context | None = None) -> Device:
+    """The facts about `device`. Raises UnsupportedError, with the reason, if it cannot run kernels."""
+    use_opencl()
+    if context is not None and context in described:
+        return described[context]
+    if device.int_ptr not in _known:
+        try:
+            context = context or cl.Context([device])  # Intel's runtime needs this to outlive the queue
+            _known[device.int_ptr] = _probed(_queried(device), cl.CommandQueue(context, device))
+        except BuildError as error:
+            raise UnsupportedError(f"{device.name} cannot build kernels: {error.log.strip()[:600]}") from error
+        except (cl.Error, OSError) as error:
+            raise UnsupportedError(f"{device.name} cannot run kernels: {error}") from error
+    return _known[device.int_ptr]
+
+
+def vendor_of(device: cl.Device) -> str:
+    return next((short for word, short in _VENDORS.items() if word in device.vendor.lower()), "")
+
+
+def _queried(device: cl.Device) -> Device:
+    extensions = device.extensions.split()
+    is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+    exact_divide = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    facts = Device(
+        name=device.name.strip(),
+        platform=device.platform.name.strip(),
+        driver=device.driver_version.strip(),
+        vendor=vendor_of(device),
+        architecture="" if is_cpu else _architecture(device),
+        is_cpu=is_cpu,
+        compute_units=device.max_compute_units,
+        cache_bytes=device.global_mem_cache_size,
+        max_group_size=device.max_work_group_size,
+        max_item_sizes=tuple(device.max_work_item_sizes),
+        local_bytes=device.local_mem_size,
+        max_allocation=device.max_mem_alloc_size,
+        max_parameter_bytes=device.max_parameter_size,
+        has_float64="cl_khr_fp64" in extensions,
+        has_exact_divide=bool(exact_divide),
+        sub_group_extension=next((name for name in _SUB_GROUP_EXTENSIONS if name in extensions), ""),
+        language_version=_language_version(device),
+    )
+    if not is_cpu:
+        return facts
+    width = max(4, min(16, device.native_vector_width_float))
+    registers = 16 if width == 8 else 32
+    return replace(facts, private_bytes=_CPU_PRIVATE_BYTES, vector_width=width, vector_registers=registers)
+
+
+def _architecture(device: cl.Device) -> str:
+    extensions = device.extensions.split()
+    if "cl_nv_device_attribute_query" in extensions:
+        return f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
+    if "cl_intel_subgroup_matrix_multiply_accumulate" in extensions:
+        # pyopencl cannot ask for Intel's IP version. Only the units with sub-groups of 8 have the split product.
+        return "xe-hpg" if "cl_intel_subgroup_split_matrix_multiply_accumulate" in extensions else "xe2"
+    target = re.search(r"\bgfx[0-9a-f]+", device.name)
+    return target[0] if target else ""
+
+
+def _warp_width(device: cl.Device, program: cl.Program) -> int:
+    extensions = device.extensions.split()
+    if "cl_nv_device_attribute_query" in extensions:
+        return int(device.warp_size_nv)
+    if "cl_amd_device_attribute_query" in extensions:
+        return int(device.wavefront_width_amd)
+    (kernel,) = program.all_kernels()
+    return int(kernel.get_work_group_info(cl.kernel_work_group_info.PREFERRED_WORK_GROUP_SIZE_MULTIPLE, device))
+
+
+def _language_version(device: cl.Device) -> str:
+    """An OpenCL 3.0 driver may answer 1.2 to the old query, and list its later versions in a new one."""
+    versions = [(int(major), int(minor)) for major, minor in re.findall(r"C (\d+)\.(\d+)", device.opencl_c_version)]
+    with contextlib.suppress(cl.Error, AttributeError):
+        versions += [(entry.version >> 22, entry.version >> 12 & 0x3FF) for entry in device.opencl_c_all_versions]
+    major, minor = max(versions, default=(1, 2))
+    return f"{major}.{minor}" if major > 1 else ""
+
+
+def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
+    _require_linker(facts)
+    values, squares, isa = np.arange(5, dtype=np.float32), np.zeros(4, np.float32), np.zeros(1, np.int32)
+    program = build(queue.context, queue.device, link([render("probe", isas=_ISAS)]), [])
+    _run(queue, program, values, squares, isa)
+    if squares.tolist() != [2, 5, 10, 17]:
+        raise UnsupportedError(f"{facts.name} computed {squares.tolist()} where [2, 5, 10, 17] is right")
+    facts = replace(facts, warp_width=1 if facts.is_cpu else max(1, _warp_width(queue.device, program)))
+    if facts.is_cpu and _is_pocl(facts, r"[56]\."):
+        # Its loops over a group's items crash on inline assembly, and get some kernels with barriers wrong.
+        facts = replace(facts, has_sound_groups=False)
+    if facts.is_cpu and (name := _ISAS[isa[0]]):
+        if _is_pocl(facts, r"3\.0") and facts.vector_width == 16 and name != "avx512":
+            # It links an AVX-512 library to narrower code, so built-ins on wide vectors crash or give wrong numbers.
+            # Four lanes stay within 256 bits even when they are longs or doubles.
+            name, facts = "sse", replace(facts, has_wide_vectors=False)
+        width, registers = _ISA_VECTORS[name]
+        facts = replace(facts, isa=name, vector_width=width, vector_registers=registers)
+    proven = [name for name in _claimed_dots(facts, queue.device) if _dot_is_exact(queue, facts, name)]
+    # The standard's dot takes one lane at a time, which on a CPU is several times slower than vectors of floats.
+    ranked = sorted([*proven, "portable"], key=lambda name: facts.is_cpu and name == "khr")
+    facts = replace(facts, integer_dots=tuple(ranked))
+    claim = None if settings.switch("CLKERN_NO_MATRIX_UNIT") else claimed_unit(facts.architecture)
+    return with_proven_unit(facts, claim, queue.device) if claim else facts
+
+
+def _claimed_dots(facts: Device, device: cl.Device) -> list[str]:
+    """Nothing checks that a processor has an instruction before it runs, so only these may be tried."""
+    if facts.isa not in ("avx2", "avx512"):
+        claims = {"dp4a": facts.vendor == "nvidia", "khr": "cl_khr_integer_dot_product" in device.extensions}
+        return [name for name, claimed in claims.items() if claimed]
+    try:
+        flags = Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        flags = []
+    if "avx512_vnni" in flags and "avx512vl" in flags:
+        return ["vnni", "x86"]
+    return ["avxvnni", "x86"] if "avx_vnni" in flags and facts.isa == "avx2" else ["x86"]
+
+
+def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
+    width = facts.vector_width
+    codes = np.resize(np.array([255, 255, 255, 255, 0, 1, 128, 254, 7, 200, 31, 99], np.uint8), 4 * width)
+    values = np.resize(np.array([127, 127, 127, 127, -127, -127, -127, 5], np.int8), 4 * width)
+    sums = np.arange(width, dtype=np.int32)
+    expected = sums + (codes.astype(np.int32) * values).reshape(width, 4).sum(axis=1)
+    text = render("probe_dot", name=name, v=INT32.vector(width))
+    try:
+        _run(queue, build_program(queue.context, queue.device, facts, "probe_dot", text), codes, values, sums)
+    except (BuildError, cl.Error):
+        return False
+    return bool((sums == expected).all())
+
+
+def _is_pocl(facts: Device, version: str) -> bool:
+    return facts.platform == POCL and bool(re.match(version, facts.driver))
+
+
+def _require_linker(facts: Device) -> None:
+    """Old PoCL aborts the whole process when it cannot link, so this has to be known beforehand."""
+    if _is_pocl(facts, r"[0-4]\.") and facts.is_cpu and not (shutil.which("ld") or shutil.which("ld", path="/usr/bin")):
+        raise UnsupportedError(f"{facts.name} needs the linker `ld`; install binutils, libgcc and libc6-dev")
+
+
+def _run(queue: cl.CommandQueue, program: cl.Program, *arrays: NDArray[Any]) -> None:
+    """Runs one work-item on copies of `arrays`, and copies them back."""
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    buffers = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
+    (kernel,) = program.all_kernels()
+    kernel(queue, (1,), (1,), *buffers).wait()
+    for array, buffer in zip(arrays, buffers, strict=True):
+        cl.enqueue_copy(queue, array, buffer)

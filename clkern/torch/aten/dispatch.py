@@ -1,0 +1,203 @@
+"""Gives each operator its kernel, which tries a lowering, then a decomposition, and last the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from clkern.calls.dispatch import recorders
+from clkern.errors import InvalidProblemError, UnsupportedError
+from clkern.runtime.bounded import BoundedCache
+from clkern.torch.aten import decompositions, factories, optimizers, random, tensors
+from clkern.torch.aten.fallback import on_cpu
+from clkern.torch.aten.lowerings.table import LOWERINGS, Declined, lower, results_of
+from clkern.torch.aten.schemas import forms, functional, mapped, named, outs, tensors_in, written
+from clkern.torch.compat.private_api import (
+    NAME,
+    Op,
+    aten,
+    every_namespace,
+    is_composite,
+    library,
+    operators_that_need_kernels,
+    own_library,
+    schema,
+    untraced,
+    without_autocast,
+)
+from clkern.torch.runtime.memory import OFFSET_BITS, Layout, drop_packed, locate, new_tensor, recorder, result_buffer
+from clkern.torch.runtime.recipes import Recipe, signature
+from clkern.torch.runtime.replaying import needs
+from clkern.torch.runtime.transfer import upload
+
+MAX_RECIPES = 4096
+_recipes: BoundedCache[Hashable, Recipe] = BoundedCache(MAX_RECIPES)
+_recipes.emptied_by_fork()
+
+
+class Kernel:
+    """Serves one form of an operator, functional, in-place or `out=`, by the entries of its functional form."""
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self.functional = functional(op)
+        self.lowering = LOWERINGS.get(self.functional)
+        self.outs = outs(op) if self.functional is not op else ()
+        self.is_in_place = self.functional is not op and not self.outs
+        self.result_count = len(schema(op).returns)
+
+    @untraced
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        key = recipe = None
+        lowering = self.lowering
+        if lowering and (not lowering.check or self._passes_check(args, kwargs)):
+            addresses: list[int] = []
+            key = signature(self.op, args, kwargs, addresses)
+            recipe = _recipes.get(key)
+            if recipe and not (recorders and recorder()) and (made := recipe.replay(addresses)) is not None:
+                return self._returned(self._targets(args, kwargs) or made)
+        with without_autocast():
+            return self._first_call(key, recipe, args, kwargs)
+
+    def _passes_check(self, args: Any, kwargs: Any) -> bool:
+        assert self.lowering and self.lowering.check
+        return bool(recorder() and not needs.get()) or self.lowering.check(*self._inputs(args, kwargs))
+
+    def _inputs(self, args: Any, kwargs: Any) -> list[Any]:
+        return [value for name, value in named(self.op, args, kwargs).items() if name not in self.outs]
+
+    def _targets(self, args: Any, kwargs: Any) -> Sequence[Any]:
+        """The tensors that stand where the functional form makes new ones."""
+        return args[:1] if self.is_in_place else [kwargs[name] for name in self.outs] if self.outs else ()
+
+    def _returned(self, results: Sequence[Any]) -> Any:
+        return results[0] if self.result_count == 1 else tuple(results) if self.result_count else None
+
+    def _first_call(self, key: Hashable, recipe: Recipe | None, args: Any, kwargs: Any) -> Any:
+        given = tensors_in((args, kwargs))
+        if any(tensor.is_cpu for tensor in given) and (moved := self._on_one_device(args, kwargs)):
+            return self(*moved[0], **moved[1])
+        if all(tensor.is_cpu or tensors.is_computed(tensor.dtype) for tensor in given):
+            if key is not None:
+                with suppress(Declined, InvalidProblemError, UnsupportedError):
+                    return self._lowered(key, recipe, args, kwargs)
+            with suppress(Declined):
+                return self._decomposed(args, kwargs)
+        return on_cpu(self.op, args, kwargs)
+
+    def _on_one_device(self, args: Any, kwargs: Any) -> Any:
+        """The arguments with the CPU's indices and 0-d tensors moved over, or None if they can stay as they are."""
+        arguments = named(self.op, args, kwargs)
+        indices = tensors_in(arguments.get("indices")) if isinstance(arguments.get("indices"), list) else []
+        strays = [tensor for tensor in tensors_in(arguments) if tensor.is_cpu]
+        stays = tensors_in([arguments[name] for name in written(self.op)])
+        if any(tensor.is_cpu for tensor in stays) or (
+            self.lowering and any(tensor.ndim and all(tensor is not i for i in indices) for tensor in strays)
+        ):
+            raise RuntimeError(
+                f"Expected all tensors to be on the same device, but {self.op} found two devices, {NAME}:0 and cpu"
+            )
+        if not self.lowering or self.lowering.is_pointwise:
+            return None
+        return mapped(lambda tensor: upload(tensor) if tensor.is_cpu else tensor, (args, kwargs))
+
+    def _lowered(self, key: Hashable, recipe: Recipe | None, args: Any, kwargs: Any) -> Any:
+        inputs, targets = self._inputs(args, kwargs), self._targets(args, kwargs)
+        layouts = recipe.layouts if recipe and not targets else results_of(self.functional, inputs)
+        if not all(tensors.is_computed(layout.dtype) for layout in layouts if layout):
+            raise Declined
+        if self._fit(targets, layouts):
+            return self(*args, **kwargs)
+        is_direct = bool(targets) and self._can_write(targets, layouts, inputs)
+        if is_direct:
+            layouts = []
+        made = [layout and new_tensor(layout, result_buffer(layout.nbytes)) for layout in layouts]
+
+        def run() -> None:
+            lower(self.functional, targets if is_direct else made, inputs)
+            for target, result in zip(targets, made, strict=False):
+                lower(aten.copy.default, [target], [target, result, False])
+
+        given = [tensor for tensor in tensors_in((args, kwargs)) if not tensor.is_cpu]
+        if recorder() or any(locate(tensor)[0].events is not None for tensor in given):
+            run()
+        else:
+            recipe = Recipe(layouts)
+            recipe.learn(run, given + made)
+            _recipes.add(key, recipe)
+        return self._returned(targets or made)
+
+    def _fit(self, targets: Sequence[torch.Tensor], layouts: Sequence[Layout | None]) -> bool:
+        """Declines targets that do not suit the results. Resizes the empty `out`s, and says whether there were any."""
+        casts = bool(self.lowering and self.lowering.is_pointwise)
+        resized = []
+        for target, layout in zip(targets, layouts, strict=False):
+            if not layout or not (
+                target.dtype == layout.dtype or (casts and torch.can_cast(layout.dtype, target.dtype))
+            ):
+                raise Declined
+            if target.shape != layout.shape:
+                if self.is_in_place or target.numel():
+                    raise Declined
+                resized.append((target, layout))
+        for target, layout in resized:
+            target.resize_(layout.nbytes // target.itemsize).as_strided_(layout.shape, layout.strides)
+        return bool(resized)
+
+    def _can_write(self, targets: Sequence[Any], layouts: Sequence[Any], inputs: Sequence[Any]) -> bool:
+        """Whether the lowering may write straight to the targets."""
+        assert self.lowering
+        for target, layout in zip(targets, layouts, strict=True):
+            address = target.data_ptr()
+            if target.dtype != layout.dtype:
+                return False
+            for position, tensor in enumerate(tensors_in(inputs)):
+                if address and not tensor.is_cpu and tensor.data_ptr() >> OFFSET_BITS == address >> OFFSET_BITS:
+                    may_be_it = self.lowering.is_pointwise or (self.lowering.in_place and position == 0)
+                    if not (may_be_it and tensor.data_ptr() == address and Layout.of(tensor) == Layout.of(target)):
+                        return False
+        return True
+
+    def _decomposed(self, args: Any, kwargs: Any) -> Any:
+        inputs = {name: value for name, value in kwargs.items() if name not in self.outs}
+        result = decompositions.decomposed(self.functional, args, inputs)
+        if not (targets := self._targets(args, kwargs)):
+            return result
+        results = tensors_in(result)
+        self._fit(targets, [Layout.of(tensor) for tensor in results])
+        return self._returned([target.copy_(tensor) for target, tensor in zip(targets, results, strict=True)])
+
+
+def _dropping_packed(op: Op, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A tensor's version would miss a write through `.data`, so writes are noticed here."""
+    names = [argument.name for argument in schema(op).arguments]
+    places = [(names.index(name), name) for name in written(op)]
+
+    @untraced
+    def run(*args: Any, **kwargs: Any) -> Any:
+        for place, name in places:
+            value = args[place] if place < len(args) else kwargs.get(name)
+            for tensor in value if isinstance(value, list) else (value,):
+                if isinstance(tensor, torch.Tensor):
+                    drop_packed(tensor)
+        return kernel(*args, **kwargs)
+
+    return run
+
+
+def register() -> None:
+    kernels: dict[Op, Callable[..., Any]] = {op: Kernel(op) for op in operators_that_need_kernels()}
+    for op in [*LOWERINGS, *decompositions.DECOMPOSITIONS]:
+        kernels.update({f: Kernel(f) for f in forms(op) if f is op or not is_composite(f)})
+    kernels.update(tensors.kernels(kernels[aten.copy_.default]))
+    kernels.update(factories.KERNELS | random.KERNELS | optimizers.KERNELS)
+    for op, kernel in kernels.items():
+        if hasattr(kernel, "__code__"):
+            untraced(kernel)
+        kernel = _dropping_packed(op, kernel) if written(op) else kernel
+        (library if op.namespace == "aten" else own_library).impl(op, kernel, "PrivateUse1")
+    every_namespace.fallback(untraced(lambda op, *args, **kwargs: Kernel(op)(*args, **kwargs)), "PrivateUse1")
+    library.impl(aten._pin_memory.default, lambda tensor, device=None: tensor.clone(), "CPU")

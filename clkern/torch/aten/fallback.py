@@ -1,0 +1,80 @@
+"""Runs an operator on the CPU. That is also how a bad call gets PyTorch's own error."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from clkern.errors import UnsupportedError
+from clkern.settings import switch
+from clkern.torch.aten.schemas import mapped, name_of, named, tensors_in, written
+from clkern.torch.compat.private_api import NAME, Op
+from clkern.torch.runtime import device
+from clkern.torch.runtime.memory import recorder
+from clkern.torch.runtime.replaying import Unrecordable, needs
+from clkern.torch.runtime.transfer import copy_to_device, download, upload
+
+_counts: Counter[str] = Counter()
+_warned: set[str] = set()
+_UNDECLARED_WRITES = {"native_batch_norm": ("running_mean", "running_var")}
+_UNDECLARED_WRITES["batch_norm_update_stats"] = _UNDECLARED_WRITES["native_batch_norm"]
+
+
+class FallbackError(UnsupportedError, RuntimeError):
+    """An operator would run on the CPU where that is not allowed."""
+
+
+def fallbacks() -> Counter[str]:
+    """How often each operator, named as in "aten.linalg_qr.default", has run on the CPU instead. It may be cleared."""
+    return _counts
+
+
+def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    arguments = named(op, args, kwargs)
+    hosts = {id(tensor): download(tensor) for tensor in tensors_in(arguments) if tensor.device.type == NAME}
+    host_args, host_kwargs = mapped(lambda tensor: hosts.get(id(tensor), tensor), (args, kwargs))
+    if "device" in arguments:
+        host_kwargs["device"] = "cpu"
+    if arguments.get("generator", False) is None and "generator" not in list(arguments)[: len(args)]:
+        host_kwargs["generator"] = device.default_generator
+    result = op(*host_args, **host_kwargs)
+    count(str(op))
+
+    originals = {id(tensor): tensor for tensor in tensors_in(arguments)}
+    for tensor in tensors_in([arguments[name] for name in written(op) + _UNDECLARED_WRITES.get(name_of(op), ())]):
+        if (host := hosts.get(id(tensor))) is not None:
+            originals[id(host)] = tensor
+            _write_back(tensor, host)
+    return mapped(lambda host: originals[id(host)] if id(host) in originals else _uploaded(host), result)
+
+
+def count(name: str) -> None:
+    """Notes that the operator `name` runs on the CPU, or raises if none may."""
+    if needs.get():
+        raise Unrecordable
+    lack = f"{name} has no {NAME} kernel for these arguments"
+    if not switch("CLKERN_TORCH_FALLBACK", default=True):
+        raise FallbackError(f"{lack}, and CLKERN_TORCH_FALLBACK forbids running it on the CPU")
+    if recorder():
+        raise FallbackError(f"{lack}, and a graph cannot record the CPU's work; call it outside capture")
+    _counts[name] += 1
+    if name not in _warned:
+        _warned.add(name)
+        warnings.warn(f"{lack}, so it runs on the CPU", stacklevel=2)
+
+
+def _write_back(tensor: torch.Tensor, host: torch.Tensor) -> None:
+    if tensor.shape != host.shape:
+        tensor.resize_(host.shape)
+    once = tuple(slice(None) if step else slice(1) for step in tensor.stride())  # `fill_` takes an expanded tensor
+    copy_to_device(tensor[once], host[once])
+
+
+def _uploaded(host: torch.Tensor) -> torch.Tensor:
+    if host.layout != torch.strided or host.is_quantized or host.is_nested:
+        raise NotImplementedError(f"the {NAME} device has no sparse, quantized or nested tensors; use .cpu() first")
+    return upload(host if host.data_ptr() else torch.zeros(host.shape, dtype=host.dtype, device="cpu"))

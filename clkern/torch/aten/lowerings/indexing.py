@@ -1,0 +1,179 @@
+"""Reads and writes at indices. Their range is checked on the host, since PyTorch raises where clkern's ops go on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import clkern as ck
+from clkern.torch.aten.lowerings.table import blank, call, cast, lowers, require, require_one_type
+from clkern.torch.compat.private_api import aten
+from clkern.torch.runtime.memory import array_of
+from clkern.torch.runtime.replaying import needs
+from clkern.torch.runtime.transfer import download
+
+Indices = Sequence[Tensor | None]
+
+INDEX_TYPES = (torch.int64, torch.int32)
+_MAX_DOWNLOADED = 1 << 16
+_NEXT_START, _NEXT_END = "where(is_past, start, minimum(middle + 1, end))", "where(is_past, middle, end)"
+
+
+def in_range(indices: Tensor, low: int, high: int) -> bool:
+    """Waits for the device. A compiled graph looks after each replay instead."""
+    if indices.dtype not in INDEX_TYPES or not indices.numel():
+        return indices.dtype in INDEX_TYPES
+    if not indices.is_cpu and (gathering := needs.get()):
+        gathering.watch(array_of(indices), low, high)
+        return True
+    if not indices.is_cpu and indices.numel() <= _MAX_DOWNLOADED:
+        indices = download(indices)
+    return low <= int(indices.min()) and int(indices.max()) < high
+
+
+def _fits_axis(x: Tensor, dim: int, indices: Tensor, *others: Any) -> bool:
+    shape = x.shape or (1,)
+    return -len(shape) <= dim < len(shape) and in_range(indices, 0, shape[dim])
+
+
+def _fits_axes(x: Tensor, indices: Indices, *others: Any) -> bool:
+    return all(index is None or in_range(index, -size, size) for index, size in zip(indices, x.shape, strict=False))
+
+
+def _selected(x: Tensor, dim: int, indices: Tensor) -> Tensor:
+    require(indices.ndim <= 1 and (x.ndim or indices.numel() == 1))
+    return blank([indices.numel() if axis == dim % x.ndim else size for axis, size in enumerate(x.shape)], x.dtype)
+
+
+@lowers(aten.index_select.default, results=_selected, check=_fits_axis)
+def _index_select(out: Tensor, x: Tensor, dim: int, indices: Tensor) -> None:
+    out, x, indices = torch.atleast_1d(out, x, indices)
+    call(ck.take, x, indices, dim, out=out)
+
+
+def _corner(x: Tensor, shape: Sequence[int], but: int | None = None) -> Tensor:
+    """PyTorch's indices do not broadcast: they reach the leading part of the other axes."""
+    require(x.ndim == len(shape))
+    for axis, size in enumerate(shape):
+        if but is None or axis != but % x.ndim:
+            require(size <= x.shape[axis])
+            x = x.narrow(axis, 0, size)
+    return x
+
+
+@lowers(aten.gather.default, results=lambda x, dim, indices, sparse: blank(indices.shape, x.dtype), check=_fits_axis)
+def _gather(out: Tensor, x: Tensor, dim: int, indices: Tensor, sparse: bool) -> None:
+    out, x, indices = torch.atleast_1d(out, x, indices)
+    call(ck.take_along_axis, _corner(x, indices.shape, dim), indices, dim, out=out)
+
+
+def _start_from(out: Tensor, x: Tensor) -> None:
+    if out.data_ptr() != x.data_ptr():
+        out.copy_(x)
+
+
+def _scatter(accumulate: bool, out: Tensor, x: Tensor, dim: int, indices: Tensor, values: Any) -> None:
+    values = values if isinstance(values, Tensor) else x.new_full((), values).expand(indices.shape)
+    require_one_type(x, values)
+    target, indices, values = torch.atleast_1d(out, indices, values)
+    if indices.numel():
+        target, values = _corner(target, indices.shape, dim), _corner(values, indices.shape)
+    _start_from(out, x)
+    if indices.numel():
+        call(ck.put_along_axis, target, indices, values, dim, accumulate=accumulate)
+
+
+_scatters = partial(lowers, results=lambda x, *others: blank(x.shape, x.dtype), check=_fits_axis, in_place=True)
+_scatters(aten.scatter.src, aten.scatter.value)(partial(_scatter, False))
+_scatters(aten.scatter_add.default)(partial(_scatter, True))
+
+
+class _Selection:
+    """Advanced indexing, as one index into the indexed axes once they are moved to the front and joined."""
+
+    def __init__(self, x: Tensor, indices: Indices) -> None:
+        self.indices = {axis: index for axis, index in enumerate(indices) if index is not None}
+        require(self.indices and len(indices) <= x.ndim and all(i.dtype in INDEX_TYPES for i in self.indices.values()))
+        self.axes = axes = list(self.indices)
+        self.sizes = [x.shape[axis] for axis in axes]
+        self.shape = torch.broadcast_shapes(*(index.shape for index in self.indices.values()))
+        self.rest = [size for axis, size in enumerate(x.shape) if axis not in axes]
+        self.place = axes[0] if axes[-1] - axes[0] < len(axes) else 0  # of the indices' axes in the result
+        self.result_shape = (*self.rest[: self.place], *self.shape, *self.rest[self.place :])
+
+    def indexed_first(self, x: Tensor) -> Tensor:
+        return x.movedim(self.axes, list(range(len(self.axes))))
+
+    def joined(self, x: Tensor) -> Tensor:
+        return self.indexed_first(x).reshape(math.prod(self.sizes), *self.rest)
+
+    def selected_first(self, result: Tensor) -> Tensor:
+        count = len(self.shape)
+        return result.movedim(list(range(self.place, self.place + count)), list(range(count)))
+
+    def places(self) -> Tensor:
+        first, *others = self.indices.values()
+        if not others:
+            return first
+        text = ""
+        operands: dict[str, Any] = {}
+        for n, (index, size) in enumerate(zip(self.indices.values(), self.sizes, strict=True)):
+            operands |= {f"i{n}": index, f"n{n}": size}
+            wrapped = f"int64(where(i{n} < 0, i{n} + n{n}, i{n}))"
+            text = f"({text}) * n{n} + {wrapped}" if text else wrapped
+        places = first.new_empty(self.shape, dtype=torch.int64)
+        call(ck.elementwise, text, operands, out=places)
+        return places
+
+
+@lowers(
+    aten.index.Tensor, results=lambda x, indices: blank(_Selection(x, indices).result_shape, x.dtype), check=_fits_axes
+)
+def _index(out: Tensor, x: Tensor, indices: Indices) -> None:
+    selection = _Selection(x, indices)
+    call(ck.take, selection.joined(x), selection.places(), 0, out=selection.selected_first(out))
+
+
+def _put_result(x: Tensor, indices: Indices, values: Tensor, *options: bool) -> Tensor:
+    require_one_type(x, values)
+    values.expand(_Selection(x, indices).result_shape)
+    return torch.empty_like(x, device="meta")
+
+
+@lowers(aten._index_put_impl.default, results=_put_result, check=_fits_axes, in_place=True)
+def _index_put(out: Tensor, x: Tensor, indices: Indices, values: Tensor, accumulate: bool, unsafe: bool) -> None:
+    selection = _Selection(x, indices)
+    places = selection.places().reshape(-1, *[1] * len(selection.rest)) if math.prod(selection.shape) else None
+    _start_from(out, x)
+    if places is not None:
+        rows = selection.selected_first(values.expand(selection.result_shape)).reshape(len(places), *selection.rest)
+        call(ck.put_along_axis, target := selection.joined(out), places, rows, 0, accumulate=accumulate)
+        if target.data_ptr() != out.data_ptr():  # joining the axes took a copy
+            selection.indexed_first(out).copy_(target.view(*selection.sizes, *selection.rest))
+
+
+def _search_result(line: Tensor, x: Tensor, narrow: bool, right: bool, side: str | None, sorter: Any) -> Tensor:
+    require(line.ndim == 1 or (line.ndim and x.ndim and line.shape[:-1] == x.shape[:-1]))
+    require(sorter is None and (side in (None, "right") or (side == "left" and not right)))
+    return blank(x.shape, torch.int32 if narrow else torch.int64)
+
+
+@lowers(aten.searchsorted.Tensor, results=_search_result)
+def _search(out: Tensor, line: Tensor, x: Tensor, narrow: bool, right: bool, side: str | None, sorter: None) -> None:
+    """Bisects as PyTorch does, so that a NaN in `line` misleads both alike."""
+    dtype, length = torch.result_type(line, x), line.shape[-1]
+    found, wanted = cast("y", line.dtype, dtype), cast("x", x.dtype, dtype)
+    epilogue = f"{found} {'>' if right or side == 'right' else '>='} {wanted}"
+    take = partial(ck.take, axis=0) if line.ndim == 1 else partial(ck.take_along_axis, axis=-1)
+    start, end = out.zero_(), torch.full_like(out, length)
+    middle, is_past = end >> 1, torch.empty_like(out, dtype=torch.bool)
+    texts = [_NEXT_START, _NEXT_END, f"({_NEXT_START} + {_NEXT_END}) >> 1"]
+    for _ in range(length.bit_length()):
+        call(take, line, middle, epilogue=epilogue, operands={"x": x}, out=is_past)
+        operands = {"start": start, "end": end, "middle": middle, "is_past": is_past}
+        call(ck.elementwise, texts, operands, out=(start, end, middle))

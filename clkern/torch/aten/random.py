@@ -1,0 +1,145 @@
+"""Random operators. Each draw is a counter-based function of one seed, which a generator on the host gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import clkern as ck
+from clkern.torch.aten.fallback import on_cpu
+from clkern.torch.aten.schemas import named
+from clkern.torch.aten.tensors import is_computed
+from clkern.torch.compat.private_api import Op, aten
+from clkern.torch.runtime import device
+from clkern.torch.runtime.memory import NUMPY_TYPES, array_of, recorder
+from clkern.torch.runtime.replaying import Unrecordable, needs
+from clkern.torch.runtime.transfer import upload
+
+_SEEDS = 3  # that one expression may use
+_NORMAL = "sqrt(-2 * log(1 - random(seed))) * cos(2 * pi * random(seed + 1))"
+_OPEN_UNIT = "maximum(1 - random(seed) - 2.0 ** -24, 2.0 ** -25)"  # neither 0 nor 1
+_BITS = " ^ ".join(f"uint64(random(seed + {n}) * 2 ** 24) << {20 * n}" for n in range(_SEEDS))
+_DIGITS = {torch.float16: 11, torch.bfloat16: 8, torch.float32: 24, torch.float64: 53}
+_spare = torch.Generator()
+
+
+def _drawn(generator: torch.Generator | None) -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator or device.default_generator)
+
+
+def drawn_seed() -> Any:
+    """The next seed, as an array."""
+    return ck.to_device(_drawn(None).numpy())
+
+
+def _seed(generator: torch.Generator | None) -> Any:
+    if not recorder():
+        return _drawn(generator).item()
+    if gathering := needs.get():
+        if generator is not None:
+            raise Unrecordable
+        gathering.seeds.append(drawn_seed())
+        return gathering.seeds[-1]
+    counter = ck.to_device(_drawn(generator))  # it steps on the device, so that each replay draws other numbers
+    return ck.elementwise("seed + step", {"seed": counter, "step": _SEEDS}, out=counter)
+
+
+def _filler(op: Op, formula: Callable[..., tuple[str, dict[str, Any]]]) -> Callable[..., torch.Tensor]:
+    """The kernel of an in-place operator, from the expression and operands for a dtype and its other arguments."""
+
+    def fill(*args: Any, **kwargs: Any) -> torch.Tensor:
+        tensor, *parameters, generator = named(op, args, kwargs).values()
+        if not is_computed(tensor.dtype) or 0 in tensor.stride():
+            return on_cpu(op, args, kwargs)
+        op(torch.empty(1, dtype=tensor.dtype, device="cpu"), *parameters, generator=_spare)  # for PyTorch's errors
+        text, operands = formula(tensor.dtype, *parameters)
+        ck.elementwise(text, {"seed": _seed(generator), **operands}, out=array_of(tensor))
+        return tensor
+
+    return fill
+
+
+def _uniform(dtype: torch.dtype, low: float, high: float) -> tuple[str, dict[str, Any]]:
+    value = f"{NUMPY_TYPES[dtype]}(low + width * random(seed))"
+    return f"where({value} < high, {value}, low)", {"low": float(low), "high": float(high), "width": float(high - low)}
+
+
+def _integers(dtype: torch.dtype, low: int = 0, high: int | None = None) -> tuple[str, dict[str, Any]]:
+    if high is None:
+        high = 1 + (2 ** _DIGITS[dtype] if dtype in _DIGITS else 1 if dtype is torch.bool else torch.iinfo(dtype).max)
+    return f"int64(({_BITS}) % count + low)", {"count": min(high - low, 2**64 - 1), "low": low % 2**64}
+
+
+def _with(text: str, *names: str) -> Callable[..., tuple[str, dict[str, Any]]]:
+    return lambda dtype, *values: (text, dict(zip(names, map(float, values), strict=True)))
+
+
+def _bernoulli(tensor: torch.Tensor, p: torch.Tensor, *, generator: torch.Generator | None = None) -> torch.Tensor:
+    if not p.is_floating_point() or not (recorder() or ((p >= 0) & (p <= 1)).all()):
+        return on_cpu(aten.bernoulli_.Tensor, (tensor, p), {"generator": generator})
+    chance = torch.empty(tensor.shape, dtype=torch.float32, device=tensor.device).uniform_(generator=generator)
+    return tensor.copy_(chance < p.to(tensor.device))
+
+
+def _normal(mean: Any, std: Any = 1.0, *, generator: torch.Generator | None = None) -> torch.Tensor:
+    if not (recorder() or torch.as_tensor(std >= 0, device="cpu").all()):
+        raise RuntimeError("normal expects all elements of std >= 0.0")
+    return torch.empty_like(mean + std).normal_(generator=generator).mul_(std).add_(mean)
+
+
+def _dropout(x: torch.Tensor, p: float, train: bool | None) -> tuple[torch.Tensor, torch.Tensor]:
+    if train is False or not (x.is_floating_point() and is_computed(x.dtype)):
+        return on_cpu(aten.native_dropout.default, (x, p, train), {})
+    y, kept = torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)
+    operands = {"x": array_of(x), "seed": _seed(None), "p": float(p), "scale": 1 / (1 - p) if p < 1 else 0.0}
+    texts = ["x * where(random(seed) >= p, scale, 0)", "random(seed) >= p"]
+    ck.elementwise(texts, operands, out=(array_of(y), array_of(kept)))
+    return y, kept
+
+
+def _permutation(n: int, *, generator: torch.Generator | None = None, out: torch.Tensor) -> torch.Tensor:
+    keys = torch.empty(n, dtype=torch.int64, device=out.device).random_(generator=generator)
+    return out.resize_(n).copy_(keys.argsort())
+
+
+def _multinomial(
+    p: torch.Tensor, count: int, replacement: bool = False, *, generator: torch.Generator | None = None
+) -> torch.Tensor:
+    is_valid = p.is_floating_point() and p.ndim in (1, 2) and count > 0 and p.numel() > 0
+    is_valid = is_valid and (replacement or count <= p.shape[-1])
+    if not (is_valid and (recorder() or (((p >= 0) & p.isfinite()).all(-1) & (p > 0).any(-1)).all())):
+        return on_cpu(aten.multinomial.default, (p, count, replacement), {"generator": generator})
+    if replacement and count > 1:
+        totals = p.float().cumsum(-1)
+        chances = totals.new_empty(*p.shape[:-1], count).uniform_(generator=generator)
+        return torch.searchsorted(totals / totals[..., -1:], chances, right=True)
+    if recorder():
+        noise = torch.empty_like(p).exponential_(generator=generator)
+    else:  # the CPU's own numbers, so that a seed samples the same text on both
+        noise = upload(torch.empty_like(p, device="cpu").exponential_(generator=generator or device.default_generator))
+    return (p / noise).argmax(-1, keepdim=True) if count == 1 else (p / noise).topk(count).indices
+
+
+_FORMULAS: dict[Op, Callable[..., tuple[str, dict[str, Any]]]] = {
+    aten.uniform_.default: _uniform,
+    aten.normal_.default: _with(f"mean + std * {_NORMAL}", "mean", "std"),
+    aten.log_normal_.default: _with(f"exp(mean + std * {_NORMAL})", "mean", "std"),
+    aten.exponential_.default: _with(f"-log({_OPEN_UNIT}) / rate", "rate"),
+    aten.geometric_.default: _with(f"ceil(log({_OPEN_UNIT}) / log1p(-p))", "p"),
+    aten.cauchy_.default: _with(f"median + sigma * tan(pi * ({_OPEN_UNIT} - 0.5))", "median", "sigma"),
+    aten.bernoulli_.float: _with("random(seed) < p", "p"),
+    aten.random_.default: _integers,
+    aten.random_.to: lambda dtype, high: _integers(dtype, 0, high),
+    getattr(aten.random_, "from"): _integers,
+}
+KERNELS: dict[Op, Callable[..., Any]] = {
+    **{op: _filler(op, formula) for op, formula in _FORMULAS.items()},
+    aten.bernoulli_.Tensor: _bernoulli,
+    aten.bernoulli.out: lambda p, *, generator=None, out: _bernoulli(out.resize_(p.shape), p, generator=generator),
+    **dict.fromkeys((aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor), _normal),
+    aten.multinomial.default: _multinomial,
+    aten.native_dropout.default: _dropout,
+    aten.randperm.generator_out: _permutation,
+}

@@ -1,0 +1,142 @@
+"""The operators that make, view, resize and copy tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from clkern.torch.aten import fallback
+from clkern.torch.compat.private_api import Op, aten, cpu_kernel, without_sign_bits
+from clkern.torch.runtime import device as opencl
+from clkern.torch.runtime.memory import (
+    NUMPY_TYPES,
+    Layout,
+    new_storage,
+    new_tensor,
+    pool,
+    resize_storage,
+    result_buffer,
+    span,
+)
+from clkern.torch.runtime.transfer import copy_to_device, copy_to_host, download
+
+Kernel = Callable[..., Any]
+
+_METADATA_ONLY = (
+    aten._reshape_alias.default, aten.as_strided.default, aten.is_set_to.default, aten.set_.source_Storage,
+    aten.set_.source_Tensor, aten.unfold.default, aten.view.default, aten.view_as_complex.default,
+    aten.view_as_real.default,
+)  # fmt: skip
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def kernels(copy_on_device: Kernel) -> dict[Op, Kernel]:
+    def copy_(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+        if target.is_neg() or source.is_neg() or target.is_conj() or source.is_conj():
+            _copy_with_signs(target, source)
+        elif source.is_cpu:
+            copy_to_device(target, source)
+        elif target.is_cpu:
+            copy_to_host(target, source)
+        elif is_computed(target.dtype) and is_computed(source.dtype):
+            copy_on_device(target, source)
+        elif target.dtype == source.dtype:
+            copy_on_device(_as_bits(target), _as_bits(source))
+        else:
+            fallback.count(str(aten.copy_.default))
+            copy_to_device(target, download(source))
+        return target
+
+    return {
+        **{op: cpu_kernel(op) for op in _METADATA_ONLY},
+        aten.copy_.default: copy_,
+        aten._to_copy.default: _to_copy,
+        aten._local_scalar_dense.default: _item,
+        aten._assert_async.default: lambda tensor: aten._assert_async.default(download(tensor)),
+        aten._assert_async.msg: lambda tensor, message: aten._assert_async.msg(download(tensor), message),
+        aten._efficientzerotensor.default: torch.zeros,
+        aten.empty.memory_format: _empty,
+        aten.empty_strided.default: _empty_strided,
+        aten.record_stream.default: lambda tensor, stream: None,
+        aten.resize_.default: _resize,
+        aten.set_.default: lambda tensor: tensor.set_(new_storage(None, 0)),
+        aten.set_.source_Storage_storage_offset: _set,
+    }
+
+
+def is_computed(dtype: torch.dtype) -> bool:
+    """Whether the device has arithmetic in this type. It can hold and move any other."""
+    if dtype is torch.float64:
+        return pool().state.target.device.has_float64
+    return dtype in NUMPY_TYPES and not (dtype.is_floating_point and dtype.itemsize == 1)
+
+
+def _allocated(meta: torch.Tensor, device: Any, pin_memory: bool | None) -> torch.Tensor:
+    opencl.set_device(device)
+    if pin_memory:
+        raise RuntimeError("Only dense CPU tensors can be pinned")
+    nbytes = meta.untyped_storage().nbytes()
+    return new_tensor(Layout(meta.dtype, meta.shape, meta.stride(), nbytes), result_buffer(nbytes))
+
+
+def _empty(size: Sequence[int], *, device: Any = None, pin_memory: bool | None = None, **options: Any) -> torch.Tensor:
+    return _allocated(torch.empty(size, device="meta", **options), device, pin_memory)
+
+
+def _empty_strided(
+    size: Sequence[int], stride: Sequence[int], *, device: Any = None, pin_memory: bool | None = None, **options: Any
+) -> torch.Tensor:
+    return _allocated(torch.empty_strided(size, stride, device="meta", **options), device, pin_memory)
+
+
+def _resize(tensor: torch.Tensor, size: Sequence[int], **options: Any) -> torch.Tensor:
+    if tuple(size) != tensor.shape or options:
+        _make_room(tensor.untyped_storage(), tensor.storage_offset(), tensor.new_empty(size, device="meta"))
+    return cpu_kernel(aten.resize_.default)(tensor, size, **options)
+
+
+def _set(tensor: torch.Tensor, storage: Any, offset: int, size: Sequence[int], stride: Sequence[int] = ()) -> Any:
+    meta = tensor.new_empty_strided(size, stride, device="meta") if stride else tensor.new_empty(size, device="meta")
+    if storage.device == tensor.device:
+        _make_room(storage, offset, meta)
+    return cpu_kernel(aten.set_.source_Storage_storage_offset)(tensor, storage, offset, size, meta.stride())
+
+
+def _make_room(storage: torch.UntypedStorage, offset: int, meta: torch.Tensor) -> None:
+    if meta.numel() and (needed := offset * meta.itemsize + span(meta)) > storage.nbytes():
+        resize_storage(storage, needed)
+
+
+def _item(tensor: torch.Tensor) -> Any:
+    return aten._local_scalar_dense.default(download(tensor))
+
+
+def _to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> torch.Tensor:
+    """PyTorch would ask for pinned memory if the copy need not block."""
+    return cpu_kernel(aten._to_copy.default)(tensor, **options)
+
+
+def _as_bits(tensor: torch.Tensor) -> torch.Tensor:
+    parts = torch.view_as_real(tensor) if tensor.dtype is torch.complex128 else tensor
+    return parts.view(_BITS[parts.itemsize])
+
+
+def _copy_with_signs(target: torch.Tensor, source: torch.Tensor) -> None:
+    """Every other operator gets its lazily negated and conjugated views resolved, through this one."""
+    if source.is_cpu:
+        source = source.resolve_conj().resolve_neg()
+    stored = source if source.is_cpu else without_sign_bits(source)
+    negate, conjugate = source.is_neg(), source.is_conj()
+    if not target.is_cpu:
+        negate, conjugate = negate != target.is_neg(), conjugate != target.is_conj()
+        target = without_sign_bits(target)
+    if negate:
+        stored = stored.neg()
+    if conjugate:
+        stored = stored.conj_physical()
+    if target.is_cpu:
+        copy_to_host(target, stored)
+    else:
+        target.copy_(stored)

@@ -1,0 +1,1 @@
+"""All use of PyTorch's private names, and all patches to it."""

@@ -1,0 +1,1 @@
+"""`quantize`, its layers and their operators."""

@@ -1,0 +1,125 @@
+"""The modules that `quantize` puts in a model."""
+
+from __future__ import annotations
+
+import json
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+import clkern as ck
+from clkern.torch.compat.private_api import NAME, untraced
+from clkern.torch.quantization import packed
+from clkern.torch.runtime.memory import array_of, as_tensor
+from clkern.weights.exchange import _from_codes, _to_codes
+
+_PARTS = ("codes", "scales")
+
+
+class _Packed(nn.Module):
+    """`weight` is a buffer of packed bytes. Their order depends on the device, so a state dict has plain codes."""
+
+    _version = 1  # of its entries in a state dict
+
+    def _hold(self, data: Tensor, layout: str) -> None:
+        nn.Module.__init__(self)
+        self.register_buffer("weight", data, persistent=False)
+        self.layout = layout
+
+    @property
+    def packed(self) -> ck.PackedWeight:
+        """The weight as clkern's ops take it, on the same memory."""
+        return packed.put_together(self.weight, self.layout)
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in json.loads(self.layout).items())
+
+    def _parts(self) -> dict[str, Tensor]:
+        arrays = _to_codes(packed.put_together(self.weight.to(NAME), self.layout))
+        return {name: as_tensor(array) for name, array in zip(_PARTS, arrays, strict=False)}
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({prefix + name: part.cpu() for name, part in self._parts().items()})
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *reports: Any) -> None:
+        *_, missing, _, errors = reports
+        given = {name: state.pop(prefix + name, None) for name in _PARTS}
+        super()._load_from_state_dict(state, prefix, *reports)
+        if absent := [prefix + name for name, part in given.items() if part is None]:
+            missing += absent
+            return
+        faults = [
+            f"{prefix}{name} is {given[name].dtype} {tuple(given[name].shape)}; "
+            f"a layer of {self.extra_repr()} expects {own.dtype} {tuple(own.shape)}"
+            for name, own in self._parts().items()
+            if (given[name].dtype, given[name].shape) != (own.dtype, own.shape)
+        ]
+        errors += faults
+        if not faults:
+            codes, scales = (part.to(NAME) for part in given.values())
+            layout = packed.put_together(self.weight.to(NAME), self.layout)._layout
+            self.weight.copy_(packed.taken_apart(_from_codes(array_of(codes), array_of(scales), layout))[0])
+
+
+class QuantizedLinear(_Packed, nn.Linear):
+    """A linear layer whose weight is packed and frozen. Gradients reach its input and its bias."""
+
+    def __init__(self, data: Tensor, layout: str, bias: nn.Parameter | None, activations: str | None = None) -> None:
+        self._hold(data, layout)
+        self.out_features, self.in_features = json.loads(layout)["shape"]
+        self.register_parameter("bias", bias)
+        self.register_parameter("latent", None)
+        self.activations = activations
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.clkern.packed_linear(x, self.weight, self.layout, self.bias, self.latent, self.activations)
+
+
+class TrainableQuantizedLinear(QuantizedLinear):
+    """The optimizer moves the floats `latent`. After each of its steps they are rounded again, by the same scales."""
+
+    def __init__(self, data: Tensor, layout: str, bias: Any, activations: str | None, latent: Any) -> None:
+        super().__init__(data, layout, bias, activations)
+        self.latent = latent
+        _trainable.add(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        _trainable.add(self)
+
+    def requantize(self) -> None:
+        """Call it after changing `latent` by any other means than an optimizer."""
+        ck.requantize(array_of(self.latent.detach()), self.packed)
+        torch.autograd.graph.increment_version(self.weight)
+
+
+class QuantizedEmbedding(_Packed):
+    """A frozen table, whose rows come in `dtype`."""
+
+    def __init__(self, data: Tensor, layout: str, dtype: torch.dtype, padding_idx: int | None) -> None:
+        self._hold(data, layout)
+        self.num_embeddings, self.embedding_dim = json.loads(layout)["shape"]
+        self.padding_idx = padding_idx
+        self.register_buffer("sample", data.new_empty(0, dtype=dtype), persistent=False)  # follows `model.half()`
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return torch.ops.clkern.packed_embedding(ids, self.weight, self.layout, self.sample.dtype)
+
+
+_trainable: weakref.WeakSet[TrainableQuantizedLinear] = weakref.WeakSet()
+
+
+@untraced
+def _requantize_stepped(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    stepped = {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
+    for layer in _trainable:
+        if id(layer.latent) in stepped:
+            layer.requantize()
+
+
+def install() -> None:
+    register_optimizer_step_post_hook(lambda *step: _requantize_stepped(*step) if _trainable else None)

@@ -1,0 +1,1 @@
+"""The device's memory and queue, and the replay of recorded work on tensors."""

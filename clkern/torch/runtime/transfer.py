@@ -1,0 +1,72 @@
+"""Copies between tensors of the host and of the device. They wait for the device."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import pyopencl as cl
+import torch
+
+from clkern.torch.compat.private_api import is_dense
+from clkern.torch.runtime.memory import Layout, locate, new_tensor, pool, span
+from clkern.torch.runtime.replaying import Unrecordable, needs
+
+_SMALL_BYTES = 1 << 16
+
+
+def download(tensor: torch.Tensor) -> torch.Tensor:
+    """A CPU copy with the same strides."""
+    host = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
+    _move(host, tensor, to_host=True)
+    return host
+
+
+def upload(host: torch.Tensor) -> torch.Tensor:
+    """A copy on the device with the same strides."""
+    layout = Layout.of(host)
+    tensor = new_tensor(layout, pool().allocate(layout.nbytes))
+    _move(host.resolve_conj().resolve_neg(), tensor, to_host=False)
+    return tensor
+
+
+def copy_to_host(host: torch.Tensor, tensor: torch.Tensor) -> None:
+    if _is_same_run(host, tensor):
+        _move(host, tensor, to_host=True)
+    else:
+        is_sparse = span(tensor) > 2 * tensor.nbytes + _SMALL_BYTES
+        host.copy_(download(tensor.contiguous() if is_sparse else tensor))
+
+
+def copy_to_device(tensor: torch.Tensor, host: torch.Tensor) -> None:
+    if not _is_same_run(host, tensor):
+        if not is_dense(tensor):
+            tensor.copy_(upload(host.to(tensor.dtype).contiguous()))
+            return
+        host = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu").copy_(host)
+    _move(host, tensor, to_host=False)
+
+
+def _is_same_run(host: torch.Tensor, tensor: torch.Tensor) -> bool:
+    same = (host.dtype, host.shape, host.stride()) == (tensor.dtype, tensor.shape, tensor.stride())
+    return same and is_dense(host) and not (host.is_neg() or host.is_conj()) and host.data_ptr() != 0
+
+
+def _move(host: torch.Tensor, tensor: torch.Tensor, to_host: bool) -> None:
+    if not (nbytes := span(tensor)):
+        return
+    if needs.get():
+        raise Unrecordable
+    (allocation, offset), queue = locate(tensor), pool().queue
+    raw: Any = (ctypes.c_byte * nbytes).from_address(host.data_ptr())  # `numpy()` would forbid resizing it later
+    buffer = allocation.buffer
+    if isinstance(buffer, cl.SVMPointer):  # pyopencl copies SVM only at offset zero
+        buffer = buffer.as_buffer(queue.context)
+    if allocation.events:
+        cl.wait_for_events([*allocation.events])
+    if to_host:
+        cl.enqueue_copy(queue, raw, buffer, src_offset=offset)
+    else:
+        if keep := getattr(buffer, "keep", None):  # a graph does not repeat an upload, so it must not drop the memory
+            keep(buffer)
+        cl.enqueue_copy(queue, buffer, raw, dst_offset=offset)
