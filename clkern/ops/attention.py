@@ -17,7 +17,7 @@ from clkern.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.kernels.attention import Attention, AttentionBackward
 from clkern.layout import Shape, Tensor, broadcast_shapes
-from clkern.ops.checks.common import integer, require_lengths, shaped
+from clkern.ops.checks.common import OutOfRange, integer, is_checked, require_lengths, shaped
 from clkern.ops.checks.expressions import run_time_scalar
 from clkern.runtime.arguments import Arguments
 
@@ -30,6 +30,7 @@ class Scoring(Keywords, total=False):
     mask: Array | None
     lengths: Array | None
     window: int | None
+    out_of_range: OutOfRange
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class _Inputs:
     def as_keys(self, tensor: Tensor) -> Tensor:
         return _with_rank(tensor, len(self.batch) + 3)
 
-    def shared(self, args: Arguments, causal: bool, window: int | None) -> dict[str, Any]:
+    def shared(self, args: Arguments, causal: bool, window: int | None, out_of_range: object) -> dict[str, Any]:
         """The fields that both problems have. The results must have been declared."""
         mask, lengths, heads = self.mask, self.lengths, (*self.batch, self.k.shape[-3])
         real = accumulator(*(slot.tensor.type for slot in args.slots if slot.tensor))
@@ -68,6 +69,7 @@ class _Inputs:
             "v": self.v.broadcast((*heads, *self.v.shape[-2:])),
             "mask": mask and self.as_rows(mask.broadcast((*self.rows, self.k.shape[-2]))),
             "lengths": lengths and lengths.with_axis(lengths.ndim).broadcast(heads),
+            "checked": is_checked(out_of_range) and bool(lengths),
             "causal": causal,
             "window": window,
             "scale": run_time_scalar("scale", real) if args.inputs["scale"].scalar else None,
@@ -117,12 +119,15 @@ def _checked_scale(scale: Any) -> float:
     return float(value)
 
 
-def _describe_attention(args: Arguments, causal: bool, window: int | None, return_stats: bool) -> Attention:
+def _describe_attention(
+    args: Arguments, causal: bool, window: int | None, out_of_range: object, return_stats: bool
+) -> Attention:
     given = _checked_inputs(args, causal)
     out = args.result((*given.rows, given.v.shape[-1]), args.asked_type(None, FLOATS) or given.q.type)
     real = accumulator(*(slot.tensor.type for slot in args.slots if slot.tensor))
     lse = args.result(given.rows, real).with_axis(len(given.rows)) if return_stats else None
-    return Attention(**given.shared(args, causal, window), out=given.as_rows(out), lse=lse and given.as_rows(lse))
+    shared = given.shared(args, causal, window, out_of_range)
+    return Attention(**shared, out=given.as_rows(out), lse=lse and given.as_rows(lse))
 
 
 @overload
@@ -148,6 +153,7 @@ def attention(
     mask: Array | None = None,
     lengths: Array | None = None,
     window: int | None = None,
+    out_of_range: OutOfRange = "raise",
     return_stats: bool = False,
     out: Array | Sequence[Array | None] | None = None,
     queue: Queue = None,
@@ -163,11 +169,13 @@ def attention(
     `return_stats` also gives `lse[..., Hq, T]`, the log of each softmax's denominator, for `attention_backward`.
     """
     scale = None if scale is None else _checked_scale(scale)
-    options = bool(causal), None if window is None else integer(window, "window", 1), bool(return_stats)
+    options = bool(causal), None if window is None else integer(window, "window", 1), out_of_range, bool(return_stats)
     return Call((q, k, v, mask, lengths, scale), options, queue, wait_for, config, out)
 
 
-def _describe_backward(args: Arguments, causal: bool, window: int | None, mask_grad: bool) -> AttentionBackward:
+def _describe_backward(
+    args: Arguments, causal: bool, window: int | None, out_of_range: object, mask_grad: bool
+) -> AttentionBackward:
     given = _checked_inputs(args, causal)
     dy, y = (shaped(args, name, (*given.rows, given.v.shape[-1]), "that of the result") for name in ("dy", "y"))
     lse = shaped(args, "lse", given.rows, "as return_stats gives it", (FLOAT32, FLOAT64))
@@ -181,7 +189,7 @@ def _describe_backward(args: Arguments, causal: bool, window: int | None, mask_g
     dq, dk, dv = gradient(given.q), gradient(given.k), gradient(given.v)
     dmask = given.as_rows(gradient(given.mask)) if mask_grad and given.mask else None
     return AttentionBackward(
-        **given.shared(args, causal, window),
+        **given.shared(args, causal, window, out_of_range),
         dy=given.as_rows(dy),
         y=given.as_rows(y),
         lse=given.as_rows(lse.with_axis(lse.ndim)),
@@ -220,6 +228,7 @@ def attention_backward(
     mask: Array | None = None,
     lengths: Array | None = None,
     window: int | None = None,
+    out_of_range: OutOfRange = "raise",
     mask_grad: bool = False,
     out: Sequence[Array | None] | None = None,
     queue: Queue = None,
@@ -232,5 +241,5 @@ def attention_backward(
     `mask_grad` adds the gradient of a float `mask`, in the mask's shape.
     """
     scale = None if scale is None else _checked_scale(scale)
-    options = bool(causal), None if window is None else integer(window, "window", 1), bool(mask_grad)
+    options = bool(causal), None if window is None else integer(window, "window", 1), out_of_range, bool(mask_grad)
     return Call((dy, y, lse, q, k, v, mask, lengths, scale), options, queue, wait_for, config, out)

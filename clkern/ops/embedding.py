@@ -13,13 +13,13 @@ from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.kernels.pack.rows import TableRows
 from clkern.kernels.view import View
-from clkern.ops.checks.common import matrix
+from clkern.ops.checks.common import OutOfRange, is_checked, matrix
 from clkern.ops.checks.expressions import epilogue_formula
 from clkern.runtime.arguments import Arguments
 from clkern.weights.weight import PackedWeight, packed_weight
 
 
-def _describe_embedding(args: Arguments, epilogue: object, dtype: object) -> TableRows:
+def _describe_embedding(args: Arguments, out_of_range: object, epilogue: object, dtype: object) -> TableRows:
     table, layout = packed_weight(args, "table") or (matrix(args, "table"), None)
     shape = (layout.n, layout.k) if layout else table.shape
     ids = args.tensor("ids", INTEGERS)
@@ -28,7 +28,8 @@ def _describe_embedding(args: Arguments, epilogue: object, dtype: object) -> Tab
     out = args.result((*ids.shape, shape[1]), args.asked_type(dtype, FLOATS) or (FLOAT32 if layout else table.type))
     values = accumulator(layout.panels.stored if layout else table.type)
     fusion = epilogue_formula(args, epilogue, Input("y", values), out).along(row=range(ids.ndim), col=[ids.ndim])
-    return TableRows("embedding", table, layout, View.of(ids, row=range(ids.ndim)), fusion, values)
+    rows = View.of(ids, row=range(ids.ndim))
+    return TableRows("embedding", table, layout, rows, fusion, values, is_checked(out_of_range))
 
 
 @operation(_describe_embedding, "table", "ids")
@@ -36,6 +37,7 @@ def embedding(
     table: Array | PackedWeight,
     ids: Array,
     *,
+    out_of_range: OutOfRange = "raise",
     epilogue: str | None = None,
     operands: Operands = None,
     dtype: Any = None,
@@ -48,4 +50,4 @@ def embedding(
 
     An id outside 0 to N - 1 reads nothing outside the table and gives NaN in its row.
     """
-    return Call((table, ids), (epilogue, dtype), queue, wait_for, config, out, operands)
+    return Call((table, ids), (out_of_range, epilogue, dtype), queue, wait_for, config, out, operands)

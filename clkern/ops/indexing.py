@@ -20,7 +20,7 @@ from clkern.kernels.indexing.places import Places
 from clkern.kernels.indexing.put import Put
 from clkern.kernels.indexing.take import Take
 from clkern.layout import Tensor, broadcast_shapes
-from clkern.ops.checks.common import MAX_EXTENT, one_axis, require_lengths
+from clkern.ops.checks.common import MAX_EXTENT, OutOfRange, is_checked, one_axis, require_lengths
 from clkern.ops.checks.expressions import epilogue_formula, run_time_scalar
 from clkern.runtime.arguments import Arguments
 
@@ -56,20 +56,22 @@ def _along(x: Tensor, indices: Tensor, axis: object) -> tuple[Places, tuple[int,
     return places, tuple(axis for axis, size in enumerate(lines.shape) if size == 1)
 
 
-def _taken(args: Arguments, places: Places, epilogue: object, dtype: object) -> Take:
+def _taken(args: Arguments, places: Places, checked: bool, epilogue: object, dtype: object) -> Take:
     scalar = places.x.type
     out = args.result(places.indices.shape, args.asked_type(dtype, ALL_TYPES) or scalar)
     missing = math.nan if scalar.is_float else 0
     if epilogue is None and out.type is scalar:
         places, out, missing = replace(places, x=as_bits(places.x)), as_bits(out), bits_of(missing, scalar)
     formula = epilogue_formula(args, epilogue, Input("y", places.x.type), out)
-    return Take(places, formula, places.x.type.literal(missing))
+    return Take(places, formula, places.x.type.literal(missing), checked)
 
 
-def _describe_take(args: Arguments, axis: object, epilogue: object, dtype: object) -> Take:
+def _describe_take(args: Arguments, axis: object, out_of_range: object, *options: object) -> Take:
     x, indices = args.tensor("x", ALL_TYPES), args.tensor("indices", INTEGERS)
     first = 0 if axis is None else one_axis(axis, x.shape)
-    return _taken(args, _between(x, indices, first, x.ndim if axis is None else first + 1), epilogue, dtype)
+    return _taken(
+        args, _between(x, indices, first, x.ndim if axis is None else first + 1), is_checked(out_of_range), *options
+    )
 
 
 @operation(_describe_take, "x", "indices")
@@ -78,6 +80,7 @@ def take(
     indices: Array,
     axis: int | None = 0,
     *,
+    out_of_range: OutOfRange = "raise",
     epilogue: str | None = None,
     operands: Operands = None,
     dtype: Any = None,
@@ -90,12 +93,12 @@ def take(
 
     A negative index counts from the end. One out of range gives NaN, or 0 in a type without it.
     """
-    return Call((x, indices), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
+    return Call((x, indices), (axis, out_of_range, epilogue, dtype), queue, wait_for, config, out, operands)
 
 
-def _describe_take_along_axis(args: Arguments, axis: object, epilogue: object, dtype: object) -> Take:
+def _describe_take_along_axis(args: Arguments, axis: object, out_of_range: object, *options: object) -> Take:
     places, _ = _along(args.tensor("x", ALL_TYPES), args.tensor("indices", INTEGERS), axis)
-    return _taken(args, places, epilogue, dtype)
+    return _taken(args, places, is_checked(out_of_range), *options)
 
 
 @operation(_describe_take_along_axis, "x", "indices")
@@ -104,6 +107,7 @@ def take_along_axis(
     indices: Array,
     axis: int | None,
     *,
+    out_of_range: OutOfRange = "raise",
     epilogue: str | None = None,
     operands: Operands = None,
     dtype: Any = None,
@@ -116,10 +120,11 @@ def take_along_axis(
 
     A negative index counts from the end. One out of range gives NaN, or 0 in a type without it.
     """
-    return Call((x, indices), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
+    return Call((x, indices), (axis, out_of_range, epilogue, dtype), queue, wait_for, config, out, operands)
 
 
-def _describe_put(args: Arguments, axis: object, accumulate: bool) -> Put:
+def _describe_put(args: Arguments, axis: object, accumulate: bool, out_of_range: object) -> Put:
+    checked = is_checked(out_of_range)
     x, indices = args.writable(args.tensor("x", ALL_TYPES), "x"), args.tensor("indices", INTEGERS)
     places, entry_axes = _along(x, indices, axis)
     shape = places.indices.shape
@@ -127,14 +132,14 @@ def _describe_put(args: Arguments, axis: object, accumulate: bool) -> Put:
     if places.length > MAX_EXTENT:
         raise UnsupportedError(f"x has shape {x.shape}; the indexed axis may be {MAX_EXTENT} long at most")
     if args.inputs["values"].scalar:
-        return Put(places, Formula((run_time_scalar("values", x.type),)), entry_axes, accumulate)
+        return Put(places, Formula((run_time_scalar("values", x.type),)), entry_axes, accumulate, checked)
     values = args.tensor("values", ALL_TYPES)
     if not values.broadcasts_to(shape):
         raise InvalidProblemError(f"values has shape {values.shape}; expected one that broadcasts to {shape}")
     if values.type is x.type and not accumulate:
         places, values = replace(places, x=as_bits(places.x)), as_bits(values)
     root = convert(Input(values.name, values.type), places.x.type)
-    return Put(places, Formula((root,), (values.broadcast(shape),)), entry_axes, accumulate)
+    return Put(places, Formula((root,), (values.broadcast(shape),)), entry_axes, accumulate, checked)
 
 
 @operation(_describe_put, "x", "indices", "values")
@@ -145,6 +150,7 @@ def put_along_axis(
     axis: int | None,
     *,
     accumulate: bool = False,
+    out_of_range: OutOfRange = "raise",
     queue: Queue = None,
     wait_for: Events = None,
     config: Config = None,
@@ -154,4 +160,4 @@ def put_along_axis(
     Of equal indices the last wins; with `accumulate`, all are added to `x`, in a fixed order. A negative index counts
     from the end, and one out of range is dropped.
     """
-    return Call((x, indices, values), (axis, bool(accumulate)), queue, wait_for, config)
+    return Call((x, indices, values), (axis, bool(accumulate), out_of_range), queue, wait_for, config)

@@ -18,7 +18,7 @@ from clkern.kernels.conv.sliding import Sliding
 from clkern.kernels.fusion import Formula
 from clkern.kernels.resample.problem import Resample
 from clkern.kernels.resample.scatter import MaxPoolGradient
-from clkern.ops.checks.common import shaped
+from clkern.ops.checks.common import OutOfRange, is_checked, shaped
 from clkern.ops.checks.geometry import Padding, arranged, countable, require_countable, with_channels_last
 from clkern.ops.checks.images import (
     Geometry,
@@ -132,7 +132,7 @@ def avg_pool(
 
 
 def _describe_max_pool_backward(
-    args: Arguments, input_shape: object, geometry: Geometry, channels_last: bool
+    args: Arguments, input_shape: object, geometry: Geometry, channels_last: bool, out_of_range: object
 ) -> Resample:
     dy, size = gradient_and_size(args, input_shape, channels_last)
     indices = shaped(args, "indices", args.tensor("dy").shape, "that of dy", (INT64, INT32))
@@ -141,7 +141,8 @@ def _describe_max_pool_backward(
     if pooling.overhangs and dy.shape[1:-1] != pooling.window.out:
         pooling = Pooling.of(size, geometry, ceil_mode=False)
     problem = resampling("max_pool_backward", args, dy, pooling.rules(dy), channels_last, is_backward=True)
-    return MaxPoolGradient(**{**vars(problem), "places": with_channels_last(indices, channels_last)})
+    places = with_channels_last(indices, channels_last)
+    return MaxPoolGradient(**{**vars(problem), "places": places, "checked": is_checked(out_of_range)})
 
 
 @operation(_describe_max_pool_backward, "dy", "indices")
@@ -155,6 +156,7 @@ def max_pool_backward(
     *,
     dilation: Sizes = 1,
     channels_last: bool = False,
+    out_of_range: OutOfRange = "raise",
     out: Array | None = None,
     queue: Queue = None,
     wait_for: Events = None,
@@ -164,7 +166,7 @@ def max_pool_backward(
 
     The shape of `dy` tells whether it had `ceil_mode`. An index outside its own window adds nothing.
     """
-    options = input_shape, (kernel, stride, padding, dilation), bool(channels_last)
+    options = input_shape, (kernel, stride, padding, dilation), bool(channels_last), out_of_range
     return Call((dy, indices), options, queue, wait_for, config, out)
 
 

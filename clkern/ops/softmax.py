@@ -15,7 +15,7 @@ from clkern.expr.nodes import Node
 from clkern.kernels.fusion import Formula
 from clkern.kernels.norm import softmax as problems
 from clkern.layout import Tensor
-from clkern.ops.checks.common import some_axes
+from clkern.ops.checks.common import OutOfRange, is_checked, some_axes
 from clkern.ops.checks.expressions import epilogue_formula
 from clkern.runtime.arguments import Arguments
 
@@ -75,7 +75,7 @@ def log_softmax(
     return Call((x,), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
 
 
-def _describe_cross_entropy(args: Arguments) -> problems.Softmax:
+def _describe_cross_entropy(args: Arguments, out_of_range: object) -> problems.Softmax:
     logits, labels = args.tensor("logits", FLOATS), args.tensor("labels", INTEGERS)
     if logits.ndim == 0 or not 0 < logits.shape[-1] <= MAX_CLASSES:
         raise InvalidProblemError(f"logits has shape {logits.shape}; expected [..., C] with C from 1 to {MAX_CLASSES}")
@@ -86,7 +86,7 @@ def _describe_cross_entropy(args: Arguments) -> problems.Softmax:
     loss = args.result((), args.asked_type(None, FLOATS) or logits.type)
     dlogits = args.result(logits.shape, args.asked_type(None, FLOATS) or logits.type)
     args.in_place.add("logits")
-    return problems.cross_entropy(logits, labels, loss, dlogits)
+    return problems.cross_entropy(logits, labels, loss, dlogits, is_checked(out_of_range))
 
 
 @operation(_describe_cross_entropy, "logits", "labels")
@@ -94,6 +94,7 @@ def cross_entropy(
     logits: Array,
     labels: Array,
     *,
+    out_of_range: OutOfRange = "raise",
     out: Sequence[Array | None] | None = None,
     queue: Queue = None,
     wait_for: Events = None,
@@ -104,4 +105,4 @@ def cross_entropy(
     The loss is 0-d: the mean of -log(softmax(logits)[label]) over the labels that are not negative. The other rows
     have a gradient of zero. A label of C or more gives NaN in its row, and so in the loss.
     """
-    return Call((logits, labels), (), queue, wait_for, config, out)
+    return Call((logits, labels), (out_of_range,), queue, wait_for, config, out)

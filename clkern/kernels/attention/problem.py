@@ -59,6 +59,7 @@ class Heads(Problem):
     v: Tensor
     mask: Tensor | None
     lengths: Tensor | None  # [..., Hkv]
+    checked: bool  # whether a length below 0 or past S is reported
     causal: bool
     window: int | None
     scale: HostScalar | None

@@ -44,6 +44,7 @@ class Put(RankingProblem):
     values: Formula  # one root, of x's type, in the shape of the indices
     entry_axes: tuple[int, ...]
     accumulate: bool
+    checked: bool  # whether an index out of range is reported
 
     @cached_property
     def axes(self) -> dict[str, Sequence[int]]:

@@ -28,6 +28,7 @@ class Take(StreamProblem):
     places: Places  # in the result's shape
     epilogue: Formula
     missing: str  # C text for what an index out of range reads
+    checked: bool  # whether such an index is reported
 
     @cached_property
     def axes(self) -> dict[str, Sequence[int]]:

@@ -58,7 +58,7 @@ def _exponents(x: Tensor, axes: tuple[int, ...], sweep: Formula, **of_total: str
     )
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, loss: Tensor, dlogits: Tensor) -> Softmax:
+def cross_entropy(logits: Tensor, labels: Tensor, loss: Tensor, dlogits: Tensor, checked: bool) -> Softmax:
     """Counts the labels that are not negative, finds each row's loss and gradient, then adds the losses up."""
     working, shape = logits.type.computed, logits.shape
     batch_axes, class_axis = tuple(range(labels.ndim)), (labels.ndim,)

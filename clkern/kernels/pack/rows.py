@@ -31,6 +31,7 @@ class TableRows(StreamProblem):
     ids: View | None  # along row; None takes every row in order
     epilogue: Fusion  # along row and col
     values: ScalarType
+    checked: bool = False  # whether an id out of range is reported
 
     @property
     def grid(self) -> tuple[int, int]:

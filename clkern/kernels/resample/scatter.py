@@ -25,6 +25,7 @@ _SMALL_PLANE, _LARGE_PLANE = 1 << 14, 1 << 16
 class MaxPoolGradient(Resample):
     rules: tuple[Windows, ...]
     places: Tensor
+    checked: bool  # whether an index outside its window is reported
 
     @property
     def plane(self) -> int:

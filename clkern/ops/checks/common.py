@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from clkern.runtime.arguments import Arguments
 
 MAX_EXTENT = 2**31 - 2**24
 _MAX_LENGTH = 2**30 - 2**16
+
+OutOfRange = Literal["raise", "ignore"]
 
 
 def integer(value: Any, argument: str, least: int) -> int:
@@ -26,6 +28,11 @@ def one_of(value: Any, argument: str, accepted: Collection[str]) -> str:
     if not isinstance(value, str) or value not in accepted:
         raise InvalidProblemError(f"{argument} is {value!r}; expected one of {', '.join(map(repr, accepted))}")
     return value
+
+
+def is_checked(out_of_range: object) -> bool:
+    """Whether the kernels should report an index or a length that is out of range."""
+    return one_of(out_of_range, "out_of_range", ("raise", "ignore")) == "raise"
 
 
 def shaped(args: Arguments, name: str, shape: Shape, meaning: str, accepted: Collection[ScalarType] = FLOATS) -> Tensor:
