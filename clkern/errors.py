@@ -1,11 +1,9 @@
 """The exceptions that clkern raises."""
 
-import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-
-_filtering = threading.RLock()
+from contextlib import contextmanager, suppress
+from typing import Any
 
 
 class ClkernError(Exception):
@@ -39,7 +37,12 @@ class BuildError(ClkernError):
 
 @contextmanager
 def ignoring(category: type[Warning]) -> Iterator[None]:
-    """The warning filters are global, so two threads that swapped them at once would leave them changed."""
-    with _filtering, warnings.catch_warnings():
-        warnings.simplefilter("ignore", category)
+    """Adds one filter and removes it again. `catch_warnings` swaps the whole list, which is not safe on threads."""
+    filters: Any = warnings.filters
+    entry = ("ignore", None, category, None, 0)
+    filters.insert(0, entry)
+    try:
         yield
+    finally:
+        with suppress(ValueError):  # another thread may have reset the filters
+            filters.remove(entry)

@@ -18,25 +18,25 @@ class BuildNotice:
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
-        self._is_given = False
+        self._counted_until = 0.0  # builds that overlap count their common time once
+        self._given = threading.Lock()  # taken by the one thread that prints, and never released
 
     @contextmanager
     def building(self, device_name: str) -> Iterator[None]:
-        if self._is_given or not os.isatty(_STDERR):
+        if self._given.locked() or not os.isatty(_STDERR):
             yield
             return
-        timer, start = (
-            threading.Timer(max(self._patience, _CACHED_SECONDS), self._give, [device_name]),
-            time.monotonic(),
-        )
+        start = time.monotonic()
+        timer = threading.Timer(max(self._patience, _CACHED_SECONDS), self._give, [device_name])
         timer.start()
         try:
             yield
         finally:
             timer.cancel()
-            if (seconds := time.monotonic() - start) > _CACHED_SECONDS:
-                self._patience -= seconds
+            if (end := time.monotonic()) - start > _CACHED_SECONDS:
+                self._patience -= end - max(start, self._counted_until)
+                self._counted_until = end
 
     def _give(self, device_name: str) -> None:
-        self._is_given = True
-        print(f"clkern: building kernels for {device_name}; later runs find them in its cache", file=sys.stderr)
+        if self._given.acquire(blocking=False):
+            print(f"clkern: building kernels for {device_name}; later runs find them in its cache", file=sys.stderr)

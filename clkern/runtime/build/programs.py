@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import re
+import threading
+from typing import Any
 
 import pyopencl as cl
 
@@ -14,6 +16,8 @@ from clkern.runtime.build.built_ins import SKIP_HEADER, declarations
 from clkern.runtime.build.notice import BuildNotice
 
 _notice = BuildNotice(patience=0.7)
+# Oclgrind crashes when two threads build at once.
+_SERIAL_PLATFORMS = {"Oclgrind": threading.Lock()}
 _WIDE_VECTOR = re.compile(r"\b((float|u?int)16|(double|u?long)(8|16))\b")
 _SEVERAL_ITEMS = re.compile(r"\breqd_work_group_size\((?!1, 1, 1\))")
 # Built-ins that some compilers declare only from OpenCL C 2.0 on. Without an option, a compiler takes 1.2.
@@ -51,12 +55,17 @@ def _can_skip_header(device: cl.Device) -> bool:
 
 
 def _built(context: cl.Context, device: cl.Device, source: str, options: list[str]) -> cl.Program:
+    def attempt(cache_dir: Any) -> cl.Program:
+        program: cl.Program = cl.Program(context, source).build(["-w", *options], [device], cache_dir)
+        return program
+
+    turn = _SERIAL_PLATFORMS.get(device.platform.name, contextlib.nullcontext())
     try:
-        with ignoring(cl.CompilerWarning), _notice.building(device.name.strip()):
-            program: cl.Program = cl.Program(context, source).build(["-w", *options], devices=[device])
-            return program
+        with turn, ignoring(cl.CompilerWarning), _notice.building(device.name.strip()):
+            # pyopencl's cache turns every error but CL_BUILD_PROGRAM_FAILURE into a KeyError, even its own lack of a
+            # folder. Without the cache, the build either succeeds or raises the driver's error.
+            with contextlib.suppress(KeyError):
+                return attempt(cache_dir=None)
+            return attempt(cache_dir=False)
     except cl.Error as error:
         raise BuildError(f"{device.name} could not build a kernel", str(error), source) from None
-    except KeyError as error:
-        log = f"pyopencl's cache failed ({error}); point XDG_CACHE_HOME at a folder that can be written"
-        raise BuildError(f"{device.name} could not build a kernel", log, source) from None
