@@ -5,6 +5,7 @@ from clkern.torch import compiler
 from clkern.torch.aten import autocast, composites, dispatch, optimizers
 from clkern.torch.aten.fallback import fallbacks
 from clkern.torch.compat import patches
+from clkern.torch.integrations import huggingface
 from clkern.torch.quantization import layers, packed
 from clkern.torch.quantization.quantize import quantize
 from clkern.torch.runtime import device
@@ -20,4 +21,5 @@ autocast.register()
 layers.install()
 optimizers.install()
 patches.install()
+huggingface.install()
 private_api.register_backend("clkern", compiler.backend)

@@ -5,16 +5,13 @@ Such a device has no allocator, generator or streams in C++. Each replacement le
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import wraps
-from types import SimpleNamespace
 from typing import Any
 
-import safetensors.torch
 import torch
 
-from clkern.torch.compat.private_api import NAME, aten, library, unwinding
+from clkern.torch.compat.private_api import NAME, aten, is_ours, library, unwinding
 from clkern.torch.runtime import device as opencl
 from clkern.torch.runtime.memory import new_storage, pool, resize_storage
 
@@ -22,12 +19,8 @@ _Storage = torch._C.StorageBase
 _Generator: Any = torch.Generator
 
 
-def _is_ours(device: Any) -> bool:
-    return isinstance(device, (str, torch.device)) and torch.device(device).type == NAME
-
-
 def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
-    if not _is_ours(kwargs.get("device")):
+    if not is_ours(kwargs.get("device")):
         return _Storage.__new__(cls, *args, **kwargs)
     opencl.set_device(kwargs.pop("device"))
     if args and not isinstance(args[0], int):
@@ -37,18 +30,18 @@ def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
 
 
 def _empty_storage(storage: Any) -> Any:
-    return new_storage(None, 0) if _is_ours(storage.device) else _Storage.new(storage)
+    return new_storage(None, 0) if is_ours(storage.device) else _Storage.new(storage)
 
 
 def _resize_storage(storage: Any, nbytes: int) -> Any:
-    if not _is_ours(storage.device):
+    if not is_ours(storage.device):
         return _Storage.resize_(storage, nbytes)
     resize_storage(storage, nbytes)
     return storage
 
 
 def _swap_bytes(storage: Any, width: int) -> None:
-    if _is_ours(storage.device):
+    if is_ours(storage.device):
         host = storage.cpu()
         host._byteswap(width)
         storage.copy_(host)
@@ -65,7 +58,7 @@ class Generator(_Generator, metaclass=_AnyGenerator):
     """`torch.Generator`. One for the device is a CPU generator that gives each draw its seed."""
 
     def __new__(cls, device: Any = "cpu") -> Any:
-        if not _is_ours(device):
+        if not is_ours(device):
             return _Generator(device)
         opencl.set_device(device)
         return super().__new__(cls)
@@ -114,39 +107,7 @@ def _can_swap_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return all(t.layout == torch.strided and not t.is_meta and not t.is_quantized for t in (tensor, other))
 
 
-def _leaving_hub_kernels(to: Callable[..., Any]) -> Callable[..., Any]:
-    """Transformers picks kernels from its hub as it loads a model. With them on, `train` refuses an unknown device."""
-
-    @wraps(to)
-    def move(module: Any, *args: Any, **kwargs: Any) -> Any:
-        if any(map(_is_ours, (*args[:1], kwargs.get("device")))):
-            for model in module.modules():
-                if hasattr(type(model), "set_use_kernels") and model.use_kernels:
-                    model.set_use_kernels(False)
-        return to(module, *args, **kwargs)
-
-    return move
-
-
-def _opening_on_the_host(safe_open: Callable[..., Any]) -> Callable[..., Any]:
-    """safetensors refuses a device that it does not know, and `peft` asks it for the current accelerator."""
-
-    @contextmanager
-    def moving(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        with safe_open(*args, **{**kwargs, "device": "cpu"}) as file:
-            yield SimpleNamespace(
-                keys=file.keys,
-                offset_keys=file.keys,
-                get_tensor=lambda name: file.get_tensor(name).to(NAME),
-                get_tensors=lambda: {name: file.get_tensor(name).to(NAME) for name in file.keys()},  # noqa: SIM118
-            )
-
-    return lambda *args, **kwargs: (moving if _is_ours(kwargs.get("device")) else safe_open)(*args, **kwargs)
-
-
 def install() -> None:
-    vars(safetensors.torch)["safe_open"] = _opening_on_the_host(safetensors.safe_open)
-    torch.nn.Module.to = _leaving_hub_kernels(torch.nn.Module.to)
     storage = torch.UntypedStorage
     storage.__new__ = staticmethod(_new_storage)
     storage.new, storage.resize_, storage._byteswap = _empty_storage, _resize_storage, _swap_bytes

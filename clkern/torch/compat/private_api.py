@@ -69,6 +69,10 @@ def register_device(module: ModuleType) -> None:
     registration._privateuse1_backend_name = "privateuseone"
 
 
+def is_ours(device: Any) -> bool:
+    return isinstance(device, (str, torch.device)) and torch.device(device).type == NAME
+
+
 def define(signature: str, meta_kernel: Callable[..., Any]) -> Op:
     """A new operator in the namespace `clkern`."""
     name = own_library.define(signature)
