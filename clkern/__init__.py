@@ -26,7 +26,7 @@ from clkern.ops.resize import resize, resize_backward
 from clkern.ops.rope import rope
 from clkern.ops.softmax import cross_entropy, log_softmax, softmax
 from clkern.runtime.devices.listing import default_queue
-from clkern.runtime.transfer import to_device, to_host
+from clkern.runtime.transfer import synchronize, to_device, to_host
 from clkern.tuner.search import TuneResult
 from clkern.weights.files import load_weights, save_weights
 from clkern.weights.filter import PackedFilter
@@ -100,6 +100,7 @@ __all__ = [
     "save_weights",
     "softmax",
     "sort",
+    "synchronize",
     "take",
     "take_along_axis",
     "to_device",

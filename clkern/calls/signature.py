@@ -58,6 +58,7 @@ class Signature(NamedTuple):
         ]
         slots = [self._slot(name, label, position) for position, (name, label) in enumerate(labelled)]
         return Arguments(
+            self.op.name,
             self.target.device,
             dict(zip(inputs, slots, strict=False)),
             dict(zip(operands, slots[count:first_out], strict=True)),

@@ -15,11 +15,11 @@ from clkern.graphs.arena import placed
 from clkern.graphs.chain import chained
 from clkern.graphs.fusion import fused
 from clkern.graphs.recording import Memory, Recorded, Recorder
-from clkern.runtime.commands import Command, Replay, launching
+from clkern.runtime.commands import Command, Replay
 from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.fork import use_opencl
-from clkern.runtime.order import checked_events, in_flight, is_lent, to_wait_for
-from clkern.runtime.target import QueueState, Target, state_of
+from clkern.runtime.order import checked_events, in_flight, is_lent, launching, to_wait_for
+from clkern.runtime.target import QueueState, state_of
 
 
 @contextmanager
@@ -70,6 +70,8 @@ class Graph:
             events = to_wait_for(events, state.queue, state.in_order, uploads)
             event = replay.enqueue(state.queue, events, state.in_order)
             self._listed = listed
+            if self._has_flags:
+                state.fault_flags.read_after(event)
             for events in self._written_events:
                 events[:] = (event,)
             if uploads or self._lent:
@@ -97,7 +99,8 @@ class Graph:
 
     def _compile(self, calls: list[Recorded]) -> None:
         self._calls = calls = fused(calls)
-        commands, self._arena = _bound(calls, self._state.target)
+        commands, self._arena = _bound(calls, self._state)
+        self._has_flags = any(call.executable.wiring.faults for call in calls)
         read = [array for call in calls for array in call.arrays if array.base_data.buffer is not None]
         written = [array for call in calls for array in call.written if array.base_data.buffer is not None]
         own: list[cl.Event] = []  # orders the replays, which share the intermediates
@@ -111,12 +114,14 @@ def _event_lists(arrays: Iterable[Any], own: list[cl.Event]) -> list[list[cl.Eve
     return [*{id(array.events): array.events for array in arrays}.values(), own]
 
 
-def _bound(calls: Sequence[Recorded], target: Target) -> tuple[list[Command], list[cl.Buffer]]:
+def _bound(calls: Sequence[Recorded], state: QueueState) -> tuple[list[Command], list[cl.Buffer]]:
     """The commands of `calls`, and the buffers that were allocated for them."""
+    target = state.target
     places = [
         [
             *((array.base_data, array.offset) for array in call.arrays),
             *((Memory(None, nbytes), 0) for nbytes in call.executable.workspace),
+            *((Memory(state.fault_flags), offset) for offset in call.executable.wiring.faults),
         ]
         for call in calls
     ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clkern.graphs.graph import Graph
-from clkern.runtime.commands import launching
+from clkern.runtime.order import launching
 
 
 class Rebindable:

@@ -27,6 +27,7 @@ class Slot:
 
 @dataclass
 class Arguments:
+    op_name: str
     device: Device
     inputs: dict[str, Slot]  # by name
     operands: dict[str, Slot]  # by the caller's name

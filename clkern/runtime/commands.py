@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any
@@ -13,8 +12,6 @@ import pyopencl as cl
 from clkern.errors import UnsupportedError
 from clkern.kernels.launch import Launch
 
-# Kernel objects, scratch buffers and the arrays' event lists are all shared between threads.
-launching = threading.RLock()
 _enqueue = cl.enqueue_nd_range_kernel
 
 

@@ -16,10 +16,10 @@ from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.kernels.base import Problem, Schedule, why_not
 from clkern.render import link
 from clkern.runtime.arguments import Arguments
-from clkern.runtime.commands import Command, enqueue, launching
+from clkern.runtime.commands import Command, enqueue
 from clkern.runtime.lowered import Extents, Lowered
-from clkern.runtime.order import checked_events, in_flight, to_wait_for
-from clkern.runtime.overlap import may_share_memory, place, refuse_overlap
+from clkern.runtime.order import checked_events, in_flight, last_uses, launching, to_wait_for
+from clkern.runtime.overlap import handle, may_share_memory, place, refuse_overlap
 from clkern.runtime.private_api import new_array
 from clkern.runtime.target import QueueState, Target
 
@@ -87,7 +87,7 @@ class Executable:
         return link((launch.text(self.target.device) for launch in self.lowered.launches), self.target.device)
 
     def bind(self, buffers: Sequence[Any], offsets: Sequence[int], scalars: Mapping[str, Any]) -> list[Command]:
-        """Commands on a buffer and a byte offset for each given array, new result and workspace. It checks nothing."""
+        """Commands on a buffer and a byte offset for each number of the wiring. It checks nothing."""
         commands: list[Command] = []
         for kernel, local_size, pick, variables, global_size, constants in self._steps:
             numbers = pick(offsets), variables and [variable.value(scalars) for variable in variables], constants
@@ -99,15 +99,18 @@ class Executable:
 
         The new results are appended to `values`. `allocate(nbytes)` gives their memory in place of their allocator.
         """
-        wiring, buffers, offsets, lent = self.wiring, [], [], []
+        wiring, buffers, offsets, handles, lent = self.wiring, [], [], [], []
         for position, alignment, low, high in self.spans:
             array = values[position]
             buffer, offset = array.base_data, array.offset
             if not isinstance(buffer, cl.Buffer) or buffer.hostbuf is not None:  # `is_lent`, without the call
                 self.check_bounds(values, position, alignment, low, high)
                 lent.append(array)
-            elif offset & alignment or offset < -low or offset + high > buffer.get_info(_SIZE):
-                self.check_bounds(values, position, alignment, low, high)
+                handles.append(handle(buffer))
+            else:
+                if offset & alignment or offset < -low or offset + high > buffer.get_info(_SIZE):
+                    self.check_bounds(values, position, alignment, low, high)
+                handles.append(buffer.int_ptr)
             buffers.append(buffer)
             offsets.append(offset)
         if wiring.pairs and may_share_memory(wiring.pairs, buffers, offsets):
@@ -119,6 +122,9 @@ class Executable:
         if self.results or self.workspace:
             self._allocate(values, state, allocate, buffers, lent)
             offsets += [0] * (len(buffers) - len(offsets))
+        if wiring.faults:
+            buffers += [state.fault_flags] * len(wiring.faults)
+            offsets += wiring.faults
         scalars: Any = wiring.scalars and {name: values[position] for name, position in wiring.scalars}
         if commands := self.bind(buffers, offsets, scalars):
             uploads: list[Any] = []
@@ -127,6 +133,8 @@ class Executable:
                     for event in values[position].events:
                         if event is not state.last_event and event.get_info(_STATUS):  # zero is complete
                             events.append(event)
+                for number in wiring.overwritten:
+                    events += last_uses.elsewhere(handles[number], state.handle)
                 if lent:
                     events += in_flight.earlier_users(lent)
                 if events:
@@ -137,6 +145,11 @@ class Executable:
                 # The new event follows all that were listed, so it can stand for them. Views share the list.
                 for position in wiring.written if state.in_order else wiring.touched:
                     values[position].events[:] = events
+                last_uses.note(handles, state.handle, events[0])
+                if wiring.faults:
+                    buffers[-1].read_after(events[0])
+                if state.is_lazy:
+                    state.queue.flush()
                 if uploads:
                     in_flight.hold(events[0], uploads)
                 if lent:

@@ -10,9 +10,11 @@ from clkern.device import Device
 from clkern.errors import UnsupportedError
 from clkern.expr.nodes import HostScalar
 from clkern.kernels.base import Problem, Schedule
+from clkern.kernels.faults import FAULT
 from clkern.kernels.launch import WORKSPACE, Launch
 from clkern.layout import Tensor, contiguous_strides
 from clkern.runtime.arguments import Arguments, Slot
+from clkern.runtime.faults import Fault
 from clkern.runtime.overlap import Pair, pairs_to_check
 from clkern.runtime.private_api import ArrayLayout
 
@@ -26,7 +28,7 @@ Extents = tuple[
 
 @dataclass(frozen=True, slots=True)
 class Wiring:
-    """The buffers of a call are numbered in this order: the given arrays, the new results, the workspaces."""
+    """A call's buffers are numbered in this order: given arrays, new results, workspaces, fault flags."""
 
     buffers: tuple[tuple[int, ...], ...]  # of each launch
     variables: tuple[tuple[HostScalar, ...], ...]  # of each launch
@@ -36,6 +38,8 @@ class Wiring:
     returned: tuple[int, ...]
     result_dtypes: tuple[Any, ...]
     pairs: tuple[Pair, ...]
+    overwritten: tuple[int, ...]  # the numbers of the given arrays that are written
+    faults: tuple[int, ...]  # the byte offset of each flag among its queue's
 
 
 @dataclass
@@ -87,7 +91,8 @@ class Lowered:
 
     def wiring(self) -> Wiring:
         arrays = [*(slot.name for slot in self.given), *(tensor.name for tensor in self.fresh)]
-        names, positions = [*arrays, *self.workspace], self.positions
+        flags = sorted(name for name in self.written if name.startswith(FAULT))
+        names, positions = [*arrays, *self.workspace, *flags], self.positions
         return Wiring(
             tuple(tuple(names.index(pointer.tensor.name) for pointer in launch.pointers) for launch in self.running),
             tuple(tuple(variable.scalar for variable in launch.variables) for launch in self.running),
@@ -97,6 +102,8 @@ class Lowered:
             tuple(positions[slot.name] for slot in self.args.results),
             tuple(tensor.type.dtype for tensor in self.fresh),
             pairs_to_check(self.given, self.written, self.args.in_place),
+            tuple(n for n, slot in enumerate(self.given) if slot.name in self.written),
+            tuple(Fault(f"{self.args.op_name.lstrip('_')}: {name.removeprefix(FAULT)}").offset for name in flags),
         )
 
     def extents(self) -> Extents:

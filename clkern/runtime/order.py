@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
+import threading
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,14 @@ from clkern.runtime.fork import after_fork
 _QUEUE = cl.event_info.COMMAND_QUEUE
 _MAX_SPARE_BYTES = 16 << 20
 _MAX_POOLS = 1024
+_MIN_REMEMBERED = 128  # buffers
+
+# Kernel objects, scratch buffers and the arrays' event lists are all shared between threads.
+launching = threading.RLock()
+
+
+def is_in_order(queue: cl.CommandQueue) -> bool:
+    return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 def checked_events(wait_for: Any, context: cl.Context) -> list[cl.Event]:
@@ -50,7 +59,7 @@ def is_lent(buffer: Any) -> bool:
     return not isinstance(buffer, cl.Buffer) or buffer.hostbuf is not None
 
 
-def _has_passed(event: cl.Event) -> bool:
+def has_passed(event: cl.Event) -> bool:
     return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
 
 
@@ -99,14 +108,14 @@ class InFlight:
         """Lets go of what is no longer needed. A call stops at the first that still is, and tries it again last."""
         for held in (self._needed, self._spare):
             for _ in range(len(held)):
-                if _has_passed(held[0][0]):
+                if has_passed(held[0][0]):
                     self._spare_bytes -= held.popleft()[2]
                     continue
                 if thoroughly or held is self._needed:
                     held.rotate(-1)
                 if not thoroughly:
                     break
-        self._given_back = {pool: event for pool, event in self._given_back.items() if not _has_passed(event)}
+        self._given_back = {pool: event for pool, event in self._given_back.items() if not has_passed(event)}
         self.is_empty = not (self._needed or self._spare or self._given_back)
 
     def _has_pool_to_itself(self, array: Any, queue: int) -> bool:
@@ -124,4 +133,44 @@ class InFlight:
         self._needed, self._spare, self._given_back, self._spare_bytes, self.is_empty = deque(), deque(), {}, 0, True
 
 
-in_flight = InFlight()
+class LastUses:
+    """Each queue's last launch on each buffer, so that a write on one queue can wait for a read on another.
+
+    An array's `.events` list only its writes: if they listed reads, two queues could not read one weight at once.
+    A buffer is known by its handle, which a driver cannot give out again while a launch still needs the buffer.
+    Use it only under the launch lock.
+    """
+
+    def __init__(self) -> None:
+        self._uses: defaultdict[int, dict[int, cl.Event]] = defaultdict(dict)
+        self._room = _MIN_REMEMBERED
+        after_fork(self._leak)
+
+    def note(self, handles: Iterable[int], queue: int, event: cl.Event) -> None:
+        uses = self._uses
+        for handle in handles:
+            uses[handle][queue] = event
+        if len(uses) > self._room:
+            self.release()
+
+    def elsewhere(self, handle: int, queue: int) -> Sequence[cl.Event]:
+        """The launches on other queues than `queue` that may still use the buffer."""
+        uses = handle and self._uses.get(handle)
+        if not uses or (len(uses) == 1 and queue in uses):
+            return ()
+        self._uses[handle] = uses = _pending(uses)
+        return [event for other, event in uses.items() if other != queue]
+
+    def release(self) -> None:
+        self._uses = defaultdict(dict, {handle: own for handle, uses in self._uses.items() if (own := _pending(uses))})
+        self._room = _MIN_REMEMBERED + 2 * len(self._uses)
+
+    def _leak(self) -> None:
+        self._inherited, self._uses = self._uses, defaultdict(dict)
+
+
+def _pending(uses: dict[int, cl.Event]) -> dict[int, cl.Event]:
+    return {queue: event for queue, event in uses.items() if not has_passed(event)}
+
+
+in_flight, last_uses = InFlight(), LastUses()

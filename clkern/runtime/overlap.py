@@ -47,11 +47,21 @@ def may_share_memory(pairs: Sequence[Pair], buffers: Sequence[Any], offsets: Seq
     return False
 
 
+def is_svm(buffer: Any) -> bool:
+    """Whether it is shared virtual memory. pyopencl has that type only where it was built for OpenCL 2."""
+    return hasattr(buffer, "svm_ptr")
+
+
+def handle(buffer: Any) -> int:
+    """What the driver knows a buffer by. An empty array has none."""
+    return int(buffer.svm_ptr if is_svm(buffer) else getattr(buffer, "int_ptr", 0))
+
+
 def place(buffer: Any, offset: int) -> tuple[int, int]:
     """The allocation that holds `buffer`, and where in it the byte `offset` is."""
     if buffer is None:  # of an empty array
         return 0, 0
-    if isinstance(buffer, cl.SVMPointer):
+    if is_svm(buffer):
         return 0, buffer.svm_ptr + offset
     if parent := buffer.get_info(_PARENT):
         return parent.int_ptr, buffer.get_info(cl.mem_info.OFFSET) + offset

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import pyopencl as cl
 
+from clkern.device import POCL
 from clkern.kernels.launch import Launch
 from clkern.runtime.bounded import BoundedCache
 from clkern.runtime.build.programs import build_program
-from clkern.runtime.commands import CompiledKernel, launching
+from clkern.runtime.commands import CompiledKernel
 from clkern.runtime.devices.probe import probe
+from clkern.runtime.faults import FaultFlags, read_finished
 from clkern.runtime.fork import use_opencl
-from clkern.runtime.order import in_flight
+from clkern.runtime.order import in_flight, is_in_order, last_uses, launching
 
 MAX_PROGRAMS = 256
 MAX_IDLE_SCRATCH = 128 << 20  # for all queues together
@@ -42,13 +45,19 @@ class Target:
 
 
 class QueueState:
-    """A queue's target and its scratch buffers."""
+    """A queue's target, its scratch buffers and its fault flags."""
 
     def __init__(self, queue: cl.CommandQueue, target: Target) -> None:
         self.queue = queue
         self.target = target
-        self.in_order = not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.in_order = is_in_order(queue)
+        self.handle = queue.int_ptr
+        self.is_lazy = target.device.platform != POCL  # a driver need not start a launch until its queue is flushed
         self.last_event: cl.Event | None = None  # of a call, if the queue's order makes the next one follow it
+
+    @cached_property
+    def fault_flags(self) -> FaultFlags:
+        return FaultFlags(self.queue)
 
     def scratch(self, sizes: Sequence[int]) -> list[cl.Buffer]:
         """A buffer for each size. OpenCL keeps a released buffer until its kernels end.
@@ -107,5 +116,7 @@ def drop_targets(context: cl.Context | None) -> None:
     _targets.drop(is_unwanted)
     with launching:
         in_flight.release(thoroughly=True)
+        last_uses.release()
+        read_finished()
         for key in [key for key in _scratch if is_unwanted(key[0].target)]:
             del _scratch[key]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,10 @@ from clkern.dtypes import ALL_TYPES, scalar_type
 from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.dlpack import from_dlpack
+from clkern.runtime.faults import raise_faults, raising_faults
 from clkern.runtime.fork import use_opencl
+from clkern.runtime.order import last_uses, launching
+from clkern.runtime.overlap import handle, is_svm
 from clkern.runtime.target import state_of
 
 
@@ -32,16 +36,21 @@ def to_device(array: Any, queue: cl.CommandQueue | None = None) -> Array:
         raise UnsupportedError(f"array has {host.nbytes} bytes; {device.name} allows {device.max_allocation}")
     host = host.astype(scalar.dtype, order="C", copy=False)
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    data = cl.Buffer(state.target.context, flags, hostbuf=host.reshape(-1).view(np.uint8)) if host.size else None
+    try:
+        data = cl.Buffer(state.target.context, flags, hostbuf=host.reshape(-1).view(np.uint8)) if host.size else None
+    except cl.Error as error:
+        raise UnsupportedError(f"{device.name} could not allocate {host.nbytes} bytes: {error}") from error
     return Array(state.queue, host.shape, host.dtype, data=data)
 
 
 def to_host(x: Array) -> NDArray[Any]:
-    """A C-contiguous NumPy copy of any view `x`. It waits until `x` is ready."""
+    """A C-contiguous NumPy copy of any view `x`. It waits until `x` is ready, and raises what `synchronize` would."""
     if not isinstance(x, Array):
         raise TypeError(f"x is of type {type(x).__name__}; expected a pyopencl.array.Array")
     use_opencl()
+    queue = x.queue or cl.CommandQueue(x.context)  # type: ignore[arg-type]
     if x.size == 0:
+        raise_faults(queue)
         return np.empty(x.shape, x.dtype)
     reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
     before = -sum(reach for reach in reaches if reach < 0)
@@ -49,14 +58,39 @@ def to_host(x: Array) -> NDArray[Any]:
     start, room = x.offset - before, getattr(x.base_data, "size", None)
     if room and not 0 <= start <= room - raw.size:
         raise InvalidProblemError(f"x spans the bytes {start} to {start + raw.size}, but its buffer has {room}")
-    queue = x.queue or cl.CommandQueue(x.context)  # type: ignore[arg-type]
-    if events := [*x.events]:
-        cl.wait_for_events(events)  # unlike a wait list, this flushes the queues that they belong to
-    data: Any = x.base_data  # pyopencl copies from SVM only at offset zero
-    cl.enqueue_copy(
-        queue, raw, data.as_buffer(queue.context) if isinstance(data, cl.SVMPointer) else data, src_offset=start
-    )
+    read(queue, raw, x.base_data, start, x.events)
     return np.ascontiguousarray(np.ndarray(x.shape, x.dtype, raw.data, before, x.strides)).reshape(x.shape)
+
+
+def synchronize(queue: cl.CommandQueue | None = None) -> None:
+    """Waits for all the work on `queue`, or on `default_queue()`.
+
+    Raises InvalidProblemError, once, if a kernel there has met a bad value such as an index out of range.
+    """
+    queue = state_of(default_queue() if queue is None else queue).queue
+    queue.finish()
+    raise_faults(queue)
+
+
+def read(queue: cl.CommandQueue, host: Any, buffer: Any, offset: int, events: Sequence[cl.Event]) -> None:
+    """Fills `host` from the bytes at `offset`, once `events` have passed."""
+    if events:
+        cl.wait_for_events([*events])  # unlike a wait list, this flushes the queues that they belong to
+    with raising_faults(queue):
+        cl.enqueue_copy(queue, host, _copyable(queue, buffer), src_offset=offset)
+
+
+def write(queue: cl.CommandQueue, buffer: Any, offset: int, host: Any, events: Sequence[cl.Event]) -> None:
+    """Copies `host` to the bytes at `offset`, once `events` and other queues' reads have passed."""
+    with launching:
+        events = [*events, *last_uses.elsewhere(handle(buffer), queue.int_ptr)]
+    if events:
+        cl.wait_for_events(events)
+    cl.enqueue_copy(queue, _copyable(queue, buffer), host, dst_offset=offset)
+
+
+def _copyable(queue: cl.CommandQueue, buffer: Any) -> Any:
+    return buffer.as_buffer(queue.context) if is_svm(buffer) else buffer  # pyopencl copies SVM only at offset zero
 
 
 def _as_numpy(array: Any) -> NDArray[Any]:

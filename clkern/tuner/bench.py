@@ -102,8 +102,9 @@ class DeviceBench:
         """One call, on the copy of each cold input that has lain untouched the longest."""
         lowered, turn = executable.lowered, next(self._turns)
         memory = [self._memory[slot.name] for slot in lowered.given] + [self._memory[t.name] for t in lowered.fresh]
-        buffers = [*(copies.buffer for copies in memory), *self._state.scratch(executable.workspace)]
-        offsets = [*(copies.offset(turn) for copies in memory), *[0] * len(executable.workspace)]
+        scratch = self._state.scratch([*executable.workspace, *[4] * len(executable.wiring.faults)])
+        buffers = [*(copies.buffer for copies in memory), *scratch]
+        offsets = [*(copies.offset(turn) for copies in memory), *[0] * len(scratch)]
         return executable.bind(buffers, offsets, self._scalars)
 
 

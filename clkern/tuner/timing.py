@@ -9,7 +9,8 @@ from typing import cast
 
 import pyopencl as cl
 
-from clkern.runtime.commands import Command, enqueue, launching
+from clkern.runtime.commands import Command, enqueue
+from clkern.runtime.order import launching
 from clkern.runtime.target import QueueState, Target
 
 

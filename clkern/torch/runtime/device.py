@@ -8,8 +8,7 @@ from typing import Any
 import torch
 
 from clkern.errors import ClkernError
-from clkern.runtime.commands import launching
-from clkern.runtime.order import in_flight
+from clkern.runtime.order import in_flight, launching
 from clkern.torch.compat.private_api import NAME
 from clkern.torch.runtime.memory import pool
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import torch
 
 from clkern.calls.dispatch import recorders
-from clkern.runtime.commands import enqueue, launching
+from clkern.runtime.commands import enqueue
 from clkern.runtime.executable import Executable
+from clkern.runtime.order import launching
 from clkern.runtime.target import QueueState
 from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, Layout, allocations, locate, new_tensor, pool
 
@@ -120,6 +121,8 @@ class Recipe:
             if executable.workspace:
                 used += own.state.scratch(executable.workspace)
                 starts += [0] * len(executable.workspace)
+            used += [own.state.fault_flags] * len(executable.wiring.faults)
+            starts += executable.wiring.faults
             with launching:
                 enqueue(executable.bind(used, starts, scalars), own.queue, [])
         return results

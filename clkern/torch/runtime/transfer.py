@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-import pyopencl as cl
 import torch
 
+from clkern.runtime.transfer import read, write
 from clkern.torch.compat.private_api import is_dense
 from clkern.torch.runtime.memory import Layout, locate, new_tensor, pool, span
 from clkern.torch.runtime.replaying import Unrecordable, needs
@@ -59,14 +59,9 @@ def _move(host: torch.Tensor, tensor: torch.Tensor, to_host: bool) -> None:
         raise Unrecordable
     (allocation, offset), queue = locate(tensor), pool().queue
     raw: Any = (ctypes.c_byte * nbytes).from_address(host.data_ptr())  # `numpy()` would forbid resizing it later
-    buffer = allocation.buffer
-    if isinstance(buffer, cl.SVMPointer):  # pyopencl copies SVM only at offset zero
-        buffer = buffer.as_buffer(queue.context)
-    if allocation.events:
-        cl.wait_for_events([*allocation.events])
     if to_host:
-        cl.enqueue_copy(queue, raw, buffer, src_offset=offset)
+        read(queue, raw, allocation.buffer, offset, allocation.events or ())
     else:
-        if keep := getattr(buffer, "keep", None):  # a graph does not repeat an upload, so it must not drop the memory
-            keep(buffer)
-        cl.enqueue_copy(queue, buffer, raw, dst_offset=offset)
+        if keep := getattr(allocation.buffer, "keep", None):
+            keep(allocation.buffer)
+        write(queue, allocation.buffer, offset, raw, allocation.events or ())
