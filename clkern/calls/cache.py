@@ -15,7 +15,7 @@ from clkern.runtime.executable import Executable
 from clkern.runtime.target import drop_targets
 from clkern.settings import switch
 from clkern.tuner import records
-from clkern.tuner.choose import choose
+from clkern.tuner.choose import choose, needs_tuning
 from clkern.tuner.winner import tune_problem
 
 MAX_PLANS = 1024
@@ -45,7 +45,7 @@ def plan_for(key: Any, values: list[Any]) -> Executable:
     found = choose(problem, args, target, signature.given_config)
     if not budget_s:
         others.learn(signature, sizes, found)
-    elif found.origin not in ("explicit", "tuned") and all(problem.sizes.values()):
+    elif found.origin not in ("explicit", "tuned") and needs_tuning(problem, target.device):
         tune_problem(found, values, budget_s, signature.op.name)
         found = choose(problem, args, target)
     return plans.add(key, found)

@@ -20,8 +20,9 @@ from clkern.tuner.winner import tune_problem
 def tune(op: Callable[..., Any], /, *args: Any, budget_s: float = 10, **kwargs: Any) -> TuneResult:
     """Searches for the fastest config of `op(*args, **kwargs)` for about `budget_s` seconds, and stores it.
 
-    The winner serves nearby sizes too, in this process and in later ones. The search runs on its own queue
-    and buffers: only the shapes, strides and types of the arguments matter. Ctrl-C keeps what was found.
+    The winner also serves nearby sizes with the same default config, in this process and in later ones.
+    The search has its own queue and buffers: only the shapes, strides and types of the arguments matter.
+    Ctrl-C keeps what was found.
     """
     operation = operation_of(op)
     return tune_call(operation, operation.call_of(*args, **kwargs), budget_s, operation.name)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from clkern.device import Device
 from clkern.errors import BuildError, InvalidProblemError, UnsupportedError
-from clkern.kernels.base import Problem, Schedule, heuristics, schedule_from, why_not
+from clkern.kernels.base import Config, Problem, Schedule, heuristics, schedule_from, why_not
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.executable import Executable, GroupLimitError
 from clkern.runtime.target import Target
 from clkern.tuner import records
+from clkern.tuner.record_file import Record
 
 _MAX_RECORDS = 2
 _MAX_GUESSES = 6
@@ -58,18 +60,46 @@ def choices(problem: Problem, device: Device, config: object, with_records: bool
     yield from ((schedule, "heuristic") for schedule in itertools.islice(heuristics(problem, device), _MAX_GUESSES))
 
 
+def needs_tuning(problem: Problem, device: Device) -> bool:
+    """Whether autotuning should search: not if the user has tuned a nearby problem with the same default config."""
+    near = records.nearby(records.user_records(device), problem, records.USER_REACH)
+    default = default_config(problem, device)
+    return all(problem.sizes.values()) and not any(record.get("default") == default for record in near)
+
+
+def default_config(problem: Problem, device: Device) -> Config | None:
+    return next((schedule.config for schedule in heuristics(problem, device)), None)
+
+
+def is_own(record: Record, problem: Problem, default: Config | None, is_shipped: bool = False) -> bool:
+    """Whether a record of the problem's kind was measured on this very problem.
+
+    Equal sizes can hide different shapes, which the default config tells apart, unless another device chose it.
+    """
+    if "measured_at" not in record:
+        return bool(record["sizes"] == records.rounded_sizes(problem))
+    is_foreign = is_shipped or "tuned_on" in record
+    return record["measured_at"] == problem.sizes and (is_foreign or record.get("default", default) == default)
+
+
 def _recorded(problem: Problem, device: Device) -> Iterator[Choice]:
-    for record in records.nearby(records.user_records(device), problem, records.USER_REACH):
-        try:
-            yield schedule_from(record["config"], problem, device), "tuned"
-        except InvalidProblemError as error:
-            # A record for another size may rightly not fit this one.
-            if record["sizes"] == records.make_record(problem, {})["sizes"]:
-                path = records.path_for(device.slug)
-                records.warn_once(path, f"a tuning record in {path} is ignored: {error}")
-    for file in records.shipped_records(device):
-        for record in records.nearby(file, problem, records.SHIPPED_REACH):
+    """The problem's own records, then its neighbours' winners that beat the config that it would otherwise get."""
+    files = [("tuned", records.user_records(device), records.USER_REACH)]
+    files += [("shipped", file, records.SHIPPED_REACH) for file in records.shipped_records(device)]
+    near = [(origin, found) for origin, file, reach in files if (found := records.nearby(file, problem, reach))]
+    default = default_config(problem, device) if near else None
+    for origin, found in near:
+        own = (record for record in found if is_own(record, problem, default, origin == "shipped"))
+        for record in sorted(own, key=lambda record: "measured_at" not in record):
             try:
-                yield schedule_from(record["config"], problem, device), "shipped"
-            except InvalidProblemError:
-                continue
+                yield schedule_from(record["config"], problem, device), origin
+            except InvalidProblemError as error:
+                if origin == "tuned":
+                    path = records.path_for(device.slug)
+                    records.warn_once(path, f"a tuning record in {path} is ignored: {error}")
+    for origin, found in near:
+        alike = (record for record in found if record.get("default", ()) == default)
+        # A nearer search in which the default stood outweighs a further one in which it lost.
+        for record in itertools.takewhile(lambda record: record.get("won"), alike):
+            with suppress(InvalidProblemError):
+                yield schedule_from(record["config"], problem, device), origin

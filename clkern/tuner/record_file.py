@@ -54,8 +54,9 @@ def is_record(entry: object) -> TypeGuard[Record]:
 
 
 def bucket(record: Record) -> str:
-    """Records of one bucket are for the same problem, as far as a look-up can tell. The first that can run serves."""
-    return json.dumps([record[part] for part in ("family", "family_version", "kind", "sizes")], sort_keys=True)
+    """Records of one bucket were measured at the same sizes. The first that can run serves."""
+    parts = "family", "family_version", "kind", "sizes", "measured_at"
+    return json.dumps([record.get(part) for part in parts], sort_keys=True)
 
 
 def by_bucket(records: Iterable[Record]) -> dict[str, list[Record]]:

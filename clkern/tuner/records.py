@@ -92,9 +92,12 @@ def nearby(records: Records, problem: Problem, reach: int) -> list[Record]:
 
 
 def make_record(problem: Problem, config: Config, **measured: object) -> Record:
-    sizes = {name: int(next_power_of_two(size)) for name, size in problem.sizes.items()}
     identity = {"family": problem.family, "family_version": problem.version, "kind": _kind(problem)}
-    return {**identity, "sizes": sizes, "config": config, **measured}
+    return {**identity, "sizes": rounded_sizes(problem), "config": config, **measured}
+
+
+def rounded_sizes(problem: Problem) -> dict[str, int]:
+    return {name: int(next_power_of_two(size)) for name, size in problem.sizes.items()}
 
 
 def stamp(device: Device) -> Hashable:
@@ -178,8 +181,8 @@ def _contested(held: _Buckets, records: Iterable[Record], falls: Callable[[Recor
     """The buckets that `records` belong in, with them in the place of the first record that falls."""
     changed = {}
     for name, new in by_bucket(records).items():
-        old, configs = held.get(name, []), [record["config"] for record in new]
-        fallen = [record for record in old if record["config"] in configs or falls(record)]
+        old, verdicts = held.get(name, []), [(record["config"], record.get("default")) for record in new]
+        fallen = [record for record in old if (record["config"], record.get("default")) in verdicts or falls(record)]
         place = old.index(fallen[0]) if fallen else len(old)
         changed[name] = [*old[:place], *new, *(record for record in old[place:] if record not in fallen)]
     return changed

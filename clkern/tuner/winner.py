@@ -12,7 +12,7 @@ from clkern.kernels.base import Problem, candidates, schedule_from
 from clkern.runtime.executable import Executable
 from clkern.tuner import records
 from clkern.tuner.bench import DeviceBench
-from clkern.tuner.choose import choose
+from clkern.tuner.choose import choose, default_config, is_own
 from clkern.tuner.record_file import Record
 from clkern.tuner.search import Search, TuneResult
 
@@ -59,15 +59,16 @@ def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, la
 
 def _store(problem: Problem, device: Device, result: TuneResult) -> None:
     sizes = {name: int(size) for name, size in problem.sizes.items()}
-    tried = [config for config, _ in result.trials]
+    tried, default = [config for config, _ in result.trials], default_config(problem, device)
 
     def falls(held: Record) -> bool:
-        """One that was not tried stays: another process has just stored it, or it is for sizes next to these."""
+        """A record that the search did not try stays: another process has just stored it."""
         try:
-            return schedule_from(held["config"], problem, device).config in tried
+            return is_own(held, problem, default) and schedule_from(held["config"], problem, device).config in tried
         except InvalidProblemError:
-            return bool(held.get("measured_at", sizes) == sizes)
+            return True
 
     times = {"seconds": float(f"{result.best_s:.4g}"), "default_seconds": float(f"{result.default_s:.4g}")}
-    record = records.make_record(problem, result.config, **times, measured_at=sizes, trials=len(result.trials))
+    verdict = {"default": default, "won": result.best_s < result.default_s}
+    record = records.make_record(problem, result.config, **verdict, **times, measured_at=sizes, trials=len(tried))
     records.store(device, [record], falls)

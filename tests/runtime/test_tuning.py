@@ -9,6 +9,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
+from clkern.calls.cache import drop_plans
 from clkern.calls.packed import placeholder
 from clkern.kernels.launch import Launch
 from clkern.runtime.target import state_of
@@ -136,7 +137,42 @@ def test_a_record_that_cannot_run_at_this_size_stays_for_its_own(queue, device, 
         assert theirs in records.user_records(device)
         assert origin(queue, 1001) == "tuned"
         ck.tune(ck.copy, ones(queue, 1000), budget_s=600)
-    assert [record["config"] for record in records.user_records(device)] == [winner]
+    assert theirs not in records.user_records(device)
+    assert served(queue, 1000) == ("tuned", winner)
+
+
+def test_where_the_default_stood_a_further_winner_does_not_serve(queue, winner, favour):
+    default = ck.plan(ck.copy, ones(queue, 4000)).candidates[0]
+    favour(default)
+    ck.tune(ck.copy, ones(queue, 4000), budget_s=600)
+    expected = [("tuned", winner), ("tuned", default), ("heuristic", default)]
+    assert [served(queue, size) for size in (1001, 4000, 4001)] == expected
+
+
+def test_a_winner_serves_the_same_sizes_whether_or_not_the_plan_is_resized(queue, winner, device):
+    (record,) = records.user_records(device)
+    for stored in (record, {key: record[key] for key in record if key not in ("default", "won")}):
+        records.clear(device)
+        records.store(device, [stored])
+        drop_plans(lambda plan: True)
+        sizes = [*range(996, 1004), 1000, 200, 64, 8192, 9000, 1000]
+        resized = [served(queue, size)[0] for size in sizes]
+        reached = range(65, 8193) if "won" in stored else [1000]
+        assert resized == ["tuned" if size in reached else "heuristic" for size in sizes]
+
+
+def test_autotuning_searches_once_for_each_default_config_in_a_neighbourhood(queue, device, favour, monkeypatch):
+    searched, start = [], DeviceBench.__init__
+    monkeypatch.setattr(DeviceBench, "__init__", lambda *arguments: searched.append(1) or start(*arguments))
+    monkeypatch.setattr(DeviceBench, "check", lambda bench, config: True)
+    favour()
+    sizes = (1, 2, 1000, 1001, 999, 3000, 2, 1)
+    defaults = {(size > 100, json.dumps(served(queue, size)[1])) for size in sizes}
+    for _ in range(2):
+        with ck.autotune(budget_s=0):
+            for size in sizes:
+                served(queue, size)
+    assert len(searched) == len(records.user_records(device)) == len(defaults)
 
 
 def test_autotuning_applies_an_update_in_place_once(queue):

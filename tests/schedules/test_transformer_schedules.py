@@ -114,11 +114,12 @@ def test_head_sizes(queue, gpu_queue, rng, depth):
         check_attention(each, rng, None, [(1, 40), (20, 40)], depth)
 
 
-def test_tuning_attention_serves_a_longer_cache(queue, rng, tuning_dir):
+def test_a_winner_of_attention_serves_a_longer_cache(queue, rng, tuning_dir):
     arrays, _ = attention_inputs(queue, rng, 1, 100, 22)
-    assert all(seconds is not None for _, seconds in ck.tune(ck.attention, *arrays, budget_s=1).trials)
+    result = ck.tune(ck.attention, *arrays, budget_s=1)
+    assert all(seconds is not None for _, seconds in result.trials)
     arrays, host = attention_inputs(queue, rng, 1, 111, 22)
-    assert ck.plan(ck.attention, *arrays).origin == "tuned"
+    assert ck.plan(ck.attention, *arrays).origin == ("tuned" if result.best_s < result.default_s else "heuristic")
     assert_close(ck.attention(*arrays), reference.attention(*host))
 
 
