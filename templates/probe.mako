@@ -1,4 +1,5 @@
-## The first kernel that a device runs. It reports an index into `isas`.
+## The first kernel that a device runs. It reports an index into `isas`. A failure rules the device out, so it uses
+## nothing that only some ops need: Mesa cannot compile a conversion to half for NVIDIA's Pascal.
 <%page args="isas"/>\
 // Reports what the compiler targets, and does a little vector arithmetic that the host checks.
 kernel void probe(global const float *in, global float *out, global int *isa) {
@@ -14,5 +15,5 @@ kernel void probe(global const float *in, global float *out, global int *isa) {
     *isa = ${isas.index("")};
 #endif
     const float4 values = vload4(0, in + 1);
-    vstore4(nearest_f16x4(values * values + 1), 0, out);
+    vstore4(values * values + 1, 0, out);
 }

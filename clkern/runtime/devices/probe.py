@@ -146,7 +146,11 @@ def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
 def _claimed_dots(facts: Device, device: cl.Device) -> list[str]:
     """Nothing checks that a processor has an instruction before it runs, so only these may be tried."""
     if facts.isa not in ("avx2", "avx512"):
-        claims = {"dp4a": facts.vendor == "nvidia", "khr": "cl_khr_integer_dot_product" in device.extensions}
+        # Only a driver that reports a compute capability takes inline PTX. Mesa crashes on it.
+        claims = {
+            "dp4a": facts.architecture.startswith("sm_"),
+            "khr": "cl_khr_integer_dot_product" in device.extensions,
+        }
         return [name for name, claimed in claims.items() if claimed]
     try:
         flags = Path("/proc/cpuinfo").read_text().split()
