@@ -21,7 +21,6 @@ _Helper = tuple[str, str, str]  # its def, its scalar's tag and its width
 
 _HELPER_CALL = re.compile(rf"\b(\w+?)_({'|'.join(dtypes.BY_TAG)})x(\d+)\(")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_FLOAT64_TYPE = re.compile(r"\b(convert_|as_)?double(2|3|4|8|16)?\b")
 _DEF = re.compile(r'<%def name="(\w+)\(v\)"')
 _OWN_FUNCTION = re.compile(r"^(?:INLINE \w+|void) (\w+)\(", re.MULTILINE)
 _TYPES = {tag: dtypes.BY_TAG[tag] for tag in ("i8", "i16", "i32", "u32", "i64", "f32")}
@@ -41,14 +40,7 @@ def link(kernels: Iterable[str], device: Device | None = None) -> str:
     body = "\n\n".join(with_distinct_names(kernels))
     helpers: dict[_Helper, str] = {}
     _collect_helpers(body, helpers, device)
-    text = "\n\n".join([*helpers.values(), body])
-    prelude = render("common/prelude", uses_double=needs_float64(text))
-    return _indented(f"{prelude}\n{text}")
-
-
-def needs_float64(source: str) -> bool:
-    """Whether the code has a float64 type. Comments and longer names, such as `double_buffer`, do not count."""
-    return bool(_FLOAT64_TYPE.search(without_comments(source)))
+    return _indented("\n\n".join([render("common/prelude"), *helpers.values(), body]))
 
 
 def without_comments(source: str) -> str:

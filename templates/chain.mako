@@ -1,5 +1,7 @@
 ## Several launches in one, for a CPU whose compiler has clang's atomics. `links` are their kernels as functions.
 <%page args="kernel, links, slots, cores"/>\
+## A link is given its ids but not its grid, so one that asks for the grid's size must not compile.
+#pragma GCC poison get_global_size get_num_groups
 % for link in links:
 ${link.text}
 

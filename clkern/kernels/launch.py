@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from clkern.device import Device
 from clkern.dtypes import ScalarType, Vector, index_type
-from clkern.errors import UnsupportedError
 from clkern.expr.nodes import HostScalar
 from clkern.layout import Tensor, round_up
-from clkern.render import render, without_comments
+from clkern.render import render
 
 WORKSPACE = "workspace"
 MOST_GROUPS = 65535  # along y or z, on NVIDIA's hardware; no query reports it
 _UNNAMED = "@function@"
-_NEEDS_A_GROUP = re.compile(r"\b(get_(global|local|group|num|sub)_\w+\(|barrier\(|local )")
 
 
 def workspace(label: str, scalar: ScalarType, *shape: int) -> Tensor:
@@ -107,6 +103,8 @@ class Kernel:
 
 
 class Function(NamedTuple):
+    """A serial kernel as a C function: how many pointers it takes, and the types of the numbers that follow them."""
+
     name: str
     text: str
     pointers: int
@@ -114,7 +112,11 @@ class Function(NamedTuple):
 
 
 class Launch:
-    """`arguments` go to the template. They must be hashable and hold no sizes, as they key the source."""
+    """`arguments` go to the template. They must be hashable and hold no sizes, as they key the source.
+
+    The keywords declare what the kernel needs. `needs_opencl2` is for sub-group and integer dot built-ins, which some
+    compilers declare only from OpenCL C 2.0 on.
+    """
 
     def __init__(
         self,
@@ -127,6 +129,7 @@ class Launch:
         local_size: tuple[int, ...],
         local_bytes: int = 0,
         private_bytes: int = 0,
+        needs_opencl2: bool = False,
     ) -> None:
         self.template = template
         self.name = name
@@ -140,6 +143,7 @@ class Launch:
         self.global_size = tuple(map(round_up, items, local_size))
         self.local_bytes = local_bytes
         self.private_bytes = private_bytes
+        self.needs_opencl2 = needs_opencl2
 
     @property
     def numbers(self) -> list[Constant | Variable]:
@@ -188,20 +192,16 @@ class Launch:
         group = "reqd_work_group_size({}, {}, {})".format(*self.local_size, 1, 1)
         opening = f"kernel {_attributes(group, device)}\nvoid {self.name}("
         if device.compiles_kernels_thrice and self.is_serial:
-            with suppress(UnsupportedError):
-                item = self.as_function(f"{self.name}_item", device)
-                arguments = ", ".join([*(p.argument for p in self.pointers), *(n.name for n in self.numbers)])
-                return render("serial", item=item, signature=self._signature(opening), arguments=arguments)
+            item = self.as_function(f"{self.name}_item", device)
+            arguments = ", ".join([*(p.argument for p in self.pointers), *(n.name for n in self.numbers)])
+            return render("serial", item=item, signature=self._signature(opening), arguments=arguments)
         return self._rendered(opening, device)
 
     def as_function(self, name: str, device: Device) -> Function:
         """A serial kernel as a function, whose last parameter is the item's ids."""
         opening = f"static {_attributes('noinline', device)}\nvoid {_UNNAMED}("  # one rendering serves every name
-        if (text := _with_ids_given(self._rendered(opening, device, "ulong4 item_ids"))) is None:
-            raise UnsupportedError(f"{self.name} needs its work-group, so it must be a kernel")
-        return Function(
-            name, text.replace(_UNNAMED, name), len(self.pointers), tuple(number.type for number in self.numbers)
-        )
+        text = render("item_function", text=self._rendered(opening, device, "ulong4 item_ids")).replace(_UNNAMED, name)
+        return Function(name, text, len(self.pointers), tuple(number.type for number in self.numbers))
 
     def _signature(self, opening: str, *more: str) -> str:
         declarations = ",\n".join([*(param.declaration for param in self.params), *more])
@@ -216,13 +216,6 @@ class Launch:
 def _attributes(first: str, device: Device) -> str:
     # Without the second, LLVM splits each 16-lane vector in two.
     return f"__attribute__(({first}, min_vector_width(512)))" if device.isa == "avx512" else f"__attribute__(({first}))"
-
-
-@lru_cache(maxsize=512)
-def _with_ids_given(text: str) -> str | None:
-    text = re.sub(r"\bget_(?:global|group)_id\((\d)\)", r"item_ids.s\1", text)
-    text = re.sub(r"\bget_local_id\(\d\)", "(size_t)0", text)
-    return None if _NEEDS_A_GROUP.search(without_comments(text)) else text
 
 
 @lru_cache(maxsize=512)

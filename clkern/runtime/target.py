@@ -38,7 +38,7 @@ class Target:
         return self.kernels.get(text) or self.kernels.add(text, self._build(launch, text))
 
     def _build(self, launch: Launch, text: str) -> CompiledKernel:
-        program = build_program(self.context, self.cl_device, self.device, launch.name, text)
+        program = build_program(self.context, self.cl_device, self.device, launch)
         kernel = cl.Kernel(program, launch.name)  # before pyopencl 2026.1.5, `all_kernels` leaks them
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.cl_device)
         return CompiledKernel(program, launch, text, min(limit, self.device.kernel_group_limit or limit))

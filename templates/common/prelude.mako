@@ -1,6 +1,5 @@
 ## What every program starts with.
-<%page args="uses_double"/>\
-% if uses_double:
+#ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
-% endif
+#endif
 #define INLINE static inline __attribute__((always_inline))

@@ -1,16 +1,35 @@
 """The heuristic on hardware that is not here. These need no driver."""
 
 import math
+import re
+from dataclasses import replace
 
 import pytest
 
 import clkern as ck
 from clkern.cli import workloads
 from clkern.kernels.base import candidates, why_not
-from clkern.render import link
+from clkern.render import link, without_comments
 from tests.devices.described import DEVICES, standard_problems
 
 ONE_TIME_OPS = {"pack_weight", "pack_filter", "import_weight", "export_weight"}
+
+
+def assert_declares_its_needs(launch, device):
+    code = without_comments(link([launch.text(device)]))
+    assert not re.search(r"\b(convert_|as_)?double\d*\b", code), launch.name
+    assert launch.needs_opencl2 == bool(re.search(r"\b(dot_4x8packed|get_sub_group)_", code)), launch.name
+    assert bool(launch.local_bytes) >= bool(re.search(r"\b(local |barrier\()", code)), launch.name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["intel", "one item"])
+def test_every_schedule_declares_its_needs(name, monkeypatch):
+    device = replace(DEVICES[name], sub_group_extension="cl_khr_subgroups")
+    for _, problem, _ in standard_problems(device, monkeypatch):
+        for schedule in {schedule.name: schedule for schedule in reversed(candidates(problem, device))}.values():
+            for launch in schedule.lower(problem, device):
+                assert_declares_its_needs(launch, device)
 
 
 def test_the_standard_workloads_reach_every_op():
@@ -28,7 +47,8 @@ def test_the_heuristic_is_legal_and_suits_the_class(name, monkeypatch):
         meant = applicable if device.max_group_size == 1 else applicable[:1]
         assert schedule in meant, (label, [why_not(problem, default, device) for default in defaults])
         launches = schedule.lower(problem, device)
-        assert "cl_khr_fp64" not in link(launch.text(device) for launch in launches), label
+        for launch in launches:
+            assert_declares_its_needs(launch, device)
         group = max(math.prod(launch.local_size) for launch in launches)
         if device.is_cpu:
             assert (group, sum(launch.local_bytes for launch in launches)) == (1, 0), (label, schedule)

@@ -8,7 +8,7 @@ import pyopencl as cl
 import pytest
 
 import clkern as ck
-from clkern import render, to_device, to_host
+from clkern import to_device, to_host
 from clkern.kernels.launch import Launch
 from clkern.runtime.build import programs
 from clkern.runtime.devices import listing as devices
@@ -28,30 +28,13 @@ int late_dot(uint codes, uint values) {
 """
 
 
-@pytest.mark.parametrize(
-    ("code", "needs"),
-    [
-        ("// eight doubles\nfloat a;  // not a double", False),
-        ("/* a\ndouble */ float double_buffer, doubled, is_double;", False),
-        ("float a;  // as in exp_f64x4(a)", False),
-        ("double a;", True),
-        ("/* a */ const double8 a; /* b */", True),
-        ("x = convert_double4(a).x;", True),
-        ("x = exp_f64x1(a);", True),
-    ],
-)
-def test_only_a_type_in_code_needs_float64(code, needs):
-    source = render.link([code])
-    assert render.needs_float64(source) == ("cl_khr_fp64" in source) == needs
-
-
 def test_float32_remainders_need_no_float64(queue):
     x = np.float32([-3.5, -2, 0, 1, 5.25])
     results = ck.elementwise(["x % 2", "x // 2"], {"x": to_device(x, queue_as(queue, has_float64=False))})
     assert [to_host(result).tolist() for result in results] == [(x % 2).tolist(), (x // 2).tolist()]
 
 
-def test_a_kernel_with_a_double_is_refused_before_it_is_built(queue, monkeypatch):
+def test_a_kernel_with_a_double_is_refused(queue, monkeypatch):
     x, text = to_device(np.ones(3, np.float32), queue_as(queue, has_float64=False)), Launch.text
     monkeypatch.setattr(Launch, "text", lambda *arguments: text(*arguments) + "\nconstant double one = 1;")
     with pytest.raises(ck.UnsupportedError, match="needs float64"):
@@ -142,6 +125,6 @@ def test_a_dot_of_single_lanes_comes_last_on_a_cpu(queue, monkeypatch, is_cpu, r
 
 def test_a_refused_language_version_gives_way_to_the_default(queue):
     device = state_of(queue_as(queue, language_version="9.9")).target.device
-    text = "#define dot_4x8packed_unused() 0\nkernel void nothing(global int *out) { *out = 0; }"
-    program = programs.build_program(queue.context, queue.device, device, "nothing", text)
+    text = "kernel void nothing(global int *out) { *out = 0; }"
+    program = programs.build_for(queue.context, queue.device, device, text, opencl2=True)
     assert [kernel.function_name for kernel in program.all_kernels()] == ["nothing"]

@@ -59,7 +59,7 @@ def test_compiled_templates_are_kept_where_they_can_be(tmp_path, can_write):
     cache = tmp_path / "cache"
     if not can_write:
         cache.touch()
-    code = "from clkern.render import render; print(render('common/prelude', uses_double=True), end='')"
+    code = "from clkern.render import render; print(render('common/prelude'), end='')"
     for _ in range(2):
-        assert run_python(code, XDG_CACHE_HOME=cache).stdout == render.render("common/prelude", uses_double=True)
+        assert run_python(code, XDG_CACHE_HOME=cache).stdout == render.render("common/prelude")
     assert len([*cache.glob("clkern/templates/*.py")]) == can_write

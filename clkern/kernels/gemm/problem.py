@@ -185,6 +185,7 @@ class Product(Problem):
             [*operands, *epilogue.params(), *extents, *grid.params(), *params],
             items=grid.items,
             local_size=(group_size * teams, 1, 1),
+            needs_opencl2=tile.dot.name == "khr",
             **memory,
         )
         launches = [*(self.reordering.launches(device) if self.reordering else ()), *self.lhs.prologue(tile, device)]

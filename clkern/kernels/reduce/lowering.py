@@ -110,6 +110,7 @@ def one_launch(
         local_size=(local_size,),
         local_bytes=state_bytes * local_size * (team != "item"),
         private_bytes=(state_bytes + carried_bytes) * strip + 8 * width * max(width, unroll) * len(reduction.reducers),
+        needs_opencl2=team == "sub_group",
     )
 
 

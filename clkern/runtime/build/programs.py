@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import threading
 from typing import Any
@@ -11,38 +12,56 @@ import pyopencl as cl
 
 from clkern.device import POCL, Device
 from clkern.errors import BuildError, UnsupportedError, ignoring
-from clkern.render import link, needs_float64, without_comments
+from clkern.kernels.launch import Launch
+from clkern.render import link
 from clkern.runtime.build.built_ins import SKIP_HEADER, declarations
 from clkern.runtime.build.notice import BuildNotice
 
 _notice = BuildNotice(patience=0.7)
 # Oclgrind crashes when two threads build at once.
 _SERIAL_PLATFORMS = {"Oclgrind": threading.Lock()}
-_WIDE_VECTOR = re.compile(r"\b((float|u?int)16|(double|u?long)(8|16))\b")
-_SEVERAL_ITEMS = re.compile(r"\breqd_work_group_size\((?!1, 1, 1\))")
-# Built-ins that some compilers declare only from OpenCL C 2.0 on. Without an option, a compiler takes 1.2.
-_LATER_BUILT_IN = re.compile(r"(dot_4x8packed_|sub_group)\w+\(")
+_FLOAT64_TYPES = ("double", "double2", "double3", "double4", "double8", "double16")
+_WIDE_VECTORS = ("float16", "int16", "uint16", "double8", "double16", "long8", "long16", "ulong8", "ulong16")
 
 
-def build_program(context: cl.Context, cl_device: cl.Device, device: Device, name: str, text: str) -> cl.Program:
-    """`text` is the kernel `name` without its helpers. Raises BuildError or UnsupportedError."""
-    source = link([text], device)
-    code = without_comments(source)
-    if needs_float64(code) and not device.has_float64:
-        raise UnsupportedError(f"{name} needs float64, which {device.name} lacks; use float32")
-    if not device.has_wide_vectors and (wide := _WIDE_VECTOR.search(code)):
-        raise UnsupportedError(f"{name} needs {wide[0]}, which the driver of {device.name} gets wrong")
-    if not device.has_sound_groups and _SEVERAL_ITEMS.search(code) and re.search(r"\b(barrier|__asm__)\b", code):
-        raise UnsupportedError(f"{name} has work-groups of several items, which the driver of {device.name} gets wrong")
+def build_program(context: cl.Context, cl_device: cl.Device, device: Device, launch: Launch) -> cl.Program:
+    """Raises BuildError, or UnsupportedError if the kernel needs what the device lacks or gets wrong.
+
+    The compiler finds such needs: each forbidden name is defined as one that does not exist.
+    """
+    forbidden = _forbidden(device, launch)
+    guards = "".join(f"#define {name} forbidden_{name}_\n" for name in forbidden)
+    try:
+        return build_for(context, cl_device, device, guards + link([launch.text(device)], device), launch.needs_opencl2)
+    except BuildError as error:
+        if reason := next((reason for name, reason in forbidden.items() if f"forbidden_{name}_" in error.log), None):
+            raise UnsupportedError(f"{launch.name} {reason}") from None
+        raise
+
+
+def _forbidden(device: Device, launch: Launch) -> dict[str, str]:
+    """The C names that `launch` must not use on `device`, each with the reason."""
+    names, is_wrong = {}, f"which the driver of {device.name} gets wrong"
+    if not device.has_wide_vectors:
+        names |= {name: f"needs {name}, {is_wrong}" for name in _WIDE_VECTORS}
+    if not device.has_sound_groups and math.prod(launch.local_size) > 1:
+        names |= dict.fromkeys(("barrier", "__asm__"), f"has work-groups of several items, {is_wrong}")
+    if not device.has_float64:
+        names |= dict.fromkeys(_FLOAT64_TYPES, f"needs float64, which {device.name} lacks; use float32")
+    return names
+
+
+def build_for(context: cl.Context, cl_device: cl.Device, device: Device, source: str, opencl2: bool) -> cl.Program:
+    """With the options that `device` takes. A compiler takes OpenCL C 1.2, unless `opencl2` asks for its latest."""
     options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if device.has_exact_divide else []
-    if device.language_version and _LATER_BUILT_IN.search(code):
+    if opencl2 and device.language_version:
         with contextlib.suppress(BuildError):  # a driver may refuse a version that it lists
             return build(context, cl_device, source, [*options, f"-cl-std=CL{device.language_version}"])
     return build(context, cl_device, source, options)
 
 
 def build(context: cl.Context, device: cl.Device, source: str, options: list[str]) -> cl.Program:
-    if _can_skip_header(device) and not _LATER_BUILT_IN.search(source):
+    if _can_skip_header(device):
         with contextlib.suppress(BuildError):  # a true fault is then reported for the source as it was given
             return _built(context, device, f"{declarations(source)}\n{source}", [*options, SKIP_HEADER])
     return _built(context, device, source, options)

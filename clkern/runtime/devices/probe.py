@@ -19,7 +19,7 @@ from clkern.dtypes import INT32
 from clkern.errors import BuildError, UnsupportedError
 from clkern.kernels.fragments import claimed_unit
 from clkern.render import link, render
-from clkern.runtime.build.programs import build, build_program
+from clkern.runtime.build.programs import build, build_for
 from clkern.runtime.devices.probe_matrix import with_proven_unit
 from clkern.runtime.fork import use_opencl
 
@@ -167,9 +167,9 @@ def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
     values = np.resize(np.array([127, 127, 127, 127, -127, -127, -127, 5], np.int8), 4 * width)
     sums = np.arange(width, dtype=np.int32)
     expected = sums + (codes.astype(np.int32) * values).reshape(width, 4).sum(axis=1)
-    text = render("probe_dot", name=name, v=INT32.vector(width))
+    source = link([render("probe_dot", name=name, v=INT32.vector(width))], facts)
     try:
-        _run(queue, build_program(queue.context, queue.device, facts, "probe_dot", text), codes, values, sums)
+        _run(queue, build_for(queue.context, queue.device, facts, source, name == "khr"), codes, values, sums)
     except (BuildError, cl.Error):
         return False
     return bool((sums == expected).all())

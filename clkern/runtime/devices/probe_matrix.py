@@ -104,7 +104,7 @@ class _Prover:
 
     def run(self, launch: Launch, device: Device, operands: NDArray[Any], results: NDArray[Any]) -> None:
         context = self._context = self._context or cl.Context([self._cl_device])
-        (kernel,) = build_program(context, self._cl_device, device, launch.name, launch.text(device)).all_kernels()
+        (kernel,) = build_program(context, self._cl_device, device, launch).all_kernels()
         self._context = None
         queue, flags = cl.CommandQueue(context), cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         source, target = (cl.Buffer(context, flags, hostbuf=array.view(np.uint8)) for array in (operands, results))
