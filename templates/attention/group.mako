@@ -49,12 +49,18 @@
 % endif
 </%def>
 
+<%def name="read_biases()">\
+% for cell in cells if mask else ():
+    const ${real} bias${cell.name} = ${scores.bias(real, f"mask{cell.row}", f"min(key{cell.key}, length - 1)")};
+% endfor
+</%def>
+
 ## Reads the tile's part of the mask, and passes over the block at `start` if no item sees any of it.
 <%def name="survey(start)">\
 % if mask:
     bool is_seen = false;
+    ${read_biases()}\
     % for cell in cells:
-    const ${real} bias${cell.name} = ${scores.bias(real, f"mask{cell.row}", f"min(key{cell.key}, length - 1)")};
     is_seen |= ${scores.sees(f"key{cell.key}", f"since{cell.row}", f"until{cell.row}", f"bias{cell.name}")};
     % endfor
     if (is_seen) atomic_xchg(&wanted, ${start});

@@ -26,6 +26,7 @@ ${kernel.signature} {
         const int row_count = last_row + 1 - first_row;
         ${lanes.find_limits()}
         ${hold_rows()}
+        ${find_residues()}
         for (int key = begin; key < end; key += ${block_keys}) {
             ${scores.survey()}
             ${lanes.declare("k_lines", block_keys, padded)}
@@ -70,11 +71,13 @@ ${kernel.signature} {
 % endfor
     ${lanes.declare("shift", block_rows)}
     ${lanes.declare("delta", block_rows)}
+    bool has_coarse = false;
     ${lanes.stage(q, depth, "q_lines", "first_row", "last_row", block_rows, "scale")}
     ${lanes.stage(dy, value_depth, "dy_lines", "first_row", "last_row", block_rows)}
     for (int r = 0; r < ${block_rows}; r++) {
         const int row = min(first_row + r, last_row);
         shift[r] = ${steps.read_one(lse, "row")};
+        has_coarse |= ${steps.is_coarse("shift[r]")};
         ${steps.find_line(y, "row")}
         ${vec} products = 0;
         <%steps:each_vector depth="${value_depth}" args="cut">\
@@ -91,11 +94,32 @@ ${kernel.signature} {
     ${tame("q_lines", "row_count")}
     ${lanes.clear("dq_lanes")}
 </%def>\
+<%def name="find_residues()">\
+    ${lanes.declare("residue", block_rows)}
+    for (int r = 0; r < ${block_rows}; r++) residue[r] = 0;
+    for (int key = begin; has_coarse && key < end; key += ${block_keys}) {
+        ${scores.survey()}
+        ${lanes.declare("k_lines", block_keys, padded)}
+        ${lanes.declare("weights", block_keys, block_rows)}
+        ${lanes.stage(k, depth, "k_lines", "key", "end - 1", capture(lanes.whole_steps))}
+        ${lanes.meet("weights", "k_lines", "q_lanes", depth)}
+        ${lanes.hook()}
+        for (int n = 0; n < ${vectors}; n++) {
+            ${vec} total = 0;
+            for (int j = 0; j < count; j++) {
+                total += normal_exp_${vec.tag}(${lanes.load("weights[j]", "n")} - ${lanes.load("shift", "n")});
+            }
+            ${lanes.add("residue", "n", "total", 1)}
+        }
+    }
+    for (int r = 0; has_coarse && r < ${block_rows}; r++) residue[r] = ${steps.residue("shift[r]", "residue[r]")};
+</%def>\
 <%def name="find_slopes()">\
     for (int j = 0; j < count; j++) {
 % for n in range(vectors):
         const ${vec} score${n} = ${lanes.load("weights[j]", n)};
-        const ${vec} weight${n} = normal_exp_${vec.tag}(score${n} - ${lanes.load("shift", n)});
+        const ${vec} weight${n} = \
+normal_exp_${vec.tag}(score${n} - ${lanes.load("shift", n)} - ${lanes.load("residue", n)});
         const ${vec} slope${n} = weight${n} * (${lanes.load("slopes[j]", n)} - ${lanes.load("delta", n)});
         ${lanes.store(f"score{n} == -INFINITY ? {vec.constant(0)} : weight{n}", "weights[j]", n)}
         ${lanes.store(f"score{n} == -INFINITY ? {vec.constant(0)} : slope{n}", "slopes[j]", n)}

@@ -1,5 +1,5 @@
 ## The gradients of attention for a group of `down` by `across` items. One that holds rows writes `delta`, `dq` and
-## `dmask`. One that `holds_keys` runs after it, and writes `dk` and `dv`.
+## `dmask`. One that `holds_keys` runs after it, and writes `dk` and `dv`. `delta` has each row's y . dy and residue.
 <%page args="kernel, vec, real, q, k, v, dy, y, lse, delta, dq, dk, dv, dmask, windowed, depth, value_depth, line,
              value_line, holds_keys, down, across, item_held, item_walked, cells, block_rows, block_keys"/>\
 <%namespace name="group" file="group.mako"/>\
@@ -27,6 +27,7 @@ ${kernel.signature} {
     % if holds_keys:
         const int place${w} = ${plus("start + lane", w * across)};
         ${find_row(w, f"min(place{w}, end - 1)", f"place{w} < end ? length : 0")}\
+        const ${real} residue${w} = ${steps.read_one(delta, f"row{w}", 1)};
     % else:
         const int key${w} = ${plus("start + lane", w * across)};
     % endif
@@ -93,6 +94,37 @@ ${kernel.signature} {
 % for h in range(item_held):
     ${find_row(h, f"min({plus('first_row + own', h)}, last_row)", "end")}\
 % endfor
+    ${find_residues()}\
+</%def>\
+<%def name="find_residues()">\
+    int coarse_end = begin;
+    for (int row = first_row; row <= last_row; row++) {
+        const ${real} shift = ${steps.read_one(lse, "row")};
+        if (${steps.is_coarse("shift")}) coarse_end = end;
+    }
+    ${real} ${", ".join(f"residue{h} = 0" for h in range(item_held))};
+    for (int start = begin; start < coarse_end; start += ${across * item_walked}) {
+        const int ${", ".join(f"key{w} = {plus('start + lane', w * across)}" for w in range(item_walked))};
+        ${stage_walked(k, depth)}
+        barrier(CLK_LOCAL_MEM_FENCE);
+        ${group.meet("score", "held", depth)}
+        barrier(CLK_LOCAL_MEM_FENCE);
+        ${group.read_biases()}\
+        ${group.hook()}\
+% for cell in cells:
+        residue${cell.row} += normal_exp_${real.tag}(score${cell.name} - shift${cell.row});
+% endfor
+    }
+% for h in range(item_held):
+    weights[${plus("own", h)}][lane] = residue${h};
+% endfor
+    barrier(CLK_LOCAL_MEM_FENCE);
+% for h in range(item_held):
+    residue${h} = 0;
+    for (int j = 0; begin < coarse_end && j < ${across}; j++) residue${h} += weights[${plus("own", h)}][j];
+    residue${h} = ${steps.residue(f"shift{h}", f"residue{h}")};
+    if (lane == 0 && ${plus("first_row + own", h)} < rows) ${steps.write_one(delta, f"residue{h}", f"row{h}", 1)}
+% endfor
 </%def>\
 <%def name="hold_keys()">\
     const int first_key = ${times("block", block_keys)}, last_key = min(first_key + ${block_keys}, length) - 1;
@@ -119,7 +151,7 @@ ${group.stage(array, array_depth, "staged", across * item_walked, "start", "end 
 % for cell in cells:
     const bool is_hidden${cell.name} = score${cell.name} == -INFINITY;
     const ${real} weight${cell.name} = is_hidden${cell.name} ? 0 : \
-normal_exp_${real.tag}(score${cell.name} - shift${cell.row});
+normal_exp_${real.tag}(score${cell.name} - shift${cell.row} - residue${cell.row});
     slope${cell.name} = is_hidden${cell.name} ? 0 : weight${cell.name} * (slope${cell.name} - delta${cell.row});
     ${group.weight(cell)} = slope${cell.name};
     % if dmask:

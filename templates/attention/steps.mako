@@ -51,7 +51,13 @@ ${array.write(
 )}\
 </%def>
 
-<%def name="read_one(array, row)">${array.read(1, "depth", head=0, split=0, row=row, depth=0)}</%def>
+<%def name="read_one(array, row, d=0)">${array.read(1, "depth", head=0, split=0, row=row, depth=d)}</%def>
+
+## Whether a row's `lse` is so large that rounding took digits from the log of its total, as under a mask of -1e9.
+## The gradients then sum that row's weights once more, and take the log of that sum, its `residue`, off the scores too.
+<%def name="is_coarse(lse)">(fabs(${lse}) > 256 && fabs(${lse}) < INFINITY)</%def>
+
+<%def name="residue(lse, total)">${is_coarse(lse)} && ${total} > 0 ? log(${total}) : 0</%def>
 
 <%def name="write_one(array, value, row, d=0)">\
 ${array.write(value, 1, "depth", head=0, split=0, row=row, depth=d)}\

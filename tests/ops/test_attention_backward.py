@@ -134,3 +134,31 @@ def test_bad_input(queue, rng, changes, message):
     arguments = dict(zip(["dy", "q", "k", "v", "y", "lse"], backward_arguments(rng, *inputs(rng)), strict=True))
     with pytest.raises(ck.InvalidProblemError, match=message):
         ck.attention_backward(**moved(queue, arguments | changes))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_whose_lse_is_too_large_to_hold_their_total(queue, rng, dtype):
+    """The scores are whole numbers, so a fill either leaves them exact or swallows them whole."""
+    q, k, v = (np.round(array).astype(dtype) for array in inputs(rng, heads=2, kv_heads=1, depth=6))
+    mask = sparse_bias(rng, 2, 19, 77).round().astype(dtype)
+    level = mask.copy()  # a softmax ignores what is added to a whole row
+    for row, fill in enumerate([-1e4, 1e6, -1e9, -1e30, np.finfo(dtype).min], 3):
+        is_swallowed = dtype(fill) + dtype(30) == fill
+        mask[1, row] += fill
+        level[1, row] -= is_swallowed * (q[1, row] @ k[0].T + np.nan_to_num(level[1, row], neginf=0))
+    options = {"scale": 1.0, "lengths": np.array(70), "causal": True}
+    host = backward_arguments(rng, q, k, v, mask=level, **options)
+    expected = reference.attention_backward(*host[:4], mask=level, mask_grad=True, **options)
+    arrays = [to_device(array, queue) for array in (q, k, v)]
+    y, lse = map(to_host, ck.attention(*arrays, **moved(queue, {**options, "mask": mask}), return_stats=True))
+    assert_close(y, host[4])
+    check(queue, (*host[:4], y, lse), expected, mask=mask, mask_grad=True, **options)
+
+
+def test_six_equal_keys_of_a_huge_score_share_the_gradient(queue, gpu_queue):
+    for each in queue, gpu_queue:
+        q, k = (to_device(np.full((1, n, 4), 2.0**15, np.float32), each) for n in (1, 6))
+        y, lse = ck.attention(q, k, k, return_stats=True)
+        assert_close(
+            ck.attention_backward(ck.elementwise("1 + 0 * y", {"y": y}), q, k, k, y, lse)[2], np.full((1, 6, 4), 1 / 6)
+        )

@@ -151,7 +151,7 @@ class StagedBackward(Group[Backward]):
 
     def lower(self, problem: Backward, device: Device) -> list[Launch]:
         row_sinks, key_sinks = problem.row_sinks(), problem.key_sinks(self.splits, accumulates=False)
-        delta = problem.by_rows(workspace("delta", problem.accumulator, *problem.lse.shape), "delta")
+        delta = problem.by_rows(workspace("delta", problem.accumulator, *problem.lse.shape[:-1], 2), "delta")
         by_rows = self._work(problem, "staged_backward", 1, dk=None, dv=None, dmask=None)
         by_keys = self._work(problem, "staged_backward", self.splits, holds_keys=True, dq=None, dmask=None)
         return [
