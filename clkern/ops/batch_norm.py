@@ -14,8 +14,8 @@ from clkern.calls.dispatch import operation
 from clkern.dtypes import FLOATS, ScalarType, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem
-from clkern.kernels.norm.batch import Statistics, by_own_statistics
-from clkern.kernels.norm.forward import Norm, normalised
+from clkern.kernels.norm.batch import Statistics
+from clkern.kernels.norm.forward import Norm, normalise, normalised
 from clkern.kernels.reduce.reduction import formula_over
 from clkern.ops.checks.common import shaped
 from clkern.ops.checks.expressions import epilogue_formula, run_time_scalar
@@ -54,7 +54,8 @@ def _describe_batch_norm(
     grouping.allow_in_place(args)
     if given:
         return given.forward(sweep, stats)
-    return by_own_statistics(x, grouping.axes, run_time_scalar("eps", working), sweep, stats)
+    saved = dict(zip(("mean", "var"), stats, strict=False))
+    return Norm("batch_norm", (normalise(x, grouping.axes, True, run_time_scalar("eps", working), sweep, saved),))
 
 
 @overload

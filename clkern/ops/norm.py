@@ -13,7 +13,7 @@ from clkern.calls.call import Call, Config, EpilogueKeywords, Events, Operands, 
 from clkern.calls.dispatch import operation
 from clkern.dtypes import FLOATS
 from clkern.kernels.norm.forward import Norm, normalise, normalised
-from clkern.kernels.reduce.reduction import formula_over
+from clkern.kernels.reduce.reduction import formula_over, with_axes
 from clkern.ops.checks.expressions import epilogue_formula, run_time_scalar
 from clkern.ops.checks.grouping import Grouping, by_groups, by_instances, by_trailing_axes, checked_eps
 from clkern.runtime.arguments import Arguments
@@ -36,7 +36,8 @@ def _describe(
     x, working = grouping.grouped(given), given.type.computed
     weight, bias = grouping.parameter(args, "weight"), grouping.parameter(args, "bias")
     out = args.result(given.shape, args.asked_type(dtype) or x.type)
-    stats = [args.result(grouping.stats_shape, working) for _ in range(1 + centred)] if return_stats else []
+    saved = ("mean", "rstd")[not centred :] if return_stats else ()
+    stats = {name: with_axes(args.result(grouping.stats_shape, working), grouping.axes) for name in saved}
 
     fused = epilogue_formula(args, epilogue, normalised(x, centred, weight, bias), out).map(grouping.grouped)
     sources = [x, *filter(None, (weight, bias)), *fused.sources]

@@ -17,14 +17,17 @@ from clkern.expr.inference import convert
 from clkern.expr.nodes import Apply, Node
 from clkern.kernels.fusion import Formula
 from clkern.kernels.reduce import Reductions
+from clkern.kernels.reduce.formulas import typed
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import Reduction, count_as, element, formula_over, kept_shape, with_axes
+from clkern.kernels.reduce.rescue import may_overflow, or_rescued, with_rescue
 from clkern.layout import Shape, Tensor
 from clkern.ops.checks.common import some_axes
 from clkern.ops.checks.expressions import Expression, broadcast_shape, epilogue_formula
 from clkern.runtime.arguments import Arguments
 
 MAX_STORES = 8
+_MOST_READ_AGAIN = 2**20  # elements; one work-item of a GPU would take too long over more
 _REDUCERS = {
     "sum": "sum", "mean": "sum", "prod": "product", "max": "largest", "min": "smallest", "maxabs": "largest",
     "argmax": "argmax", "argmin": "argmin", "any": "largest", "all": "smallest",
@@ -61,7 +64,17 @@ def _describe_reduce(
     if op in _NEEDS_AN_ELEMENT and size == 0:
         raise InvalidProblemError(f"axis is {axis!r}, which is empty in the shape {shape}; {op} needs an element")
 
-    reducer, value, y = _reducer(op, value, asked, is_final=epilogue is None)
+    reducer, fed, y = _reducer(op, value, asked, is_final=epilogue is None)
+    reducers, values = [reducer], [fed]
+    may_fail = op == "mean" and may_overflow(value.type, reducer.type)
+    is_rescued = may_fail and not stored_texts and size <= _MOST_READ_AGAIN
+    if is_rescued:
+        y = convert(or_rescued(value.type, convert(y, reducer.type), "mean / unit"), y.type)
+    elif may_fail:  # a second sum, of shrunk elements, stands in where the first overflows
+        reducers.append(Reducer("shrunk", "sum", reducer.type))
+        values.append(typed("x * 2.0**-32", x=fed))
+        shrunk = typed("total / count * 2.0**32", total=reducers[1]["value"], count=count_as(reducer.type))
+        y = convert(typed("y if isfinite(y) else shrunk", y=y, shrunk=shrunk), y.type)
     out_type = asked or (y if epilogue is None else Expression(args, epilogue, "epilogue", {"y": y}).node()).type
     kept = kept_shape(shape, axes)
     out = args.result(kept if keepdims else tuple(n for a, n in enumerate(shape) if a not in axes), out_type)
@@ -78,10 +91,12 @@ def _describe_reduce(
     reduction = Reduction(
         shape,
         axes,
-        (reducer,),
-        read=formula_over(shape, (*sources, *stored_sources), stores, [value]),
+        tuple(reducers),
+        read=formula_over(shape, (*sources, *stored_sources), stores, values),
         finish=finish if keepdims else finish.map(lambda tensor: with_axes(tensor, axes)),
     )
+    if is_rescued:
+        reduction = with_rescue(reduction, value, sources, reducer["value"], None)
     return Reductions(op, (reduction, *smaller))
 
 

@@ -48,3 +48,12 @@ INLINE moments_${v.one.tag} moments_fold_${v.tag}(moments_${v.tag} a) {
     return moments_state_${v.one.tag}(weight, mean, moved - (mean - origin), squares, 0);
 }
 </%def>
+
+<%def name="inverse_power_of_two(v)">
+// The power of two that brings `a` near 1. It is a normal number, as many GPUs flush the others to zero.
+INLINE ${v} inverse_power_of_two_${v.tag}(${v} a) {
+    const ${v} least = ${"DBL_MIN" if v.scalar.size == 8 else "FLT_MIN"}, most = 1 / least;
+    const ${v.mask} exponent = as_${v.mask}(clamp(a, least, most)) & as_${v.mask}((${v})INFINITY);
+    return as_${v}(as_${v.mask}(least) - exponent + as_${v.mask}(most));
+}
+</%def>

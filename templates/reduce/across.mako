@@ -2,6 +2,7 @@
 <%page args="kernel, nest, stages"/>\
 <%namespace name="team" file="/reduce/teams/${context['nest'].team}.mako"/>\
 <%namespace name="steps" file="/reduce/steps.mako"/>\
+<%namespace name="rescue" file="/reduce/rescue.mako"/>\
 // Vectors of ${nest.width} lie across the reduced axis, so each lane has its own output.
 // A block is ${"one split of a strip" if nest.is_split else "a strip"} of up to ${nest.strip} vector(s).
 // Its team is ${team.summary()}.
@@ -30,7 +31,8 @@ ${kernel.signature} {
 % for carried, name in zip(stages.carried, stages.carried_names):
         ${carried.type.vector(nest.width)} ${name}_at[${nest.strip}];
 % endfor
-        <%self:each_vector args="lanes">\
+        <%team:unless_idle><%self:each_vector args="lanes">\
+            ${rescue.if_needed(nest.width, "col", lanes, nest.state)}
 % if stages.sweep:
             ${stages.carrying(nest.width, "col", lanes, nest.state)}
     % for name in stages.carried_names:
@@ -42,7 +44,8 @@ ${kernel.signature} {
                 ${stages.finishing(nest.width, "col", lanes, nest.state)}
             }
 % endif
-        </%self:each_vector>
+        </%self:each_vector></%team:unless_idle>
+        ${team.part()}
 % if stages.sweep:
 
         for (${nest.index} k = begin + member; k < ${"end" if nest.is_split else "sweep_size"}; k += members) {

@@ -2,6 +2,7 @@
 <%page args="kernel, nest, stages"/>\
 <%namespace name="team" file="/reduce/teams/${context['nest'].team}.mako"/>\
 <%namespace name="steps" file="/reduce/steps.mako"/>\
+<%namespace name="rescue" file="/reduce/rescue.mako"/>\
 % if nest.team == "sub_group":
 ${team.extensions()}\
 % endif
@@ -23,6 +24,8 @@ ${kernel.signature} {
         ${reduce_row()}
 % endif
         ${team.merge(1, "{}_whole")}
+        ${rescue.if_needed(1, "row", None, "{}_whole")}
+        ${team.part()}
 % if stages.sweep:
         ${stages.carrying(1, "row", None, "{}_whole")}
 % endif

@@ -84,6 +84,12 @@ ${r.call("of", nest.width)}(${r.name}_values, ${n}))\
 % endfor
 </%def>
 
+<%def name="await_rescue(barrier)">\
+% if stages.sweep and stages.rescue_test.roots:
+    ${barrier}(CLK_GLOBAL_MEM_FENCE);  // the sweep may overwrite what another member is reading again
+% endif
+</%def>
+
 <%def name="declare_shared()">\
 % for r in stages.reducers:
     local ${r.struct(nest.width if nest.across else 1)} ${r.name}_shared[${kernel.local_size[0]}];

@@ -2,6 +2,7 @@
 <%page args="kernel, nest, stages"/>\
 <%namespace name="team" file="/reduce/teams/item.mako"/>\
 <%namespace name="steps" file="/reduce/steps.mako"/>\
+<%namespace name="rescue" file="/reduce/rescue.mako"/>\
 // A block is ${nest.width} short rows. They are read along their length, then transposed so that each lane has its own
 // output. So the arithmetic that follows a reduction is done once for the block.
 //
@@ -17,6 +18,7 @@ ${kernel.signature} {
         ${r.struct(nest.width)} ${r.name} = ${r.call("start", nest.width)}();
 % endfor
         <%self:each_stretch size="size" args="lanes">${absorb(lanes)}</%self:each_stretch>
+        ${rescue.if_needed(nest.width, "col", "outputs", nest.state)}
 % if stages.sweep:
         ${stages.carrying(nest.width, "col", "outputs", nest.state)}
 % endif

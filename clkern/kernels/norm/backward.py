@@ -17,8 +17,8 @@ from clkern.expr.inference import convert
 from clkern.expr.nodes import Input, Node
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import workspace
-from clkern.kernels.norm.formulas import read_as, typed
 from clkern.kernels.norm.forward import Norm
+from clkern.kernels.reduce.formulas import read_as, typed
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import Reduction, count_as, element, formula_over, kept_shape
 from clkern.layout import Shape, Tensor

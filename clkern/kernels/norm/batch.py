@@ -17,28 +17,17 @@ from clkern.expr.nodes import Apply, Input, Node
 from clkern.kernels.elementwise import Elementwise
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import workspace
-from clkern.kernels.norm.formulas import read_as, typed
-from clkern.kernels.norm.forward import Norm, normalise
+from clkern.kernels.norm.forward import Norm
+from clkern.kernels.reduce.formulas import read_as, typed
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import Reduction, count_as, element, formula_over
+from clkern.kernels.reduce.rescue import or_rescued, unit_of, with_rescue
 from clkern.layout import Shape, Tensor
-
-_SCALE = "weight / sqrt(var + eps)"
 
 
 @dataclass(frozen=True)
 class FrozenNorm(Elementwise):
     """Its second formula reads what its first one stores."""
-
-
-def by_own_statistics(x: Tensor, axes: Shape, eps: Node, sweep: Formula, stats: Sequence[Tensor]) -> Norm:
-    """`stats` is empty, or takes the mean and the biased variance. They have the rank of `x`."""
-    reduction = normalise(x, axes, True, eps, sweep, [])
-    (moments,) = reduction.reducers
-    symbols = {"mean": moments["mean"], "squares": moments["squares"], "count": count_as(moments.type)}
-    values = (typed(text, **symbols) for text in ("mean * (count / count)", "squares / count"))  # NaN if empty
-    finish = formula_over(reduction.kept_shape, (), dict(zip(stats, values, strict=False)))
-    return Norm("batch_norm", (replace(reduction, finish=finish),))
 
 
 @dataclass(frozen=True)
@@ -73,8 +62,12 @@ class Statistics:
         (dx, dweight, dbias), shape, kept = results, x.shape, self.mean.shape
         products, gradients = Reducer("products", "sum", self.working), Reducer("gradients", "sum", self.working)
         symbols = {**self._symbols, "products": products["value"], "gradients": gradients["value"]}
+        # A batch's own variance may not have fitted its type. It is then taken from x again, as that of `x * unit`.
+        rescued = {"var": or_rescued(x.type, symbols["var"], "squares / count"), "unit": unit_of(x.type, self.working)}
+        rstd = "1 / sqrt(var + eps)" if frozen else "unit / sqrt(var + eps * unit * unit)"
+        symbols["rstd"] = typed(rstd, **(symbols if frozen else symbols | rescued))
         stores = {
-            dweight: convert(typed("products / sqrt(var + eps)", **symbols), dweight.type),
+            dweight: convert(typed("products * rstd", **symbols), dweight.type),
             dbias: convert(gradients["value"], dbias.type),
         }
         cell = {"dy": read_as(dy, self.working), "centred": self._centred(x)}
@@ -86,7 +79,7 @@ class Statistics:
             sums = replace(sums, read=formula_over(shape, read, {dx: gradient}, terms))
             return Norm("frozen_batch_norm_backward", (self._scaling({}), sums), main_step=1)
 
-        texts = {"scale": _SCALE, "level": "gradients / count", "slope": "products / count / (var + eps)"}
+        texts = {"scale": "weight * rstd", "level": "gradients / count", "slope": "products * rstd / count * rstd"}
         carry = [typed(text, count=count_as(self.working), **symbols) for text in texts.values()]
         carried = {name: Input(name, self.working) for name in texts}
         gradient = convert(typed("scale * (dy - level - centred * slope)", **cell, **carried), dx.type)
@@ -96,10 +89,11 @@ class Statistics:
             carried=tuple(carried.values()),
             sweep=formula_over(shape, read, {dx: gradient}),
         )
-        return Norm("batch_norm_backward", (sums,))
+        return Norm("batch_norm_backward", (with_rescue(sums, element(x), [x, self.var], symbols["var"], self.eps),))
 
     def _scaling(self, stores: dict[Tensor, Node]) -> Formula:
-        return formula_over(self.mean.shape, self._tensors, {self.scale: typed(_SCALE, **self._symbols), **stores})
+        scale = typed("weight / sqrt(var + eps)", **self._symbols)
+        return formula_over(self.mean.shape, self._tensors, {self.scale: scale, **stores})
 
     def _centred(self, x: Tensor) -> Node:
         return typed("x - mean", x=read_as(x, self.working), **self._symbols)

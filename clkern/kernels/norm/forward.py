@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from clkern.dtypes import ScalarType
-from clkern.expr.nodes import Apply, Input, Node
+from clkern.expr.nodes import Apply, Input, Node, walk
 from clkern.kernels.fusion import Formula
-from clkern.kernels.norm.formulas import read_as, typed
 from clkern.kernels.reduce import Reductions
+from clkern.kernels.reduce.formulas import read_as, typed
 from clkern.kernels.reduce.reducers import Reducer
-from clkern.kernels.reduce.reduction import Reduction, count_as, formula_over, kept_shape, with_axes
+from clkern.kernels.reduce.reduction import Reduction, count_as, element, formula_over, kept_shape
+from clkern.kernels.reduce.rescue import or_rescued, unit_of, with_rescue
 from clkern.layout import Tensor
+
+# An empty group's mean is NaN.
+_SAVED = {"mean": "mean / unit * (count / count)", "var": "var / unit / unit", "rstd": "rstd * unit"}
 
 
 @dataclass(frozen=True)
@@ -23,42 +26,42 @@ class Norm(Reductions):
 def normalised(x: Tensor, centred: bool, weight: Tensor | None, bias: Tensor | None) -> Node:
     """An element of `x` after normalising and the affine step, for the sweep of `normalise` to build on."""
     working = x.type.computed
-    y, (*centre, rstd) = read_as(x, working), _carried(working, centred)
+    carried = {name: Input(name, working) for name in ("mean", "nudge", "rstd")}
+    symbols = {"x": read_as(x, working), "unit": unit_of(x.type, working), **carried}
     if centred:
-        mean, nudge = centre
-        y = Apply("multiply add", (typed("x - mean", x=y, mean=mean), rstd, nudge), working)
+        distance = Apply("multiply add", (symbols["x"], symbols["unit"], typed("-mean", **symbols)), working)
+        y: Node = Apply("multiply add", (distance, symbols["rstd"], symbols["nudge"]), working)
     else:
-        y = Apply("*", (y, rstd), working)
+        y = typed("x * unit * rstd", **symbols)
     if bias:
         return Apply("multiply add", (y, read_as(weight, working), read_as(bias, working)), working)
     return Apply("*", (y, read_as(weight, working)), working) if weight else y
 
 
 def normalise(
-    x: Tensor, axes: tuple[int, ...], centred: bool, eps: Node, sweep: Formula, stats: Sequence[Tensor]
+    x: Tensor, axes: tuple[int, ...], centred: bool, eps: Node, sweep: Formula, stats: Mapping[str, Tensor]
 ) -> Reduction:
-    """`stats` is empty, or takes the mean if `centred` and then rstd. They lack `axes`."""
+    """`stats` has the tensors that take any of "mean", "var" and "rstd". They have the rank of `x`."""
     working, kept = x.type.computed, kept_shape(x.shape, axes)
     reducer = Reducer("moments", "moments", working) if centred else Reducer("squares", "sum", working)
     value = typed("x" if centred else "x * x", x=read_as(x, working))
-    symbols = {"squares": reducer["squares" if centred else "value"], "count": count_as(working), "eps": eps}
-    rstd = typed("1 / sqrt(squares / count + eps)", **symbols)
-    saved, carry = [rstd], [rstd]
+    var = typed("squares / count", squares=reducer["squares" if centred else "value"], count=count_as(working))
+    # These and all that is carried are the statistics of `x * unit`.
+    scaled = {"var": or_rescued(x.type, var, "squares / count" if centred else "squares / count + mean * mean")}
+    scaled |= {"unit": unit_of(x.type, working), "eps": eps, "count": count_as(working)}
+    scaled["rstd"] = typed("1 / sqrt(var + eps * unit * unit)", **scaled)
     if centred:
-        saved.insert(0, typed("mean * (count / count)", mean=reducer["mean"], **symbols))  # NaN for an empty group
-        # `nudge` makes up for the digits of the mean that a float cannot hold.
-        carry[:0] = reducer["mean"], typed("-rest * rstd", rest=reducer["rest"], rstd=rstd)
-    return Reduction(
+        scaled |= {name: or_rescued(x.type, reducer[name], name) for name in ("mean", "rest")}
+        scaled["nudge"] = typed("-rest * rstd", **scaled)  # makes up for the digits that the mean cannot hold
+    carried = [name for name in ("mean", "nudge", "rstd", "unit") if Input(name, working) in walk(sweep.roots)]
+    reduction = Reduction(
         x.shape,
         axes,
         (reducer,),
         read=formula_over(x.shape, [x], {}, [value]),
-        finish=formula_over(kept, (), {with_axes(t, axes): node for t, node in zip(stats, saved, strict=False)}),
-        carry=formula_over(kept, (), {}, carry),
-        carried=_carried(working, centred),
+        finish=formula_over(kept, (), {out: typed(_SAVED[name], **scaled) for name, out in stats.items()}),
+        carry=formula_over(kept, (), {}, [scaled[name] for name in carried]),
+        carried=tuple(Input(name, working) for name in carried),
         sweep=sweep,
     )
-
-
-def _carried(working: ScalarType, centred: bool) -> tuple[Input, ...]:
-    return tuple(Input(name, working) for name in (("mean", "nudge", "rstd") if centred else ("rstd",)))
+    return with_rescue(reduction, element(x), [x], var, eps)

@@ -9,8 +9,8 @@ from clkern.expr.inference import convert
 from clkern.expr.nodes import Apply, Input, Node
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import workspace
-from clkern.kernels.norm.formulas import read_as, typed
 from clkern.kernels.reduce import Reductions
+from clkern.kernels.reduce.formulas import read_as, typed
 from clkern.kernels.reduce.reducers import Reducer
 from clkern.kernels.reduce.reduction import POSITION, Reduction, count_as, element, formula_over, kept_shape, with_axes
 from clkern.layout import Tensor

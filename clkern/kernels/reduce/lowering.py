@@ -52,7 +52,10 @@ def one_launch(
     numbers = {"blocks": blocks, "size": size} | ({"batch": batch} if team != "group" else {})
     numbers |= {"rows": rows, "split_size": split_size} if split_size else {}
     numbers |= {"cols": cols, "strips": strips, "strip_cols": strip_cols} if across else {}
-    index = index_type(blocks + batch * local_size, cols + strip_cols, size + (split_size or size * (not across)))
+    whole_size = reduction.original_count or size
+    numbers |= {"rescue_size": whole_size} if reduction.rescue_read.roots else {}
+    reach = max(whole_size, size + (split_size or size * (not across)))
+    index = index_type(blocks + batch * local_size, cols + strip_cols, reach)
     params: list[Param] = sizes(index, **numbers)
 
     piece = _joinable_run(reduction, width) if vectors == "turned" else 0
@@ -77,10 +80,12 @@ def one_launch(
     sweep, sweep_has_runs = over_elements("sweep_", reduction.sweep)
     finish = reduction.finish.along("finish_", row=row, col=col, split=reduction.axes)
     carry = reduction.carry.along("carry_", row=row, col=col)
-    leaves = (node for node in walk(finish.roots + carry.roots) if isinstance(node, Input))
+    rescue_test = reduction.rescue_test.along("test_", row=row, col=col)
+    rescue_read = reduction.rescue_read.along("rescue_", row=row, col=col, k=reduction.axes)
+    leaves = (node for node in walk(finish.roots + carry.roots + rescue_test.roots) if isinstance(node, Input))
     count_type = next((node.type for node in leaves if node.name == "count"), None)
     if count_type:
-        params.append(Constant("count", reduction.original_count or size, count_type))
+        params.append(Constant("count", whole_size, count_type))
 
     unroll = 1 if reduction.resumes else unroll
     batches_rest = device.is_cpu and members == 1
@@ -95,6 +100,8 @@ def one_launch(
         finish.code,
         carry.code,
         sweep.code if sweep.sinks else None,
+        rescue_test.code,
+        rescue_read.code,
         read_has_runs,
         sweep_has_runs,
         piece,
@@ -105,7 +112,7 @@ def one_launch(
         f"reduce/{_TEMPLATES[vectors]}",
         f"{name}_{team}_{vectors}{width}",
         {"nest": nest, "stages": stages},
-        [*(param for fusion in (read, finish, carry, sweep) for param in fusion.params()), *params],
+        [*(p for fusion in (read, finish, carry, sweep, rescue_test, rescue_read) for p in fusion.params()), *params],
         items=(items,),
         local_size=(local_size,),
         local_bytes=state_bytes * local_size * (team != "item"),

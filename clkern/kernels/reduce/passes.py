@@ -62,9 +62,10 @@ def unfused(whole: Reduction) -> list[Step]:
     sweep = dict(zip(whole.sweep.sinks, whole.sweep.roots, strict=True))
 
     read = formula_over(whole.shape, (*whole.read.sources, *stored), {}, values)
+    stores = formula_over(whole.kept_shape, (), results)
     steps: list[Step] = [
         formula_over(whole.shape, whole.read.sources, stored),
-        Reduction(whole.shape, whole.axes, whole.reducers, read, formula_over(whole.kept_shape, (), results)),
+        replace(whole, read=read, finish=stores, carry=NOTHING, carried=(), sweep=NOTHING),
         _reading(results, whole.kept_shape, whole.finish.sources + whole.carry.sources, finish),
         _reading(handed, whole.shape, whole.sweep.sources, sweep),
     ]

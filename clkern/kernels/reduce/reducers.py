@@ -8,6 +8,7 @@ from clkern.dtypes import INT64, ScalarType
 from clkern.expr.nodes import Input
 from clkern.layout import round_up
 
+MOMENTS = "weight", "mean", "rest", "squares", "lost"
 _FIELDS = {
     "sum": ("value", "lost"),
     "tally": ("value",),  # a sum of integers
@@ -16,7 +17,7 @@ _FIELDS = {
     "smallest": ("value",),
     "argmax": ("best", "value"),
     "argmin": ("best", "value"),
-    "moments": ("weight", "mean", "rest", "squares", "lost"),
+    "moments": MOMENTS,
     "exponents": ("peak", "value", "lost"),
 }
 

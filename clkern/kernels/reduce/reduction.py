@@ -40,6 +40,8 @@ class Reduction:
     carry: Formula = NOTHING
     carried: tuple[Input, ...] = ()
     sweep: Formula = NOTHING
+    rescue_test: Formula = NOTHING  # over `kept_shape`, as rescue.py explains
+    rescue_read: Formula = NOTHING  # over the elements of the whole reduction, even in a second pass
     # Set in a second pass, whose `read` gives every field of the states that the first one left.
     original_count: int | None = None
 
@@ -94,8 +96,8 @@ class Reduction:
         return [axis for run in runs[:-1] for axis in run], list(runs[-1])
 
     def resized(self, change: Callable[[Shape], Shape]) -> Reduction:
-        read, finish, carry, sweep = (resized(formula, change) for formula in self.formulas)
-        return replace(self, shape=change(self.shape), read=read, finish=finish, carry=carry, sweep=sweep)
+        formulas = {name: resized(value, change) for name, value in vars(self).items() if isinstance(value, Formula)}
+        return replace(self, shape=change(self.shape), **formulas)  # type: ignore[arg-type]
 
     @property
     def _blank(self) -> Tensor:

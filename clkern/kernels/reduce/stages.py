@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from clkern.dtypes import INT32, ScalarType
 from clkern.expr.nodes import Input
 from clkern.kernels.fusion import FusionCode
-from clkern.kernels.reduce.reducers import Reducer
+from clkern.kernels.reduce.reducers import MOMENTS, Reducer
 from clkern.kernels.reduce.reduction import POSITION
 from clkern.kernels.view import Accessor
 
@@ -24,6 +24,8 @@ class Stages:
     finish: FusionCode
     carry: FusionCode
     sweep: FusionCode | None
+    rescue_test: FusionCode
+    rescue_read: FusionCode
     read_has_runs: bool
     sweep_has_runs: bool
     sweep_piece: int  # the size of a run where a vector holds several; else 0
@@ -50,6 +52,10 @@ class Stages:
         names = [f"{reducer.name}_value" for reducer in self.reducers]
         return self.read.statements(width, axis, lanes, _located(position, width), names, **coordinates)
 
+    def testing(self, width: int, axis: str, lanes: str | None, state: str) -> str:
+        """Statements that declare what rescue.mako asks of each output."""
+        return self.rescue_test.statements(width, axis, lanes, self._results(state, width), ["is_lost", "least_peak"])
+
     def finishing(self, width: int, axis: str, lanes: str | None, state: str) -> str:
         """Statements that store the results. `state` formats a reducer's name as its variable."""
         return self.finish.statements(width, axis, lanes, self._results(state, width))
@@ -71,6 +77,7 @@ class Stages:
 
     def _results(self, state: str, width: int) -> dict[str, str]:
         given = {r[field].name: f"{state.format(r.name)}.{field}" for r in self.reducers for field in r.fields}
+        given |= {"unit": "unit"} | {f"rescued_{field}": f"rescued.{field}" for field in MOMENTS}
         return {**given, "count": f"({self.count_type.vector(width)})(count)"} if self.count_type else given
 
 

@@ -24,5 +24,10 @@
 % if stages.reducers:
     ${steps.merge_by_halves(width, state, "teams" if nest.across else 1, "barrier")}\
 % endif
+</%def>
+
+## From here on the members go their own ways.
+<%def name="part()">\
+    ${steps.await_rescue("barrier")}\
     if (block >= blocks) return;
 </%def>

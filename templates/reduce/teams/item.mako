@@ -14,3 +14,5 @@
 <%def name="unless_idle()">${caller.body()}</%def>
 
 <%def name="merge(width, state)"></%def>
+
+<%def name="part()"></%def>

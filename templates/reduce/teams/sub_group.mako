@@ -28,3 +28,5 @@
     sub_group_barrier(CLK_LOCAL_MEM_FENCE);  // the next block uses the same slots
 % endif
 </%def>
+
+<%def name="part()">${steps.await_rescue("sub_group_barrier")}</%def>

@@ -1,4 +1,4 @@
-"""Lets the formulas of this package be written in the expression language."""
+"""Lets the formulas of reductions be written in the expression language."""
 
 from __future__ import annotations
 
