@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import contextlib
 import dataclasses
 import os
 import subprocess
@@ -13,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from clkern import to_device, to_host
+from clkern import InvalidProblemError, synchronize, to_device, to_host
 from clkern.kernels.fragments import claimed_unit
 from clkern.runtime.devices import probe
 from clkern.runtime.target import state_of
@@ -82,6 +83,14 @@ def assert_close(got, expected, tolerance=None):
     tolerance = TOLERANCE.get(got.dtype.name, 0) if tolerance is None else tolerance
     problem = mismatch(got, np.asarray(expected), tolerance)
     assert problem is None, problem
+
+
+@contextlib.contextmanager
+def reports(queue, message):
+    """The calls inside go through, and the wait after them raises `message`. None expects no error."""
+    yield
+    with pytest.raises(InvalidProblemError, match=message) if message else contextlib.nullcontext():
+        synchronize(queue)
 
 
 def scattered(queue, values, rng):

@@ -48,6 +48,6 @@ def embedding(
 ) -> Call[Array]:
     """Rows `ids[...]` of `table[N, K]`, as `[..., K]`: float32 from a PackedWeight, else the table's type.
 
-    An id outside 0 to N - 1 reads nothing outside the table and gives NaN in its row.
+    An id outside 0 to N - 1 gives NaN in its row, and is an error at the next wait unless `out_of_range` is "ignore".
     """
     return Call((table, ids), (out_of_range, epilogue, dtype), queue, wait_for, config, out, operands)

@@ -58,7 +58,7 @@ def import_weight(
     - "gguf_q4_0", and likewise q4_1, q5_0, q5_1, q8_0, q4_k, q5_k and q6_k: uint8 `data[N, bytes of a row]`, with
       None for `scales` and `group_size`.
     - "gptq", "gptq_v2": int32 `data[K/8, N]`, `scales[groups, N]`, int32 `zeros[groups, N/8]`, and with activation
-      order `g_idx[K]`. If its groups do not have `group_size` elements each, the weight gives NaN.
+      order `g_idx[K]`. If its groups do not have `group_size` elements each, the next wait raises an error.
     - "awq": int32 `data[K, N/8]`, `scales[groups, N]` and int32 `zeros[groups, N/8]`.
 
     A `group_size` of -1 stands for the whole row.

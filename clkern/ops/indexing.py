@@ -91,7 +91,8 @@ def take(
 ) -> Call[Array]:
     """The slices of `x` at `indices`, whose axes replace `axis`. With `axis=None`, they count through all of `x`.
 
-    A negative index counts from the end. One out of range gives NaN, or 0 in a type without it.
+    A negative index counts from the end. One out of range gives NaN, or 0 in a type without it, and is an error at
+    the next wait unless `out_of_range` is "ignore".
     """
     return Call((x, indices), (axis, out_of_range, epilogue, dtype), queue, wait_for, config, out, operands)
 
@@ -118,7 +119,8 @@ def take_along_axis(
 ) -> Call[Array]:
     """From each line of `x` along `axis`, the elements at that line's `indices`. The other axes broadcast.
 
-    A negative index counts from the end. One out of range gives NaN, or 0 in a type without it.
+    A negative index counts from the end. One out of range gives NaN, or 0 in a type without it, and is an error at
+    the next wait unless `out_of_range` is "ignore".
     """
     return Call((x, indices), (axis, out_of_range, epilogue, dtype), queue, wait_for, config, out, operands)
 
@@ -158,6 +160,6 @@ def put_along_axis(
     """Writes `values`, cast to the type of `x`, in place where `take_along_axis` would read.
 
     Of equal indices the last wins; with `accumulate`, all are added to `x`, in a fixed order. A negative index counts
-    from the end, and one out of range is dropped.
+    from the end, and one out of range is dropped. That is an error at the next wait unless `out_of_range` is "ignore".
     """
     return Call((x, indices, values), (axis, bool(accumulate), out_of_range), queue, wait_for, config)

@@ -142,7 +142,9 @@ def _describe_max_pool_backward(
         pooling = Pooling.of(size, geometry, ceil_mode=False)
     problem = resampling("max_pool_backward", args, dy, pooling.rules(dy), channels_last, is_backward=True)
     places = with_channels_last(indices, channels_last)
-    return MaxPoolGradient(**{**vars(problem), "places": places, "checked": is_checked(out_of_range)})
+    # A dilated window can straddle a shorter axis and meet only padding. max_pool's own index then names no cell.
+    checked = is_checked(out_of_range) and all(rule.size >= rule.axis.dilation for rule in pooling.rules(dy))
+    return MaxPoolGradient(**{**vars(problem), "places": places, "checked": checked})
 
 
 @operation(_describe_max_pool_backward, "dy", "indices")
@@ -164,7 +166,8 @@ def max_pool_backward(
 ) -> Call[Array]:
     """The gradient of `max_pool`'s `x`, whose shape was `input_shape`, from the `indices` that it returned.
 
-    The shape of `dy` tells whether it had `ceil_mode`. An index outside its own window adds nothing.
+    The shape of `dy` tells whether it had `ceil_mode`. An index outside its own window adds nothing, and is an error
+    at the next wait unless `out_of_range` is "ignore".
     """
     options = input_shape, (kernel, stride, padding, dilation), bool(channels_last), out_of_range
     return Call((dy, indices), options, queue, wait_for, config, out)

@@ -103,6 +103,7 @@ def cross_entropy(
     """`(loss, dlogits)` for `logits[..., C]` and integer `labels[...]`.
 
     The loss is 0-d: the mean of -log(softmax(logits)[label]) over the labels that are not negative. The other rows
-    have a gradient of zero. A label of C or more gives NaN in its row, and so in the loss.
+    have a gradient of zero. A label of C or more gives NaN in its row, and so in the loss, and is an error at the
+    next wait unless `out_of_range` is "ignore". `out` may have other float types, such as float32 for 16-bit logits.
     """
     return Call((logits, labels), (out_of_range,), queue, wait_for, config, out)

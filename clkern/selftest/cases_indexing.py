@@ -17,25 +17,28 @@ from clkern.selftest.case import Case
 
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
+    ignore = {"out_of_range": "ignore"}
+
     def put(label: str, x: NDArray[Any], indices: NDArray[Any], values: NDArray[Any], **options: Any) -> Case:
         arrays = [to_device(array, queue) for array in (x, indices, values)]
 
         def on_a_fresh_array(config: Mapping[str, Any] | None) -> Array:
             fresh = to_device(x, queue)
-            ck.put_along_axis(fresh, arrays[1], arrays[2], **options, config=config)
+            ck.put_along_axis(fresh, arrays[1], arrays[2], **options, **ignore, config=config)
             return fresh
 
         expected = reference.put_along_axis(x, indices, values, **options)
-        return Case(label, ck.put_along_axis, arrays, options, [expected], 0, custom_run=on_a_fresh_array)
+        return Case(label, ck.put_along_axis, arrays, options | ignore, [expected], 0, custom_run=on_a_fresh_array)
 
     table, ids = rng.standard_normal((7, 37), np.float32), rng.integers(-9, 9, (3, 5), np.int32)
     arrays = [to_device(table, queue), to_device(ids, queue)]
-    yield Case("rows, some out of range", ck.take, arrays, {}, [reference.take(table, ids)], 0)
+    yield Case("rows, some out of range", ck.take, arrays, ignore, [reference.take(table, ids)], 0)
 
     picks = rng.integers(-40, 40, (7, 21))
     expected = 2 * reference.take_along_axis(table, picks, 1)
     arrays = [arrays[0], to_device(picks, queue)]
-    yield Case("elements of each row", ck.take_along_axis, arrays, {"axis": 1, "epilogue": "2 * y"}, [expected], 0)
+    options = {"axis": 1, "epilogue": "2 * y", **ignore}
+    yield Case("elements of each row", ck.take_along_axis, arrays, options, [expected], 0)
 
     cache, keys = np.zeros((2, 3, 7, 19), np.float16), rng.standard_normal((2, 3, 9, 19), np.float32)
     yield put("tokens into a 16-bit cache", cache, rng.integers(-9, 9, (2, 1, 9, 1), np.int32), keys, axis=2)

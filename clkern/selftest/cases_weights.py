@@ -43,7 +43,8 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
 
     ids = np.array([3, 12, 0, -1], np.int32)
     rows = np.where((ids[:, None] >= 0) & (ids[:, None] < 12), values[ids % 12], np.nan)
-    yield Case("embedding, with ids out of range", ck.embedding, [packed, to_device(ids, queue)], {}, [rows], 0)
+    ignore = {"out_of_range": "ignore"}
+    yield Case("embedding, with ids out of range", ck.embedding, [packed, to_device(ids, queue)], ignore, [rows], 0)
 
     for name, axis, group_size in (("int8", 1, None), ("float8_e4m3fn", 0, 4)):
         q, scale = quantization.quantize(odd, name, axis, group_size)

@@ -112,7 +112,8 @@ class Pass:
             ck.rms_norm(self.q, weights["attn_q_norm.weight"], a.eps, out=self.q)
             ck.rms_norm(self.k, weights["attn_k_norm.weight"], a.eps, out=self.k)
         ck.rope(self.qk, self.starts, frequencies=self.model.frequencies, interleaved=a.rope.interleaved, out=self.qk)
-        ck.put_along_axis(cache.both, self.places, self.kv, axis=2)
-        seen = {"causal": True, "lengths": self.lengths, "window": window}
+        # A sequence whose cache is full goes on with its batch, and its tokens are thrown away.
+        ck.put_along_axis(cache.both, self.places, self.kv, axis=2, out_of_range="ignore")
+        seen = {"causal": True, "lengths": self.lengths, "window": window, "out_of_range": "ignore"}
         scale = a.rope.gain**2 / a.head_size**0.5
         ck.attention(self.q, cache.keys, cache.values, scale=scale, **seen, out=self.mixed_heads)

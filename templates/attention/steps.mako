@@ -1,5 +1,5 @@
 ## The steps that every schedule takes, in both directions. A line is one row or key of an array, along its depth.
-<%page args="vec, arrays, lengths, windowed, block_rows"/>
+<%page args="vec, arrays, lengths, checked, windowed, block_rows"/>
 <%namespace name="scores" file="scores.mako"/>
 
 ## Finds the work-group's `block`, `split` and `head`, and moves every array's pointer there.
@@ -11,6 +11,9 @@
     ${array.name} = ${array.at(row=0, depth=0, key=0)};
     % endif
 % endfor
+% if checked:
+    if ((ulong)*lengths > keys) *bad_length = 1;
+% endif
 % if lengths:
     const int length = clamp(convert_long_sat(*lengths), 0L, (long)keys);\
 % else:

@@ -13,7 +13,9 @@ ${kernel.signature} {
         float value = row == col;
         if (row < K && col < K) {
             const int i = order[row], j = order[col];
-            value = i == j ? importance[i] : ${moment("i", "j")} * half_unit + ${moment("j", "i")} * half_unit;
+            const float above = ${moment("i", "j")}, below = ${moment("j", "i")};
+            if (!isfinite(above) || !isfinite(below)) *not_finite = 1;
+            value = i == j ? importance[i] : above * half_unit + below * half_unit;
         }
         global float *tile = ${tiles.at("factor", "block", "panel")};
         tile[row % ${side} * ${side} + col % ${side}] = value;\

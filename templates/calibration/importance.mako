@@ -8,6 +8,7 @@ ${kernel.signature} {
     uint largest = 0;
     for (int k = 0; k < K; k++) {
         const uint bits = as_uint(${moment()});
+        if (!isfinite(as_float(bits))) *not_finite = 1;
         largest = max(largest, bits == 0x80000000 ? 0 : bits);
     }
     const bool is_usable = largest >= as_uint(FLT_MIN) && largest < as_uint(INFINITY);

@@ -1,7 +1,7 @@
 ## Puts values at places of x, given each line's entries sorted by place. A run is the entries of one place.
 ## To add, the sorted entries are cut into chunks. A first launch, `sums_heads`, sums the part of each chunk that goes
 ## on with an earlier chunk's run. Where the indices vary along the columns, `width` is 1.
-<%page args="kernel, x, ranked, heads, values, adds, sums_heads, width, index"/>\
+<%page args="kernel, x, ranked, heads, values, adds, checked, sums_heads, width, index"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 % if sums_heads:
 // Sums the entries at the head of each chunk whose run began before it.
@@ -17,6 +17,9 @@ ${kernel.signature} {
         const ${index} line = row / ${"chunks" if sums_heads else "entries"};
         const int rank = ${"row % chunks * chunk_entries" if sums_heads else "row % entries"};
         const long place = ${place_at("rank")};
+% if checked and not sums_heads:
+        if (place >= length) *bad_index = 1;
+% endif
 % if sums_heads:
         if (place < length && rank > 0 && ${place_at("rank - 1")} == place) {
             ${sum_in_chunk(count)}

@@ -1,6 +1,6 @@
 ## Reads x where the indices point. `missing` is the C text for an index out of range.
 ## Only a kernel that takes whole rows `prefetches`.
-<%page args="kernel, x, indices, epilogue, missing, prefetches, width, index"/>\
+<%page args="kernel, x, indices, epilogue, missing, checked, prefetches, width, index"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 // Reads elements where their indices point. An index out of range reads nothing.
 ${kernel.signature} {
@@ -29,6 +29,9 @@ ${kernel.signature} {
 }
 <%def name="find_row()" buffered="True">\
     const ulong place = place_of_${indices.type.tag}x1(${indices.read(1, "col")}, length);
+% if checked:
+    if (place >= length) *bad_index = 1;
+% endif
 % if prefetches:
     const ${index} later = min(row + rows_ahead, rows - 1);
     const ulong wanted = place_of_${indices.type.tag}x1(${indices.read(1, "col", row="later")}, length);
@@ -37,4 +40,8 @@ ${kernel.signature} {
 <%def name="take(target, col)">\
     const ulong place = place_of_${indices.type.tag}x1(${indices.read(1, "col", col=col)}, length);
     if (place < length) ${target} = ${x.read(1, "col", col=col)};\
+% if checked:
+
+    else *bad_index = 1;\
+% endif
 </%def>\

@@ -1,6 +1,6 @@
 ## Puts values at places of x, entry after entry. `shares` is a power of two.
 ## Where the indices vary along the columns, `width` is 1. `adds` is a C operator, or None to overwrite.
-<%page args="kernel, x, indices, values, adds, prefetches, width, index"/>\
+<%page args="kernel, x, indices, values, adds, checked, prefetches, width, index"/>\
 // Writes values where their indices point. An element belongs to one work-item, which takes the entries in order.
 ${kernel.signature} {
     ${kernel.pointers}
@@ -34,6 +34,9 @@ ${kernel.signature} {
 }
 <%def name="find_place()">\
     const ulong place = place_of_${indices.type.tag}x1(${indices.read(1, "col")}, length);
+% if checked:
+    if (place >= length) *bad_index = 1;
+% endif
     if (place >= length || (place & (shares - 1)) != share) continue;\
 </%def>\
 <%def name="prefetch()">\

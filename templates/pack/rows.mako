@@ -1,6 +1,6 @@
 ## Reads rows of a table: packed in the layout `p`, with a `width` of 4, or else the plain `table`.
 ## Without `ids` it takes every row in order.
-<%page args="kernel, p, table, ids, fusion, v, width"/>\
+<%page args="kernel, p, table, ids, checked, fusion, v, width"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 <%namespace name="panels" file="panels.mako"/>\
 % if p:
@@ -10,9 +10,7 @@ ${panels.row_readers(p)}
 ${kernel.signature} {
     ${kernel.pointers}
 
-    <%stream:each_vector args="count">\
-        const ulong id = ${ids.read(1, "row") if ids else "row"};
-        const long n = id < N ? id : 0;
+    <%stream:each_vector for_each_row="${find_row()}" args="count">\
 % if p:
         const ${v} found = ${panels.row_quad(p, "n", "(int)col")};
 % else:
@@ -22,3 +20,10 @@ ${kernel.signature} {
         ${fusion.statements(width, "col", count, {"y": "y"})}\
     </%stream:each_vector>
 }
+<%def name="find_row()" buffered="True">\
+    const ulong id = ${ids.read(1, "row") if ids else "row"};
+    const long n = id < N ? id : 0;
+% if checked:
+    if (id >= N) *bad_id = 1;
+% endif
+</%def>\

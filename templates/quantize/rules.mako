@@ -5,10 +5,18 @@
 <%def name="scale(v, to, scale_type=None)">\
     ${v} scale = ${kernel.exact_quotient(v, f"as_{v}(largest)", v.constant(to.limits[1]))};
 % if scale_type:
+    ${check_scale(scale_type, "largest < as_int(INFINITY) ? scale : 0")}\
     scale = saturated_${v.of(scale_type).tag}(scale);
 % endif
     const ${v.mask} is_zero = isless(scale, (${v})FLT_MIN);
     scale = largest >= as_int(INFINITY) ? (${v})NAN : is_zero ? (${v})1 : scale;\
+</%def>
+
+## Reports a scale that `scale_type` cannot hold. The kernel takes `scale_flags` of clkern/kernels/pack/storage.py.
+<%def name="check_scale(scale_type, scale)">\
+% if scale_type.size < 4:
+    if (fabs(${scale}) > ${f32.literal(scale_type.limits[1])}) *large_scale = 1;
+% endif
 </%def>
 
 ## Declares `quotient` from `values` and what `scale` declares.

@@ -1,12 +1,16 @@
 ## The gradient of max pooling on a CPU. A plane has at most `cells` cells, and `axes` are those of the window.
-<%page args="kernel, x, places, epilogue, v, axes, cells"/>\
+<%page args="kernel, x, places, epilogue, v, axes, cells, checked"/>\
 <%namespace name="window" file="/conv/window.mako"/>\
+<%namespace name="indices" file="indices.mako"/>\
 // Adds each gradient to the cell of its place, in a private copy of the plane, and then writes that out.
 ${kernel.signature} {
     ${kernel.pointers}
 
     ${v.scalar.c} plane[${cells + 2 * v.width}];  // the gradients that count for nothing go past the last cell
     const int size = ${" * ".join(f"size_{axis.name}" for axis in axes)};
+% if checked:
+    ${v.of(i32)} strays = 0;
+% endif
     const long first_plane = get_global_id(0) * item_planes;
     for (long number = first_plane; number < min(first_plane + item_planes, planes); number++) {
         const int image = number / channels, channel = number % channels;
@@ -19,6 +23,9 @@ ${kernel.signature} {
             ${epilogue.statements(v.width, "w", count, {"y": "y"})}\
         </%self:each_vector>
     }
+% if checked:
+    if (has_true_${v.of(i32).tag}(strays)) *bad_index = 1;
+% endif
 }
 <%def name="each_vector(extent)">\
 % for axis in axes[:-1]:
@@ -36,28 +43,11 @@ ${kernel.signature} {
     }\
 </%def>\
 <%def name="scatter(ints, count)">\
-    const ${v.of(places.type).unsigned} bits = as_${v.of(places.type).unsigned}(${places.read(v.width, "w", count)});
-    const ${ints} lanes = ${ints.lane_numbers}, place = convert_${ints}(min(bits, (${v.of(places.type).unsigned})size));
-    ${ints} counts = place < size, rest = place;
-% if count:
-    counts &= lanes < count;
+    ${indices.read_places(ints, "w", count)}\
+% if checked:
+    strays |= is_stray;
 % endif
-% for axis in axes[::-1]:
-    {
-    % if loop.last:
-        const ${ints} cell = rest;
-    % else:
-        // In a plane this small, float32 divides exactly.
-        const ${ints} line = convert_${ints}((convert_${v.of(f32)}(rest) + 0.5f) * (1.0f / size_${axis.name}));
-        const ${ints} cell = rest - line * size_${axis.name};
-        rest = line;
-    % endif
-        const ${ints.unsigned} tap = \
-as_${ints.unsigned}(cell - (${window.corner(axis, "w + lanes" if axis.name == "w" else axis.name)}));
-        counts &= tap < ${axis.reach};
-    }
-% endfor
-    const ${ints} targets = counts ? place : size + lanes;
+    const ${ints} targets = is_inside ? place : size + ${ints.lane_numbers};
     const ${v} gradients = ${v.convert(x.read(v.width, "w", count), x.type)};
 % for lane in range(v.width):
     plane[${ints.lane("targets", lane)}] += ${v.lane("gradients", lane)};

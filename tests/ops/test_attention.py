@@ -77,7 +77,7 @@ def test_lengths_end_each_sequence(queue, rng, t):
         if seeing := min(t, length):
             expected[n, :, -seeing:] = reference.attention(q[n, :, -seeing:], k[n, :, :length], v[n, :, :length], True)
         k[n, :, length:] = v[n, :, length:] = np.nan
-    for result in under_each_schedule(queue, (q, k, v), causal=True, lengths=lengths):
+    for result in under_each_schedule(queue, (q, k, v), causal=True, lengths=lengths, out_of_range="ignore"):
         assert_close(result, expected)
 
 

@@ -9,9 +9,11 @@ from clkern import to_device, to_host
 from clkern.reference import calibration as reference
 from clkern.reference.quantization import packed_values, rounded_scales, spread
 from tests.runtime.gates import shut_gate
-from tests.support import bfloat16, scattered
+from tests.support import bfloat16, reports, scattered
 
 slow = pytest.mark.slow
+
+NOT_FINITE = "pack_weight: calibration has a NaN or an infinity"
 
 
 def layer(rng, n=37, k=150):
@@ -142,7 +144,9 @@ def test_inputs_that_leave_the_matrix_singular_or_skewed(queue, rng, kind):
 def test_a_matrix_that_no_inputs_could_give_counts_as_its_diagonal(queue, rng, entry, place):
     w, matrix = layer(rng)
     matrix[place] = entry
-    np.testing.assert_array_equal(values(queue, w, matrix), values(queue, w, matrix.diagonal()))
+    with reports(queue, None if np.isfinite(entry) else NOT_FINITE):
+        weight = packed(queue, w, matrix)
+    np.testing.assert_array_equal(to_host(weight.dequantize()), values(queue, w, matrix.diagonal()))
 
 
 @pytest.mark.parametrize("entry", [np.nan, np.inf, -1, None])
@@ -154,7 +158,9 @@ def test_a_diagonal_that_no_inputs_could_give_counts_as_ones(queue, rng, entry):
         matrix[40, 40] = entry
     alike = values(queue, w, np.ones(150, np.float32))
     for moments in (matrix, matrix.diagonal()):
-        np.testing.assert_array_equal(values(queue, w, moments), alike)
+        with reports(queue, None if np.isfinite(moments).all() else NOT_FINITE):
+            weight = packed(queue, w, moments)
+        np.testing.assert_array_equal(to_host(weight.dequantize()), alike)
 
 
 @pytest.mark.parametrize("power", [-80, 80])
@@ -199,7 +205,7 @@ def test_a_graph_and_a_stored_plan_follow_new_moments(queue, rng):
     broken[3, 4] = np.nan
     dw, moments = to_device(w, queue), to_device(broken, queue)
     plan = ck.Plan.from_json(ck.plan(ck.pack_weight, dw, "int4", calibration=moments).to_json(), queue)
-    with ck.capture(queue) as graph:
+    with reports(queue, NOT_FINITE), ck.capture(queue) as graph:
         got = ck.pack_weight(dw, "int4", calibration=moments).dequantize()
     for matrix in (first, second):
         moments.set(matrix)

@@ -12,7 +12,7 @@ from clkern.reference.checkpoints import GGUF_LAYOUTS, random_checkpoint
 from clkern.reference.quantization import packed_values
 from clkern.runtime.target import state_of
 from clkern.selftest.cases_checkpoints import import_arguments
-from tests.support import assert_close, one_of_each_schedule, scattered
+from tests.support import assert_close, one_of_each_schedule, reports, scattered
 
 # layout, N, K, group size, activation order
 GGUF = [(layout, 37, 512 if layout.endswith("k") else 96, None, False) for layout in GGUF_LAYOUTS]
@@ -202,10 +202,11 @@ def test_a_spare_zero_is_kept_and_not_used(queue, rng):
 
 
 @pytest.mark.parametrize("group", [-1, 2**31 - 1, 3], ids=["negative", "too large", "uneven"])
-def test_groups_of_the_wrong_sizes_give_nan(queue, rng, group):
+def test_groups_of_the_wrong_sizes_are_reported_and_give_nan(queue, rng, group):
     checkpoint, _ = made(queue, rng, ZERO_POINTS[0])
     checkpoint.g_idx[np.flatnonzero(checkpoint.g_idx == 1)[0]] = group
-    weight = imported(queue, checkpoint)
+    with reports(queue, "import_weight: g_idx has uneven groups"):
+        weight = imported(queue, checkpoint)
     assert np.isnan(to_host(weight.dequantize())).any(axis=1).all()
     assert np.isnan(to_host(ck.linear(to_device(np.ones((1, 104), np.float32), queue), weight))).all()
 

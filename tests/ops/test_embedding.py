@@ -36,7 +36,7 @@ def test_rows_of_a_packed_table(request, rng, format, device):
     options = {} if format == "float16" else {"group_size": 32, "scales": to_device(scales.astype(np.float32), queue)}
     packed = ck.pack_weight(to_device(table, queue), format, **options)
     ids = np.array([*rng.permutation(ROWS), -1, ROWS, ROWS + 1, 2**32 + 3, -(2**63)])  # some lie in the padding
-    result = ck.embedding(packed, to_device(ids, queue))
+    result = ck.embedding(packed, to_device(ids, queue), out_of_range="ignore")
     assert result.dtype == np.float32
     assert_close(result, rows_or_nan(table, ids), 0)
 
@@ -48,7 +48,7 @@ def test_ids_out_of_range_give_nan_in_their_rows_only(queue, table, dtype):
     ids = np.array([i for i in wanted if limits.min <= i <= limits.max], dtype)
     # Real rows lie on both sides of the view, so a stray read would not give NaN.
     view = to_device(np.tile(table, (3, 1)), queue)[ROWS : 2 * ROWS]
-    assert_close(ck.embedding(view, to_device(ids, queue)), rows_or_nan(table, ids), 0)
+    assert_close(ck.embedding(view, to_device(ids, queue), out_of_range="ignore"), rows_or_nan(table, ids), 0)
 
 
 def test_views_and_an_epilogue(queue, rng, table):

@@ -6,7 +6,7 @@ import clkern as ck
 from benchmarks.peers import matmul_nbits
 from clkern import to_device, to_host
 from clkern.reference import quantization
-from tests.support import assert_close, scattered
+from tests.support import assert_close, reports, scattered
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,8 @@ def test_gguf_agrees_with_the_gguf_package(queue, rng):
 def test_gguf_export_rounds_the_scales_to_float16(queue, rng):
     w = rng.standard_normal((3, 64), np.float32) * np.float32([[1], [1e-9], [1e7]])
     scales = quantization.int4_scales(w, 32)
-    data, _ = ck.export_weight(ck.pack_weight(to_device(w, queue), "int4"), "gguf_q4_0")
+    with reports(queue, "export_weight: a scale is too large for float16"):
+        data, _ = ck.export_weight(ck.pack_weight(to_device(w, queue), "int4"), "gguf_q4_0")
     np.testing.assert_array_equal(to_host(data), quantization.gguf_q4_0(quantization.int4_codes(w, scales, 32), scales))
 
 

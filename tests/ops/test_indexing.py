@@ -7,6 +7,7 @@ from clkern import to_device, to_host
 from clkern.reference import indexing as reference
 from tests.support import assert_close, bfloat16, one_of_each_schedule, scattered
 
+IGNORE = {"out_of_range": "ignore"}
 EVERY_TYPE = [np.bool_, np.int16, bfloat16, np.float32, np.uint64, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
 
 
@@ -32,9 +33,9 @@ def put(queue, x, indices, values, axis, **options):
 @pytest.mark.parametrize("dtype", EVERY_TYPE)
 def test_elements_move_bit_for_bit(queue, rng, dtype):
     x, ids = any_bits(rng, (9, 37), dtype), rng.integers(-12, 12, (20, 1))
-    assert_same_bits(ck.take(to_device(x, queue), to_device(ids[:, 0], queue)), reference.take(x, ids[:, 0]))
+    assert_same_bits(ck.take(to_device(x, queue), to_device(ids[:, 0], queue), **IGNORE), reference.take(x, ids[:, 0]))
     values = any_bits(rng, (20, 37), dtype)
-    assert_same_bits(put(queue, x, ids, values, 0), reference.put_along_axis(x, ids, values, 0))
+    assert_same_bits(put(queue, x, ids, values, 0, **IGNORE), reference.put_along_axis(x, ids, values, 0))
 
 
 @pytest.mark.parametrize(("axis", "shape"), [(1, (2, 3)), (-1, (19,)), (0, ()), (None, (2, 9))])
@@ -50,7 +51,7 @@ def test_take_along_axis_broadcasts_both_ways_and_has_an_epilogue(queue, rng):
     x, indices = rng.standard_normal((1, 3, 8)).astype(np.float16), rng.integers(-10, 10, (2, 1, 21), np.int8)
     bias = rng.standard_normal(21, np.float32)
     fused = {"epilogue": "2 * y + b", "operands": {"b": to_device(bias, queue)}, "dtype": "float32"}
-    got = ck.take_along_axis(to_device(x, queue), to_device(indices, queue), -1, **fused)
+    got = ck.take_along_axis(to_device(x, queue), to_device(indices, queue), -1, **fused, **IGNORE)
     assert_close(got, 2 * reference.take_along_axis(x, indices, -1) + bias, 0)
 
 
@@ -64,20 +65,20 @@ def test_take_along_axis_broadcasts_both_ways_and_has_an_epilogue(queue, rng):
 def test_an_index_out_of_range_touches_nothing(queue, indices):
     whole = to_device(np.arange(9, dtype=np.int32), queue)
     x, indices = whole[3:6], to_device(indices, queue)
-    assert to_host(ck.take(x, indices)).tolist() == [0] * (indices.size - 1) + [4]
+    assert to_host(ck.take(x, indices, **IGNORE)).tolist() == [0] * (indices.size - 1) + [4]
     for config in one_of_each_schedule(ck.plan(ck.put_along_axis, x, indices, -1, 0)):
-        ck.put_along_axis(x, indices, -1, 0, config=config)
+        ck.put_along_axis(x, indices, -1, 0, **IGNORE, config=config)
         assert to_host(whole).tolist() == [0, 1, 2, 3, -1, 5, 6, 7, 8]
 
 
 def test_empty_arrays(queue):
     none, some = to_device(np.zeros((0, 3), np.float32), queue), to_device(np.ones((2, 3), np.float32), queue)
     ids = to_device(np.zeros((2, 1), np.int64), queue)
-    assert np.isnan(to_host(ck.take_along_axis(none, ids, 0))).all()
+    assert np.isnan(to_host(ck.take_along_axis(none, ids, 0, **IGNORE))).all()
     assert ck.take(some, ids[:0]).shape == (0, 1, 3)
     for arguments in (none, ids, some), (some, ids[:0], none):
         for config in one_of_each_schedule(ck.plan(ck.put_along_axis, *arguments, 0)):
-            ck.put_along_axis(*arguments, 0, config=config)
+            ck.put_along_axis(*arguments, 0, **IGNORE, config=config)
     assert (to_host(some) == 1).all()
 
 
@@ -103,7 +104,7 @@ def test_every_schedule_puts_into_any_view(queue, rng, shape, index_shape, axis,
     target, *sources = (scattered(queue, array, rng) for array in (x, indices, values))
     for config in one_of_each_schedule(ck.plan(ck.put_along_axis, target, *sources, axis, accumulate=accumulate))[:2]:
         ck.copy(to_device(x, queue), out=target)
-        ck.put_along_axis(target, *sources, axis, accumulate=accumulate, config=config)
+        ck.put_along_axis(target, *sources, axis, accumulate=accumulate, **IGNORE, config=config)
         assert_same_bits(target, reference.put_along_axis(x, indices, values, axis, accumulate))
 
 
@@ -167,9 +168,9 @@ def test_random_shapes_types_and_configs(request, on, seed):
     taken = reference.take_along_axis(x, indices, axis)
     values = rng.integers(-1, 2, taken.shape).astype(np.float32)
     target, *sources = (scattered(queue, array, rng) for array in (x, indices, values))
-    assert_close(ck.take_along_axis(target, sources[0], axis), taken, 0)
+    assert_close(ck.take_along_axis(target, sources[0], axis, **IGNORE), taken, 0)
     candidates = ck.plan(ck.put_along_axis, target, *sources, axis, accumulate=accumulate).candidates
     for config in rng.choice(candidates, 3):
         ck.copy(to_device(x, queue), out=target)
-        ck.put_along_axis(target, *sources, axis, accumulate=accumulate, config=config)
+        ck.put_along_axis(target, *sources, axis, accumulate=accumulate, **IGNORE, config=config)
         assert_close(target, reference.put_along_axis(x, indices, values, axis, accumulate), 0)

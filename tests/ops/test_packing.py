@@ -4,7 +4,7 @@ import pytest
 import clkern as ck
 from clkern import to_device, to_host
 from clkern.reference import quantization
-from tests.support import bfloat16, queue_as, scattered
+from tests.support import bfloat16, queue_as, reports, scattered
 
 
 def assert_equal(got, expected):
@@ -60,7 +60,8 @@ def test_a_float_format_keeps_or_rounds_the_values(queue, rng):
 def test_the_scale_is_the_first_extreme_over_minus_eight(queue):
     w = np.float32([[1, -4, 4, 0], [1, 4, -4, 0], [0, 0, 0, 0], [1, 2, 3, 1e6]])
     for latent in (to_device(w, queue), to_device(w.T.copy(), queue).T):
-        scales = ck.pack_weight(latent, "int4", group_size=4, scale_dtype="float16").scales
+        with reports(queue, "a scale is too large for float16"):
+            scales = ck.pack_weight(latent, "int4", group_size=4, scale_dtype="float16").scales
         assert scales.dtype == np.float32
         assert_equal(scales, [[0.5], [-0.5], [0], [-65504]])
 

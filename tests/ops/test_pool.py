@@ -137,7 +137,7 @@ def test_an_index_outside_its_window_adds_nothing(queue, channels_last):
     dy = np.tile(np.array([5, np.nan, 1, 1, 1, np.inf, 7], np.float32), (1, 2, 1))
     dx, layout = np.zeros((1, 2, 14)), Layout(queue, channels_last)
     dx[..., [1, 12]] = 5, 7
-    layout.check(ck.max_pool_backward, [dy, indices, layout.shape(dx.shape), 2], dx, tolerance=0)
+    layout.check(ck.max_pool_backward, [dy, indices, layout.shape(dx.shape), 2], dx, tolerance=0, out_of_range="ignore")
 
 
 @pytest.mark.parametrize("schedule", ["scatter", "stream"])
@@ -151,7 +151,7 @@ def test_each_schedule_passes_over_stray_indices(cpu_queue, rng, schedule, size)
     counts = np.isin(offsets, [0, 1, 2]).all(axis=0) & (indices >= 0) & (indices < size[0] * size[1])
     dy = rng.integers(1, 99, indices.shape).astype(np.float32)
     dx = reference.max_pool_backward(dy * counts, indices * counts, size)
-    options = {"config": {"schedule": schedule}, "tolerance": 0}
+    options = {"config": {"schedule": schedule}, "tolerance": 0, "out_of_range": "ignore"}
     Layout(cpu_queue).check(ck.max_pool_backward, [dy, indices.astype(np.int32), dx.shape, 3, 2, 1], dx, **options)
 
 

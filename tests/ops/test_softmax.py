@@ -75,8 +75,8 @@ def test_softmax_of_nothing_and_of_bad_input(queue):
         ck.softmax(to_device(np.zeros(2, np.int32), queue))
 
 
-def check_cross_entropy(queue, logits, labels):
-    got = ck.cross_entropy(to_device(logits, queue), to_device(labels, queue))
+def check_cross_entropy(queue, logits, labels, **options):
+    got = ck.cross_entropy(to_device(logits, queue), to_device(labels, queue), **options)
     for result, expected in zip(got, reference.cross_entropy(logits, labels), strict=True):
         assert result.dtype == logits.dtype
         assert_close(result, expected)
@@ -95,8 +95,17 @@ def test_cross_entropy_skips_negative_labels(queue, rng):
 @pytest.mark.parametrize("label", [203, 2**31, 2**32 + 1, 2**62])
 def test_a_label_that_is_too_large_gives_nan_in_its_row(queue, rng, label):
     logits = rng.standard_normal((4, 203), np.float32)
-    loss, dlogits = check_cross_entropy(queue, logits, np.array([0, label, -1, 5]))
+    loss, dlogits = check_cross_entropy(queue, logits, np.array([0, label, -1, 5]), out_of_range="ignore")
     assert np.isnan(loss) and np.isnan(dlogits[1]).all() and np.isfinite(dlogits[[0, 2, 3]]).all()
+
+
+def test_16_bit_logits_can_have_a_float32_gradient(queue, rng):
+    """In float16 most of this gradient would be zero, before any loss scale could lift it."""
+    logits, labels = 3 * rng.standard_normal((64, 8000)).astype(np.float16), rng.integers(0, 8000, 64)
+    out = to_device(np.zeros((), np.float32), queue), to_device(np.zeros(logits.shape, np.float32), queue)
+    ck.cross_entropy(to_device(logits, queue), to_device(labels, queue), out=out)
+    for result, expected in zip(out, reference.cross_entropy(logits, labels), strict=True):
+        np.testing.assert_allclose(to_host(result), expected, rtol=1e-5)
 
 
 def test_cross_entropy_of_a_batch_of_short_rows(queue, rng):

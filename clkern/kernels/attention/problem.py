@@ -15,6 +15,7 @@ from clkern.device import Device
 from clkern.dtypes import INT32, ScalarType, accumulator
 from clkern.expr.nodes import HostScalar
 from clkern.kernels.base import Problem
+from clkern.kernels.faults import fault_flag
 from clkern.kernels.launch import Constant, Launch, Param, Pointer, Variable, sizes
 from clkern.kernels.stream import Stream
 from clkern.kernels.view import View
@@ -177,6 +178,7 @@ class Heads(Problem):
             *(Pointer(tensor.name, tensor) for tensor in (self.k, self.v)),  # in place of the views' stand-ins
             Variable("scale", self.scale) if self.scale else default_scale,
             *sizes(INT32, **numbers),
+            *([fault_flag("bad_length", "a value of lengths is out of range, 0 to S")] if self.checked else []),
         ]
         arguments = {
             **dict.fromkeys(("mask", "lengths")),
@@ -186,6 +188,7 @@ class Heads(Problem):
             "real": self.accumulator.vector(1),
             "depth": self.depth,
             "value_depth": self.value_depth,
+            "checked": self.checked,
             "windowed": bool(self.window),
             "block_rows": work.block_rows,
             "block_keys": work.block_keys,

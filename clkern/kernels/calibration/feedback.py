@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clkern.dtypes import FLOAT32, INT32
-from clkern.kernels.calibration.layer import Layer
+from clkern.kernels.calibration.layer import NOT_FINITE, Layer
 from clkern.kernels.launch import Launch, Param, Pointer, sizes, workspace
 from clkern.kernels.stream import Stream
 from clkern.kernels.view import View
@@ -69,7 +69,7 @@ class Feedback:
             "calibration/gather",
             f"calibrate_gather_{moments.type.tag}",
             {"moments": moments.accessor, "side": SIDE},
-            [*params, *layer.extents, *sizes(INT32, panels=self._panels)],
+            [*params, NOT_FINITE, *layer.extents, *sizes(INT32, panels=self._panels)],
         )
 
     def _sums(self, panel: int, blocks: range, finished: range, is_factor: bool) -> Launch:

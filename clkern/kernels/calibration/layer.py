@@ -7,6 +7,7 @@ from typing import Any
 
 from clkern.dtypes import FLOAT32, INT32
 from clkern.formats.panels import PackedLayout
+from clkern.kernels.faults import fault_flag
 from clkern.kernels.launch import Param, Pointer, sizes, workspace
 from clkern.kernels.view import View
 from clkern.layout import Tensor
@@ -15,6 +16,7 @@ from clkern.layout import Tensor
 # weakens the correlations, and by a share of the mean, which keeps the quiet inputs from being given up.
 OWN_DAMPING = 0.2
 MEAN_DAMPING = 0.1
+NOT_FINITE = fault_flag("not_finite", "calibration has a NaN or an infinity; add the moments up in float32")
 
 
 @dataclass(frozen=True)

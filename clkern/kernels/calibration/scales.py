@@ -7,18 +7,20 @@ import numpy as np
 from clkern.device import Device
 from clkern.dtypes import FLOAT32
 from clkern.formats.table import Format
-from clkern.kernels.calibration.layer import MEAN_DAMPING, OWN_DAMPING, Layer
+from clkern.kernels.calibration.layer import MEAN_DAMPING, NOT_FINITE, OWN_DAMPING, Layer
 from clkern.kernels.launch import Launch
+from clkern.kernels.pack.storage import scale_flags
 from clkern.kernels.stream import Stream
 
 
 def weigh_inputs(layer: Layer) -> Launch:
     diagonal = layer.diagonal
+    results = layer.importance(True), layer.damping(True), layer.unit(True)
     return Launch(
         "calibration/importance",
         f"calibrate_importance_{diagonal.type.tag}",
         {"moments": diagonal.accessor, "own_damping": OWN_DAMPING, "mean_damping": MEAN_DAMPING},
-        [*diagonal.params(), layer.importance(True), layer.damping(True), layer.unit(True), *layer.extents],
+        [*diagonal.params(), *results, NOT_FINITE, *layer.extents],
         items=(1,),
         local_size=(1,),
     )
@@ -34,6 +36,7 @@ def search_scales(layer: Layer, stream: Stream, device: Device) -> Launch:
         "v": FLOAT32.vector(device.vector_width),
     }
     params = [*latent.params(), *scales.params(writes=True), layer.importance(), *layer.extents]
+    params += scale_flags(layout.scale_type)
     name = f"calibrate_{latent.type.tag}_{layout.format.tag}_scales"
     return stream.launch((layout.n, layout.groups), "calibration/scales", name, arguments, params)
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.dtypes import INT64
+from clkern.kernels.faults import fault_flag
 from clkern.kernels.launch import Param, sizes
 from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div
@@ -49,6 +50,9 @@ class Places:
 
     def params(self) -> list[Param]:
         return sizes(INT64, length=self.length)
+
+    def flags(self, checked: bool) -> list[Param]:
+        return [fault_flag("bad_index", "an index is out of range")] if checked else []
 
     def rows_ahead(self, cols: int) -> int:
         """How early a CPU should ask for a row of `cols`."""

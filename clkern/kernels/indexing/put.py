@@ -99,8 +99,9 @@ class Put(RankingProblem):
         """The template arguments and the parameters that reach `x` and the values."""
         x, values = self.places.views(**self.axes)[0], self.values.along(**self.axes)
         adds = ("|" if x.type is BOOL else "+") if self.accumulate else None
-        arguments = {"x": x.accessor, "values": values.code, "adds": adds}
-        return arguments, [*x.params(writes=True), *values.params(), *self.places.params()]
+        arguments = {"x": x.accessor, "values": values.code, "adds": adds, "checked": self.checked}
+        params = [*x.params(writes=True), *values.params(), *self.places.params()]
+        return arguments, params + self.places.flags(self.checked)
 
     @cached_property
     def _index_axes(self) -> list[int]:
@@ -111,7 +112,7 @@ class Put(RankingProblem):
     def ranking(self) -> Ranking:
         indices = View.of(self.places.indices, row=self._index_axes, col=self.entry_axes)
         params, entries = (*indices.params(), *self.places.params()), self.sizes["entries"]
-        lines = indices.size("row") if self.places.x.size else 0
+        lines = indices.size("row") if self.places.indices.size else 0
         return Ranking(PlaceKeys(indices.accessor), params, lines, entries, entries)
 
     def afterwards(self, device: Device) -> list[Launch]:
@@ -188,7 +189,7 @@ class Walk(Schedule[Put]):
         col_items = ceil_div(max(1, cols), self.width * self.vectors)
         item_cols = ceil_div(ceil_div(cols, self.width), col_items) * self.width
         item_rows = max(1, _CPU_ELEMENTS_PER_ITEM // max(1, entries * cols)) if device.is_cpu else 1
-        items = ceil_div(rows, item_rows) * self.shares * col_items if entries * cols * problem.places.length else 0
+        items = ceil_div(rows, item_rows) * self.shares * col_items if entries * cols else 0
         index = index_type(rows + self.local_size * item_rows, entries, cols + item_cols, items)
         numbers = {"rows": rows, "entries": entries, "cols": cols, "item_rows": item_rows, "item_cols": item_cols}
         arguments, params = problem.operands()

@@ -73,8 +73,10 @@ class Take(StreamProblem):
             "indices": indices.accessor,
             "epilogue": epilogue.code,
             "missing": self.missing,
+            "checked": self.checked,
         }
         params = [*x.params(), *indices.params(), *epilogue.params(), *self.places.params()]
+        params += self.places.flags(self.checked)
         # A CPU's own prefetcher cannot guess the next row.
         arguments["prefetches"] = device.is_cpu and x.accessor.is_unit("col") and indices.accessor.is_broadcast("col")
         if arguments["prefetches"]:

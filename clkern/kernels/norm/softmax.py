@@ -96,6 +96,7 @@ def cross_entropy(logits: Tensor, labels: Tensor, loss: Tensor, dlogits: Tensor,
     gradient = typed(
         "0 if label < 0 else p - (share if position == label else 0)", p=probability(logits), position=POSITION, **given
     )
+    is_bad = [typed("label >= classes", **symbols)] if checked else []
     rows = Reduction(
         shape,
         class_axis,
@@ -103,7 +104,8 @@ def cross_entropy(logits: Tensor, labels: Tensor, loss: Tensor, dlogits: Tensor,
         read=formula_over(
             shape, [logits, labels], {}, [symbols["x"], typed("x if position == label else 0", **symbols)]
         ),
-        finish=formula_over(labels.shape, [labels], {losses: row_loss}),
+        finish=formula_over(labels.shape, [labels], {losses: row_loss}, is_bad),
+        fault="a label is out of range: it is not below the number of classes" if checked else "",
         carry=formula_over(labels.shape, [labels, counted], {}, carry),
         carried=carried,
         sweep=formula_over(shape, [logits], {dlogits: convert(gradient, dlogits.type)}),

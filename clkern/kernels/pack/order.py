@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.formats.panels import PackedLayout
+from clkern.kernels.faults import fault_flag
 from clkern.kernels.launch import Launch, sizes, workspace
 from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.stream import Stream
@@ -19,6 +20,7 @@ _CPU_ELEMENTS_PER_ITEM = 16384
 def sort_by_group(g_idx: View, storage: Tensor, layout: PackedLayout, stream: Stream) -> Launch:
     extents = sizes(INT32, length=layout.k, group_size=layout.group_size or 0)
     params = [*g_idx.params(), *storage_params(storage, layout, writes=True), *extents]
+    params.append(fault_flag("uneven_groups", "g_idx has uneven groups; each but the last needs group_size elements"))
     stream = replace(stream, width=1, vectors=1)
     return stream.launch((1, layout.groups), "pack/order/sort", "sort_by_group", {"g_idx": g_idx.accessor}, params)
 

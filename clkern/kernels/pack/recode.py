@@ -17,7 +17,7 @@ from clkern.formats.table import Format
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.order import list_groups, sort_by_group
 from clkern.kernels.pack.sample import sample_storage
-from clkern.kernels.pack.storage import storage_params
+from clkern.kernels.pack.storage import scale_flags, storage_params
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div, round_up
@@ -127,6 +127,7 @@ class Recode(StreamProblem):
         grid, params = (self._rows, groups), self._params(source, writes_scales=True)
         # Several planes go with the codes, and are moved as they are. One scale may be computed, or change its type.
         template = "pack/planes" if self.codes_from and len(self.format.planes) > 1 else "pack/scales"
+        params += scale_flags(scale_type) if template == "pack/scales" else []
         if transposes := source.is_transposed:
             grid = groups, ceil_div(self._rows, device.vector_width)
             params += sizes(INT32, padded_n=self._rows)

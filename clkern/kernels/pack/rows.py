@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from clkern.device import Device
 from clkern.dtypes import INT64, ScalarType
 from clkern.formats.panels import QUAD, PackedLayout
+from clkern.kernels.faults import fault_flag
 from clkern.kernels.fusion import Fusion
 from clkern.kernels.launch import Launch, sizes
 from clkern.kernels.pack.sample import sample_storage
@@ -64,6 +65,7 @@ class TableRows(StreamProblem):
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         arguments: dict[str, Any] = {
             "ids": self.ids.accessor if self.ids else None,
+            "checked": self.checked,
             "fusion": self.epilogue.code,
             "v": self.values.vector(stream.width),
         }
@@ -75,5 +77,6 @@ class TableRows(StreamProblem):
             tag, count, params = table.type.tag, table.size("row"), table.params()
             arguments.update(p=None, table=table.accessor)
         params += [*(self.ids.params() if self.ids else ()), *self.epilogue.params(), *sizes(INT64, N=count)]
+        params += [fault_flag("bad_id", "an id is out of range")] if self.checked else []
         name = f"{self.op}_{tag}_{self.epilogue.sinks[0].type.tag}"
         return [stream.launch(self.grid, "pack/rows", name, arguments, params)]

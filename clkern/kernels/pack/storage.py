@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from clkern.dtypes import INT32, INT64
+from clkern.dtypes import INT32, INT64, ScalarType
 from clkern.formats.panels import PackedLayout
+from clkern.kernels.faults import fault_flag
 from clkern.kernels.launch import Param, Pointer, sizes
 from clkern.layout import Tensor
 
@@ -17,3 +18,9 @@ def storage_params(storage: Tensor, layout: PackedLayout, writes: bool = False) 
         order_at = layout.data_words + layout.plane_words
         params += sizes(INT64, w_order_at=order_at, w_places_at=order_at + layout.k)
     return params
+
+
+def scale_flags(scale_type: ScalarType) -> list[Param]:
+    """What `check_scale` of templates/quantize/rules.mako uses."""
+    cause = f"a scale is too large for {scale_type}, which holds {scale_type.limits[1]:g} at most; see scale_dtype"
+    return [fault_flag("large_scale", cause)] if scale_type.size < 4 else []

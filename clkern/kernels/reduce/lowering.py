@@ -7,6 +7,7 @@ import math
 from clkern.device import Device
 from clkern.dtypes import index_type
 from clkern.expr.nodes import Input, walk
+from clkern.kernels.faults import fault_flag
 from clkern.kernels.fusion import Formula, Fusion
 from clkern.kernels.launch import Constant, Launch, Param, sizes
 from clkern.kernels.reduce.nest import LoopNest
@@ -86,6 +87,8 @@ def one_launch(
     count_type = next((node.type for node in leaves if node.name == "count"), None)
     if count_type:
         params.append(Constant("count", whole_size, count_type))
+    if reduction.fault:
+        params.append(fault_flag("fault", reduction.fault))
 
     unroll = 1 if reduction.resumes else unroll
     batches_rest = device.is_cpu and members == 1

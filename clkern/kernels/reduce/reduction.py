@@ -42,6 +42,7 @@ class Reduction:
     sweep: Formula = NOTHING
     rescue_test: Formula = NOTHING  # over `kept_shape`, as rescue.py explains
     rescue_read: Formula = NOTHING  # over the elements of the whole reduction, even in a second pass
+    fault: str = ""  # reported where one more root of `finish`, which has no sink, is true
     # Set in a second pass, whose `read` gives every field of the states that the first one left.
     original_count: int | None = None
 

@@ -58,7 +58,11 @@ class Stages:
 
     def finishing(self, width: int, axis: str, lanes: str | None, state: str) -> str:
         """Statements that store the results. `state` formats a reducer's name as its variable."""
-        return self.finish.statements(width, axis, lanes, self._results(state, width))
+        stores = self.finish.statements(width, axis, lanes, self._results(state, width), ["is_bad"])
+        if len(self.finish.roots) == len(self.finish.sinks):
+            return stores
+        mask = INT32.vector(width)
+        return f"{stores}\nif (has_true_{mask.tag}(convert_{mask}(is_bad) != 0)) *fault = 1;"
 
     def carrying(self, width: int, axis: str, lanes: str | None, state: str) -> str:
         """Statements that declare `carried_names`."""

@@ -10,7 +10,9 @@ from typing import Any
 from clkern.device import Device
 from clkern.dtypes import INT32, INT64
 from clkern.kernels.base import Schedule, option
-from clkern.kernels.launch import Launch, sizes
+from clkern.kernels.conv.window import divisors
+from clkern.kernels.faults import fault_flag
+from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.resample.problem import Resample
 from clkern.kernels.resample.rules import Windows
 from clkern.kernels.stream import Stream
@@ -34,6 +36,31 @@ class MaxPoolGradient(Resample):
     def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
         can_scatter = device.is_cpu and self.vector_axis == "w" and self.plane <= _LARGE_PLANE
         return (Scatter, Stream) if can_scatter else (Stream,)
+
+    def lower(self, stream: Stream, device: Device) -> list[Launch]:
+        return [*super().lower(stream, device), *([self._checking(stream)] if self.checked else [])]
+
+    def window_params(self) -> list[Param]:
+        """What templates/resample/indices.mako uses."""
+        params: list[Param] = [fault_flag("bad_index", "an index is out of its window's range")] if self.checked else []
+        for rule in self.rules:
+            params += divisors(**{f"size_{rule.name}": self.extents[rule.name]})
+            params += sizes(INT32, **{f"before_{rule.name}": rule.before})
+        return params
+
+    def _checking(self, stream: Stream) -> Launch:
+        """A gather never meets an index that points to no cell of its window, so it cannot report one itself."""
+        places = View.of(self.places, "places", **self.axes)
+        *row_axes, along = self.extents
+        outputs = divisors(**{f"outputs_{name}": places.size(name) for name in row_axes[1:]})
+        arguments = {"places": places.accessor, "axes": tuple(rule.axis for rule in self.rules)}
+        return stream.launch(
+            (math.prod(map(places.size, row_axes)), places.size(along)),
+            "resample/check",
+            f"{self.op}_check",
+            {**arguments, "row_axes": tuple(row_axes), "along": along, "v": INT32.vector(stream.width)},
+            [*places.params(), *self.window_params(), *outputs],
+        )
 
 
 @dataclass(frozen=True)
@@ -60,17 +87,15 @@ class Scatter(Schedule[MaxPoolGradient]):
         fusion, v = problem.formula.along(**problem.axes), problem.sums.vector(device.lanes(problem.sums))
         channels = problem.extents["channel"]
         planes, item_planes = problem.extents["image"] * channels, ceil_div(_CELLS_PER_ITEM, max(1, problem.plane))
-        params = [*x.params(), *places.params(), *fusion.params()]
+        params = [*x.params(), *places.params(), *fusion.params(), *problem.window_params()]
         params += sizes(INT64, planes=planes, item_planes=item_planes, channels=channels)
-        for rule in problem.rules:
-            numbers = {"size": problem.extents[rule.name], "outputs": rule.outputs, "before": rule.before}
-            params += sizes(INT32, **{f"{name}_{rule.name}": value for name, value in numbers.items()})
+        params += sizes(INT32, **{f"outputs_{rule.name}": rule.outputs for rule in problem.rules})
         arguments = {"x": x.accessor, "places": places.accessor, "epilogue": fusion.code, "v": v, "cells": self.cells}
         return [
             Launch(
                 "resample/scatter",
                 f"{problem.op}_{x.type.tag}_scatter{v.width}",
-                {**arguments, "axes": tuple(rule.axis for rule in problem.rules)},
+                {**arguments, "axes": tuple(rule.axis for rule in problem.rules), "checked": problem.checked},
                 params,
                 items=(ceil_div(planes, item_planes),),
                 local_size=(1,),

@@ -80,7 +80,7 @@ def _are_rows(ids: Tensor, data: Tensor, layout: str, dtype: torch.dtype) -> boo
 
 @lowers(embedding, check=_are_rows)
 def _embedding(out: Tensor, ids: Tensor, data: Tensor, layout: str, dtype: torch.dtype) -> None:
-    call(ck.embedding, put_together(data, layout), ids, out=out)
+    call(ck.embedding, put_together(data, layout), ids, out_of_range="ignore", out=out)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

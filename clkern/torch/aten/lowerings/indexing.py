@@ -53,7 +53,7 @@ def _selected(x: Tensor, dim: int, indices: Tensor) -> Tensor:
 @lowers(aten.index_select.default, results=_selected, check=_fits_axis)
 def _index_select(out: Tensor, x: Tensor, dim: int, indices: Tensor) -> None:
     out, x, indices = torch.atleast_1d(out, x, indices)
-    call(ck.take, x, indices, dim, out=out)
+    call(ck.take, x, indices, dim, out_of_range="ignore", out=out)
 
 
 def _corner(x: Tensor, shape: Sequence[int], but: int | None = None) -> Tensor:
@@ -69,7 +69,7 @@ def _corner(x: Tensor, shape: Sequence[int], but: int | None = None) -> Tensor:
 @lowers(aten.gather.default, results=lambda x, dim, indices, sparse: blank(indices.shape, x.dtype), check=_fits_axis)
 def _gather(out: Tensor, x: Tensor, dim: int, indices: Tensor, sparse: bool) -> None:
     out, x, indices = torch.atleast_1d(out, x, indices)
-    call(ck.take_along_axis, _corner(x, indices.shape, dim), indices, dim, out=out)
+    call(ck.take_along_axis, _corner(x, indices.shape, dim), indices, dim, out_of_range="ignore", out=out)
 
 
 def _start_from(out: Tensor, x: Tensor) -> None:
@@ -85,7 +85,7 @@ def _scatter(accumulate: bool, out: Tensor, x: Tensor, dim: int, indices: Tensor
         target, values = _corner(target, indices.shape, dim), _corner(values, indices.shape)
     _start_from(out, x)
     if indices.numel():
-        call(ck.put_along_axis, target, indices, values, dim, accumulate=accumulate)
+        call(ck.put_along_axis, target, indices, values, dim, accumulate=accumulate, out_of_range="ignore")
 
 
 _scatters = partial(lowers, results=lambda x, *others: blank(x.shape, x.dtype), check=_fits_axis, in_place=True)
@@ -136,7 +136,7 @@ class _Selection:
 )
 def _index(out: Tensor, x: Tensor, indices: Indices) -> None:
     selection = _Selection(x, indices)
-    call(ck.take, selection.joined(x), selection.places(), 0, out=selection.selected_first(out))
+    call(ck.take, selection.joined(x), selection.places(), 0, out_of_range="ignore", out=selection.selected_first(out))
 
 
 def _put_result(x: Tensor, indices: Indices, values: Tensor, *options: bool) -> Tensor:
@@ -152,7 +152,8 @@ def _index_put(out: Tensor, x: Tensor, indices: Indices, values: Tensor, accumul
     _start_from(out, x)
     if places is not None:
         rows = selection.selected_first(values.expand(selection.result_shape)).reshape(len(places), *selection.rest)
-        call(ck.put_along_axis, target := selection.joined(out), places, rows, 0, accumulate=accumulate)
+        target = selection.joined(out)
+        call(ck.put_along_axis, target, places, rows, 0, accumulate=accumulate, out_of_range="ignore")
         if target.data_ptr() != out.data_ptr():  # joining the axes took a copy
             selection.indexed_first(out).copy_(target.view(*selection.sizes, *selection.rest))
 
@@ -174,6 +175,6 @@ def _search(out: Tensor, line: Tensor, x: Tensor, narrow: bool, right: bool, sid
     middle, is_past = end >> 1, torch.empty_like(out, dtype=torch.bool)
     texts = [_NEXT_START, _NEXT_END, f"({_NEXT_START} + {_NEXT_END}) >> 1"]
     for _ in range(length.bit_length()):
-        call(take, line, middle, epilogue=epilogue, operands={"x": x}, out=is_past)
+        call(take, line, middle, out_of_range="ignore", epilogue=epilogue, operands={"x": x}, out=is_past)
         operands = {"start": start, "end": end, "middle": middle, "is_past": is_past}
         call(ck.elementwise, texts, operands, out=(start, end, middle))

@@ -99,4 +99,4 @@ def _attention_backward(outs: Any, *inputs: Any) -> None:
 def _cross_entropy(outs: Any, logits: Tensor, labels: Tensor) -> None:
     if gathering := needs.get():  # no label can be read while it is traced
         gathering.watch(array_of(labels), -1, logits.shape[1])
-    call(ck.cross_entropy, logits, labels, out=outs)
+    call(ck.cross_entropy, logits, labels, out_of_range="ignore", out=outs)
