@@ -7,7 +7,6 @@ import os
 import shutil
 import stat
 import tempfile
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -55,15 +54,9 @@ def saving(path: Path) -> Iterator[Path]:
     """
     try:
         target = Path(os.path.realpath(path))
-        is_standard = is_stream(path, 1) or is_stream(path, 2)
-        try:
-            old = path.stat()
-        except FileNotFoundError:
-            old = None
-        if old is None or (target.is_file() and not is_standard):
-            yield from _replacing(target, old)
-        else:
-            yield from _writing_through(path, os.O_APPEND if is_standard else os.O_TRUNC)
+        is_plain = not path.exists() or (target.is_file() and not is_stream(path, 1) and not is_stream(path, 2))
+        with tempfile.TemporaryDirectory(".tmp", ".", target.parent if is_plain else None) as folder:
+            yield from _replacing(target, Path(folder, "new")) if is_plain else _streaming(path, Path(folder, "new"))
     except OSError as error:
         if error.errno is None:
             raise
@@ -71,32 +64,24 @@ def saving(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, reason, str(path)) from None
 
 
-def _replacing(target: Path, old: os.stat_result | None) -> Iterator[Path]:
-    if old and not os.access(target, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    temporary.touch(0o600 if old else 0o666, exist_ok=False)
-    try:
-        # Noted now, since a writer may put a private file of its own in this one's place.
-        mode = stat.S_IMODE((old or temporary.stat()).st_mode)
-        yield temporary
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
-        if old and hasattr(os, "chown"):
-            with suppress(OSError):
-                os.chown(temporary, old.st_uid, old.st_gid)
-        with suppress(PermissionError):  # some file systems have no modes
-            temporary.chmod(mode)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+def _replacing(target: Path, temporary: Path) -> Iterator[Path]:
+    temporary.touch()
+    mode = temporary.stat().st_mode  # the umask's; safetensors puts a private file in this one's place
+    with suppress(FileNotFoundError), target.open("rb+"):  # a read-only file is refused
+        mode = target.stat().st_mode
+    yield temporary
+    with temporary.open("rb+") as written:
+        os.fsync(written.fileno())
+    with suppress(PermissionError):  # some file systems have no modes
+        temporary.chmod(mode)
+    temporary.replace(target)
 
 
-def _writing_through(path: Path, flags: int) -> Iterator[Path]:
+def _streaming(path: Path, temporary: Path) -> Iterator[Path]:
     no_wait = getattr(os, "O_NONBLOCK", 0)  # opening a pipe that nothing reads would never return
-    with open(os.open(path, os.O_WRONLY | no_wait | flags), "wb") as sink, tempfile.TemporaryDirectory() as folder:
+    with open(os.open(path, os.O_WRONLY | os.O_APPEND | no_wait), "wb") as sink:
         if no_wait:
             os.set_blocking(sink.fileno(), True)
-        yield (temporary := Path(folder, "content"))
+        yield temporary
         with temporary.open("rb") as content:
             shutil.copyfileobj(content, sink)

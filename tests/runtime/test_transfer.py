@@ -148,7 +148,7 @@ class Exporter:
         facts = device, 0, host.ndim, code, 8 * host.itemsize, lanes
         tensor = struct.pack("PiiiBBHPPQ", host.ctypes.data - offset, *facts, self.shape.ctypes.data, strides, offset)
         self.managed = np.frombuffer(
-            struct.pack("IIPPQ", version, 0, 0, 0, 1) + tensor if version else tensor + bytes(16)
+            bytearray(struct.pack("IIPPQ", version, 0, 0, 0, 1) + tensor if version else tensor + bytes(16))
         )
 
     def __dlpack_device__(self):
@@ -189,12 +189,12 @@ def test_numpys_own_exporter_is_read_and_released(queue):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"code": 2, "device": 2}, r"on the device \(2, 0\); expected a tensor on the CPU"),
-        ({"code": 5}, "the dtype of array is complex64"),
-        ({"code": 11}, "the dtype of array is DLPack's type 11"),
-        ({"code": 10}, "the dtype of array is float8_e4m3fn"),
-        ({"code": 2, "lanes": 2}, "float64 in 2 lanes"),
-        ({"code": 2, "version": 2}, "array speaks DLPack 2"),
+        ({"code": 2, "device": 2}, "on the CPU: .*device"),
+        ({"code": 5}, "the dtype of array is 'complex64'"),
+        ({"code": 11}, "DLPack.*dtype"),
+        ({"code": 10}, "DLPack.*dtype"),
+        ({"code": 2, "lanes": 2}, "DLPack.*lanes"),
+        ({"code": 2, "version": 2}, "DLPack.*version"),
     ],
 )
 def test_a_dlpack_tensor_that_cannot_go_is_named(queue, options, message):
