@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from pyopencl.array import Array
 
 from clkern.calls.signature import not_an_array
 from clkern.dtypes import ALL_TYPES, E4M3, E5M2, scalar_type
-from clkern.errors import InvalidProblemError
+from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.files import path_of, require_mappable, saving
 from clkern.runtime.fork import use_opencl
 from clkern.runtime.target import state_of
@@ -57,13 +58,22 @@ def load_weights(path: str | os.PathLike[str], queue: cl.CommandQueue) -> dict[s
     state_of(queue)
     require_mappable(path := path_of(path))
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with loading(str(path)), safetensors.safe_open(path, "numpy") as file:
             entries = _entries(file.metadata() or {})
             return {name: _put_together(name, entry, file, queue) for name, entry in entries.items()}
     except safetensors.SafetensorError as error:
         raise InvalidProblemError(f"{path} is cut off, damaged or not safetensors: {error}") from None
-    except InvalidProblemError as error:
-        raise InvalidProblemError(f"{path}: {error}") from None
+
+
+@contextmanager
+def loading(place: str) -> Iterator[None]:
+    """Names `place` in the errors of the block. A driver may report a lack of memory at any later use of a buffer."""
+    try:
+        yield
+    except (InvalidProblemError, UnsupportedError) as error:
+        raise type(error)(f"{place}: {error}") from None
+    except cl.Error as error:
+        raise UnsupportedError(f"{place}: the device could not take it, and may be out of memory: {error}") from error
 
 
 def _taken_apart(label: str, weight: object) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
@@ -106,11 +116,11 @@ def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.Comm
     def part(prefix: str) -> NDArray[Any]:
         try:
             values: NDArray[Any] = file.get_tensor(f"{prefix}/{name}")
-        except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        except (safetensors.SafetensorError, TypeError, ValueError, AttributeError) as error:
             raise InvalidProblemError(f"its {prefix} cannot be read: {error}") from None
         return values
 
-    try:
+    with loading(f"the entry {name!r}"):
         if entry.get("kind") == "array":
             scalar, values = scalar_type(entry.get("dtype"), "dtype", ALL_TYPES), part("values")
             if values.dtype != (np.uint8 if scalar in (E4M3, E5M2) else scalar.dtype):
@@ -127,5 +137,3 @@ def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.Comm
         if (values.shape, values.dtype.name) != ((layout.n, layout.k), layout.format.name):
             raise InvalidProblemError(f"its values are {values.dtype} {values.shape}; expected {layout}")
         return _from_floats(to_device(values, queue), layout)
-    except InvalidProblemError as error:
-        raise InvalidProblemError(f"the entry {name!r}: {error}") from None

@@ -13,12 +13,13 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from clkern.dtypes import BY_TAG, FLOAT16
-from clkern.errors import InvalidProblemError, UnsupportedError
+from clkern.errors import InvalidProblemError
 from clkern.files import path_of
 from clkern.formats.blocks import BLOCKS
 from clkern.runtime.target import state_of
 from clkern.runtime.transfer import to_device
 from clkern.weights.exchange import _from_codes
+from clkern.weights.files import loading
 from clkern.weights.gguf_header import StoredTensor, read_header
 from clkern.weights.layouts import LAYOUTS
 from clkern.weights.weight import PackedWeight, layout_of
@@ -43,12 +44,10 @@ def load_gguf(
         _require_readable(tensor)
     loaded, done, total = {}, 0, sum(tensor.nbytes for tensor in tensors)
     staging: dict[int, Array] = {}
-    # With the largest first, the one tensor on its way adds least to the peak of memory.
+    # A tensor is held twice while it is repacked, so taking the largest first keeps the peak of memory lowest.
     for tensor in sorted(tensors, key=lambda tensor: -tensor.nbytes):
-        try:
+        with loading(f"{tensor.path}: {tensor.label}"):
             loaded[tensor.name] = _load(tensor, queue, staging)
-        except (InvalidProblemError, UnsupportedError) as error:
-            raise type(error)(f"{tensor.path}: {tensor.label}: {error}") from None
         done += tensor.nbytes
         if progress:
             progress(done, total)
@@ -97,7 +96,7 @@ def _require_readable(tensor: StoredTensor) -> None:
 
 
 def _load(tensor: StoredTensor, queue: cl.CommandQueue, staging: dict[int, Array]) -> PackedWeight | Array:
-    """`staging` keeps the last upload, by its size. Were each one freed, a CPU's heap might never fill the holes."""
+    """`staging` maps a size to the last upload buffer, for reuse: freeing each one would fragment a CPU's heap."""
     content = np.memmap(tensor.path, np.uint8, "r", tensor.start, tensor.nbytes) if tensor.nbytes else np.empty(0, "B")
     if tensor.type in _PLAIN:
         return to_device(content.view(_PLAIN[tensor.type].dtype).reshape(tensor.shape), queue)

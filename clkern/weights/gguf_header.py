@@ -22,6 +22,7 @@ from clkern.layout import Shape, round_up
 _MAGIC = b"GGUF"
 _VERSIONS = (2, 3)
 _MAX_AXES = 4
+_MAX_ELEMENTS = 1 << 48
 _MAX_NESTING = 8
 _U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")
 
@@ -40,7 +41,7 @@ class StoredTensor(NamedTuple):
 
 
 def read_header(path: Path) -> tuple[dict[str, Any], list[StoredTensor]]:
-    """The metadata, and tensors that all lie inside the file."""
+    """The metadata, and tensors that lie apart from one another inside the file."""
     gguf = _package()
     require_mappable(path)
     with path.open("rb") as file:
@@ -87,8 +88,11 @@ class _Header:
         if type(alignment) is not int or alignment < 1:
             raise InvalidProblemError(f"it is damaged: its alignment is {alignment!r}")
         tensors = [tensor._replace(start=tensor.start + round_up(self.position, alignment)) for tensor in tensors]
-        for tensor in tensors:
-            if tensor.nbytes and (end := tensor.start + tensor.nbytes) > len(self.content):
+        end = 0
+        for tensor in sorted((tensor for tensor in tensors if tensor.nbytes), key=lambda tensor: tensor.start):
+            if tensor.start < end:  # else a small file could fill any device
+                raise InvalidProblemError(f"it is damaged: {tensor.label} overlaps another")
+            if (end := tensor.start + tensor.nbytes) > len(self.content):
                 raise InvalidProblemError(f"it is cut off at byte {len(self.content)}; {tensor.label} ends at {end}")
         return metadata, tensors
 
@@ -110,6 +114,8 @@ class _Header:
         weights, nbytes = self.gguf.GGML_QUANT_SIZES[number]
         kind = self.gguf.GGMLQuantizationType(number).name
         tensor = StoredTensor(self.path, name, kind, shape, start, math.prod(shape) // weights * nbytes)
+        if math.prod(filter(None, shape)) > _MAX_ELEMENTS:  # the file's length does not limit an empty tensor
+            raise InvalidProblemError(f"it is damaged: {tensor.label} has shape {shape}")
         if math.prod(shape[-1:]) % weights:
             raise InvalidProblemError(f"{tensor.label} has shape {shape}; expected rows of whole blocks of {weights}")
         return tensor
@@ -129,7 +135,7 @@ class _Header:
         return self._bytes(self._number(_U64)).decode("utf-8", "surrogateescape")
 
     def _count(self) -> int:
-        """Of things that take a byte each at least."""
+        """A count of items. Each takes a byte or more, so a count past the file's length is damage."""
         self._require(count := self._number(_U64))
         return count
 

@@ -104,7 +104,7 @@ class Folder(Checkpoint):
             raise BadInput(f"{self._path} has no tensor {name}")
         try:
             return self._files[name].get_tensor(name)
-        except (SafetensorError, TypeError, AttributeError) as error:  # the last two for a type that NumPy lacks
+        except (SafetensorError, TypeError, ValueError, AttributeError) as error:  # or a type or shape that NumPy lacks
             raise BadInput(f"cannot read the tensor {name}: {error}") from None
 
 

@@ -1,15 +1,18 @@
-"""`load_gguf`, on files that the gguf package writes."""
+"""`load_gguf`, on files that the gguf package writes, and both loaders on forged files and a full device."""
 
+import json
 import struct
 import sys
 
 import gguf
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import clkern as ck
 from clkern import to_host
 from clkern.reference.checkpoints import random_checkpoint
+from clkern.runtime.executable import Executable
 from tests.support import bfloat16, run_python
 
 Type = gguf.GGMLQuantizationType
@@ -123,6 +126,72 @@ def test_a_header_that_it_cannot_read(queue, tmp_path, tensors, start, replaceme
 )
 def test_a_tensor_that_it_cannot_hold(queue, tmp_path, shape, kind, message):
     assert_refused(write(tmp_path / "model.gguf", {"odd": (np.zeros(shape, np.uint8), kind)}), queue, message)
+
+
+def forged(path, entries, nbytes):
+    """Each entry is a shape, a type and an offset, which no writer has checked."""
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(entries), 0)
+    for n, (shape, kind, offset) in enumerate(entries):
+        header += struct.pack(f"<Q4sI{len(shape)}QIQ", 4, b"t%03d" % n, len(shape), *shape[::-1], kind, offset)
+    path.write_bytes(header + bytes(-len(header) % 32 + nbytes))
+    return path
+
+
+@pytest.mark.parametrize("kind", [Type.F32, Type.Q4_0, Type.Q4_K], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("shape", [(0, 2**63), (2**64 - 1, 0), (0, 2**62), (2**31, 0, 2**31), (2**40, 2**40)], ids=str)
+def test_an_absurd_shape(queue, tmp_path, shape, kind):
+    assert_refused(forged(tmp_path / "model.gguf", [(shape, kind, 0)], 64), queue, "^.*'t000'.* has shape .*$")
+
+
+@pytest.mark.parametrize("offsets", [[0] * 200, [992, 0], [0, 2048, 3040]], ids=len)
+def test_tensors_that_share_bytes(queue, tmp_path, offsets):
+    path = forged(tmp_path / "model.gguf", [((256,), Type.F32, offset) for offset in offsets], 4096)
+    assert_refused(path, queue, "overlaps another")
+
+
+def test_empty_tensors_and_tensors_out_of_order_load(queue, tmp_path):
+    entries = [((256,), Type.F32, 1024), ((0, 7), Type.F32, 32), ((256,), Type.F32, 0), ((0, 32), Type.Q4_0, 0)]
+    loaded, _ = ck.load_gguf(forged(tmp_path / "model.gguf", entries, 2048), queue)
+    assert [tensor.shape for tensor in loaded.values()] == [shape for shape, _, _ in entries]
+
+
+def forged_weights(path, tensors, nbytes):
+    """Each tensor is a shape of float32 and its range of bytes."""
+    entries = json.dumps({name: {"kind": "array", "dtype": "float32"} for name in tensors})
+    header = {f"values/{name}": {"dtype": "F32", "shape": s, "data_offsets": r} for name, (s, r) in tensors.items()}
+    text = json.dumps({"__metadata__": {"format": "clkern-weights", "version": "1", "entries": entries}, **header})
+    path.write_bytes(struct.pack("<Q", len(text)) + text.encode() + bytes(nbytes))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("tensors", "nbytes"),
+    [
+        ({"a": ([0, 2**63], [0, 0])}, 0),
+        ({"a": ([0, 2**62], [0, 0])}, 0),
+        ({"a": ([1] * 70, [0, 4])}, 4),
+        ({str(n): ([256], [0, 1024]) for n in range(200)}, 1024),
+    ],
+)
+def test_a_weight_file_with_the_same_faults(queue, tmp_path, tensors, nbytes):
+    with pytest.raises(ck.InvalidProblemError, match=r"^.*weights\.clkern.*(cannot be read|damaged).*$"):
+        ck.load_weights(forged_weights(tmp_path / "weights.clkern", tensors, nbytes), queue)
+
+
+@pytest.mark.parametrize("step", ["allocation", "launch"])
+@pytest.mark.parametrize("load", [ck.load_gguf, ck.load_weights])
+def test_running_out_of_memory_names_the_file_and_the_tensor(queue, tmp_path, tensors, monkeypatch, load, step):
+    path = write(tmp_path / "model", {"up": tensors["up"]})
+    loaded, _ = ck.load_gguf(path, queue)
+    if load is ck.load_weights:
+        ck.save_weights(path, loaded)
+
+    def refuse(*arguments, **options):
+        raise cl.MemoryError("MEM_OBJECT_ALLOCATION_FAILURE")
+
+    monkeypatch.setattr(*((cl, "Buffer") if step == "allocation" else (Executable, "bind")), refuse)
+    with pytest.raises(ck.UnsupportedError, match=r"model: the \w+ 'up'.*ALLOCATION_FAILURE"):
+        load(path, queue)
 
 
 def test_a_missing_package_names_the_extra(queue, tmp_path, tensors, monkeypatch):
