@@ -6,7 +6,8 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from tests.examples.tiny_model import WORDS, greedy, loaded, numpy_logits, spelt, tensors_of
+from clkern.calls.cache import plans
+from tests.examples.tiny_model import WORDS, assert_logits, greedy, loaded, numpy_logits, spelt, tensors_of
 
 # isort: split
 from language_model.conversation import Conversation
@@ -40,6 +41,19 @@ def test_prompts_of_different_lengths_decode_as_they_do_alone(model, folder):
     steps = [*Generator(model, 20, batch=3).generate_batch(prompts)]
     for prompt, tokens in zip(prompts, zip(*steps, strict=True), strict=True):
         assert [*tokens] == greedy(folder, prompt, 21 - len(prompt)) + [None] * (len(prompt) - 1)
+
+
+@pytest.mark.parametrize(("weights", "activations", "tolerance"), [("float16", None, 2e-3), ("int8", "int8", 4e-2)])
+def test_the_gpu_schedules_give_the_references_logits(folder, gpu_queue, weights, activations, tolerance):
+    ids = [*range(3, 23)]
+    expected = numpy_logits(tensors_of(folder), ids)
+    assert_logits(loaded(folder, gpu_queue, weights, activations), ids, 18, expected, tolerance)
+    used = {plan.schedule.config["schedule"] for plan in plans.values() if plan.target.context == gpu_queue.context}
+    assert "staged" in used and "registers" not in used
+
+
+def test_the_gpu_schedules_decode_by_a_graph(folder, gpu_queue):
+    assert [*Generator(loaded(folder, gpu_queue), 20, chunk=1).generate(PROMPT)] == greedy(folder, PROMPT, 13)
 
 
 def sampled(model, **options):
