@@ -4,7 +4,7 @@ from clkern.torch.compat import private_api  # isort: skip  # first, since it re
 from clkern.torch import compiler
 from clkern.torch.aten import autocast, composites, dispatch, optimizers
 from clkern.torch.aten.fallback import fallbacks
-from clkern.torch.compat import patches
+from clkern.torch.compat import accelerator, autograd, patches
 from clkern.torch.integrations import huggingface
 from clkern.torch.quantization import layers, packed
 from clkern.torch.quantization.quantize import quantize
@@ -13,7 +13,7 @@ from clkern.torch.runtime.memory import as_array, as_tensor
 
 __all__ = ["as_array", "as_tensor", "fallbacks", "quantize"]
 
-private_api.register_device(device)
+private_api.register_device(device, autograd.new_guard())
 dispatch.register()
 composites.register()
 packed.register()
@@ -21,5 +21,6 @@ autocast.register()
 layers.install()
 optimizers.install()
 patches.install()
+accelerator.install()
 huggingface.install()
 private_api.register_backend("clkern", compiler.backend)

@@ -315,3 +315,31 @@ def test_a_fallback_can_be_forbidden(x):
     assert os.environ["CLKERN_TORCH_FALLBACK"] == "0"
     with pytest.raises(RuntimeError, match=r"aten\.linalg_qr.*CLKERN_TORCH_FALLBACK"):
         torch.linalg.qr(x)
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [(lambda: nn.LazyLinear(3), (2, 5)), (lambda: nn.LazyConv1d(3, 1), (2, 5, 4)), (nn.LazyBatchNorm1d, (4, 5))],
+)
+def test_lazy_modules(make, shape):
+    host, ours, loaded = make(), make().to("opencl").half().float(), make().to("opencl")
+    assert make().to("opencl").cpu().has_uninitialized_params()
+    x = torch.randn(shape)
+    found = ours(x.to("opencl"))
+    for other in (host, loaded):
+        other.load_state_dict(ours.state_dict())
+    assert_same([found, loaded(x.to("opencl"))], [host(x)] * 2)
+
+
+def test_a_tensor_of_exactly_the_devices_limit(monkeypatch):
+    target, limit = pool().state.target, 1 << 22
+    monkeypatch.setattr(target, "device", replace(target.device, max_allocation=limit))
+    before = torch.opencl.memory_allocated()
+    full = torch.ones(limit // 4, device="opencl")
+    assert clkern.torch.as_array(full).base_data.size == limit and full[-1] == 1
+    assert torch.opencl.max_memory_allocated() >= torch.opencl.memory_allocated() >= before + limit
+    del full
+    torch.opencl.synchronize()
+    assert torch.opencl.memory_allocated() <= before
+    with pytest.raises(torch.OutOfMemoryError, match=f"allows {limit}"):
+        torch.empty(limit // 4 + 1, device="opencl")

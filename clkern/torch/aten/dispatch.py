@@ -200,4 +200,3 @@ def register() -> None:
         kernel = _dropping_packed(op, kernel) if written(op) else kernel
         (library if op.namespace == "aten" else own_library).impl(op, kernel, "PrivateUse1")
     every_namespace.fallback(untraced(lambda op, *args, **kwargs: Kernel(op)(*args, **kwargs)), "PrivateUse1")
-    library.impl(aten._pin_memory.default, lambda tensor, device=None: tensor.clone(), "CPU")

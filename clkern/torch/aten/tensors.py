@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from clkern.torch.aten import fallback
 from clkern.torch.compat.private_api import Op, aten, cpu_kernel, without_sign_bits
@@ -114,8 +115,8 @@ def _item(tensor: torch.Tensor) -> Any:
 
 
 def _to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> torch.Tensor:
-    """PyTorch would ask for pinned memory if the copy need not block."""
-    return cpu_kernel(aten._to_copy.default)(tensor, **options)
+    """Drops `non_blocking`, which would ask for pinned memory. A lazy module's parameter hides its own shape."""
+    return cpu_kernel(aten._to_copy.default)(tensor.data if is_lazy(tensor) else tensor, **options)
 
 
 def _as_bits(tensor: torch.Tensor) -> torch.Tensor:

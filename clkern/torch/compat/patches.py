@@ -5,13 +5,14 @@ Such a device has no allocator, generator or streams in C++. Each replacement le
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import wraps
+import warnings
+from functools import partial
 from typing import Any
 
 import torch
 
-from clkern.torch.compat.private_api import NAME, aten, is_ours, library, unwinding
+from clkern.torch.compat.autograd import Engine
+from clkern.torch.compat.private_api import NAME, aten, is_ours, library
 from clkern.torch.runtime import device as opencl
 from clkern.torch.runtime.memory import new_storage, pool, resize_storage
 
@@ -50,56 +51,44 @@ def _swap_bytes(storage: Any, width: int) -> None:
 
 
 class _AnyGenerator(type(_Generator)):  # type: ignore[misc]
+    """PyTorch's own generators go on counting as `torch.Generator`s, though not as a user's subclass."""
+
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, _Generator)
+        return cls.__subclasscheck__(type(instance))
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return type.__subclasscheck__(_Generator if cls is Generator else cls, kind)
 
 
 class Generator(_Generator, metaclass=_AnyGenerator):
-    """`torch.Generator`. One for the device is a CPU generator that gives each draw its seed."""
+    """`torch.Generator`. For this device it is a CPU generator, which gives each draw its seed."""
+
+    __module__ = "torch"  # the name that a pickle stores
+    _is_ours = False
 
     def __new__(cls, device: Any = "cpu") -> Any:
         if not is_ours(device):
-            return _Generator(device)
+            return _Generator.__new__(_Generator if cls is Generator else cls, device)
         opencl.set_device(device)
-        return super().__new__(cls)
+        generator = super().__new__(cls)
+        generator._is_ours = True
+        return generator
 
     def __reduce__(self) -> Any:
-        return Generator, (NAME,), super().__reduce__()[2]
+        return (Generator, (NAME,), super().__reduce__()[2]) if self._is_ours else super().__reduce__()
 
     @property
     def device(self) -> torch.device:
-        return torch.device(NAME, 0)
+        return torch.device(NAME, 0) if self._is_ours else super().device
 
 
-def _raising_from_hooks(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Raises the exception that the device's guard has had to take from a hook."""
-
-    @wraps(function)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except SystemError:
-            if (error := vars(unwinding).pop("error", None)) is None:
-                raise
-        raise error
-
-    return run
-
-
-class _Engine:
-    """Runs a backward pass on the calling thread, where a hook's exception and a `capture` block are."""
-
-    def __init__(self, engine: Any) -> None:
-        self._engine = engine
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._engine, name)
-
-    @_raising_from_hooks
-    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-        threaded = torch.autograd.is_multithreading_enabled() and not pool.cache_info().currsize
-        with torch.autograd.set_multithreading_enabled(threaded):
-            return self._engine.run_backward(*args, **kwargs)
+def _pin_memory(others: list[str], tensor: torch.Tensor, device: Any = None) -> torch.Tensor:
+    """A Python device has no pinned allocator, and needs none. Memory for another accelerator is truly pinned."""
+    if device is None and others:
+        device = torch.device(others[0])
+    if device is None or is_ours(device):
+        return tensor.clone()
+    return aten._pin_memory.default._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, tensor, device)
 
 
 def _can_swap_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
@@ -112,9 +101,14 @@ def install() -> None:
     storage.__new__ = staticmethod(_new_storage)
     storage.new, storage.resize_, storage._byteswap = _empty_storage, _resize_storage, _swap_bytes
     torch.Generator = Generator
-    torch.autograd.Variable._execution_engine = _Engine(torch.autograd.Variable._execution_engine)
+    torch.autograd.Variable._execution_engine = Engine()
     for key in ("AutogradPrivateUse1", "PrivateUse1"):
         library.impl(aten._has_compatible_shallow_copy_type.default, _can_swap_data, key)
-    for name in ("synchronize", "empty_cache", "memory_allocated", "memory_reserved", "max_memory_allocated"):
-        setattr(torch.accelerator, name, getattr(opencl, name))
-    torch.accelerator.reset_peak_memory_stats = opencl.reset_peak_memory_stats
+    others = [name for name in ("cuda", "xpu", "mps") if getattr(torch, name).is_available()]
+    library.impl(aten._pin_memory.default, partial(_pin_memory, others), "CPU")
+    if others:
+        warnings.warn(
+            f"clkern.torch has made {NAME!r} PyTorch's accelerator, and PyTorch then fails backward passes on "
+            f"{' and '.join(others)} with an assert. Train there in a process that does not import clkern.torch",
+            stacklevel=3,
+        )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from importlib import metadata
@@ -42,35 +41,20 @@ _create_tensor = torch._C._acc.create_empty_tensor
 _FIRST_DEVICE = torch.device(torch._C._get_privateuse1_backend_name(), 0)
 is_transformed = torch._C._are_functorch_transforms_active
 is_subclass_that_dispatches = torch._C._dispatch_isTensorSubclassLike
-unwinding = threading.local()  # `error` is the exception that the guard has taken from a hook
 
 
-class _Guard(torch._C._acc.DeviceGuard):
-    def type_(self) -> Any:
-        # C++ also asks while a hook's exception is unwinding it, and aborts if that is still set afterwards.
-        # Any call of a C function finds it out.
-        try:
-            threading.get_ident()
-        except SystemError as error:
-            unwinding.error = error.__cause__
-        return _DEVICE_TYPE
-
-
-_DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1
-
-
-def register_device(module: ModuleType) -> None:
+def register_device(module: ModuleType, guard: Any) -> None:
     if _FIRST_DEVICE.type != "privateuseone":
         raise ImportError(f"PyTorch has room for one added device, and {_FIRST_DEVICE.type!r} has taken it")
-    untraced(_Guard.type_)
     registration = torch.utils.backend_registration
-    registration._setup_privateuseone_for_python_backend(NAME, module, device_guard=_Guard())
+    registration._setup_privateuseone_for_python_backend(NAME, module, device_guard=guard)
     # Under the device's own name, torch.nn's transformer layers would take their path through nested tensors.
     registration._privateuse1_backend_name = "privateuseone"
 
 
 def is_ours(device: Any) -> bool:
-    return isinstance(device, (str, torch.device)) and torch.device(device).type == NAME
+    """A bare index stands for the current accelerator, which is this device."""
+    return type(device) is int or (isinstance(device, (str, torch.device)) and torch.device(device).type == NAME)
 
 
 def define(signature: str, meta_kernel: Callable[..., Any]) -> Op:

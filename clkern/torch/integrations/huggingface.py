@@ -43,7 +43,8 @@ def _loading_through_the_cpu(safe_open: Callable[..., Any]) -> Callable[..., Any
 
     def open_file(*args: Any, **kwargs: Any) -> Any:
         device = kwargs.get("device")
-        return (moving if is_ours(device) else safe_open)(*args, **kwargs)
+        is_cuda_index = isinstance(device, int)  # as safetensors reads it
+        return (moving if is_ours(device) and not is_cuda_index else safe_open)(*args, **kwargs)
 
     return open_file
 

@@ -45,6 +45,8 @@ def set_device(device: Any) -> None:
     """Refuses any but the one device."""
     if isinstance(device, str):
         device = torch.device(device)
+    if getattr(device, "type", NAME) != NAME:
+        raise ValueError(f"expected an {NAME} device, but got {device}")
     index = getattr(device, "index", device)
     if index is not None and index > 0:
         raise RuntimeError(f"there is no device {NAME}:{index}; PYOPENCL_CTX chooses which one is {NAME}:0")
@@ -93,22 +95,27 @@ def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
 
 def memory_allocated(device: Any = None) -> int:
     """The bytes that tensors hold."""
+    set_device(device)
     with launching:
         in_flight.release(thoroughly=True)
-    return pool().memory.active_bytes
+    return pool().memory.active_bytes + sum(pool().unpooled.values())
 
 
 def memory_reserved(device: Any = None) -> int:
-    """The same, with the freed memory that is kept for reuse."""
-    return pool().memory.managed_bytes
+    """The bytes that tensors hold, and the freed memory that is kept for reuse."""
+    return pool().memory.managed_bytes + sum(pool().unpooled.values())
 
 
 def max_memory_allocated(device: Any = None) -> int:
     return pool().peak
 
 
+def max_memory_reserved(device: Any = None) -> int:
+    return pool().peak_reserved
+
+
 def reset_peak_memory_stats(device: Any = None) -> None:
-    pool().peak = memory_allocated()
+    pool().peak, pool().peak_reserved = memory_allocated(device), memory_reserved()
 
 
 def empty_cache() -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable, Sequence
-from functools import cache
+from functools import cache, partial
 from threading import get_ident
 from typing import Any, NamedTuple
 
@@ -72,18 +72,20 @@ _counter = itertools.count()
 
 
 class _Lease:
-    """Keeps an allocation listed for as long as the storage that holds this lives."""
+    """Keeps an entry in a dict while this object lives. Its finalizer is C code: Python's would swallow a Ctrl-C."""
 
-    __slots__ = ("number",)
+    __slots__ = ("__del__", "number")
 
-    def __init__(self, buffer: Any) -> None:
-        while (number := _NUMBERS[next(_counter) % len(_NUMBERS)]) in allocations:
+    def __init__(self, listed: dict[int, Any], value: Any) -> None:
+        while (number := _NUMBERS[next(_counter) % len(_NUMBERS)]) in listed:
             pass
         self.number = number
-        allocations[number] = Allocation(buffer)
+        self.__del__ = partial(listed.pop, number, None)
+        listed[number] = value
 
-    def __del__(self, listed: dict[int, Allocation] = allocations) -> None:
-        del listed[self.number]
+
+class _UnpooledBuffer(cl.Buffer):
+    lease: _Lease
 
 
 class Pool:
@@ -93,23 +95,38 @@ class Pool:
         self.queue = default_queue()
         self.state: QueueState = state_of(self.queue)
         self.memory = MemoryPool(ImmediateAllocator(self.queue))
-        self.peak = 0
+        self.unpooled: dict[int, int] = {}  # the sizes of the buffers that were too large for the pool
+        self.peak = self.peak_reserved = 0
 
     def allocate(self, nbytes: int) -> Any:
         if not nbytes:
             return None
         memory, device = self.memory, self.state.target.device
-        if nbytes > device.max_allocation:
-            raise torch.OutOfMemoryError(f"{nbytes} bytes are more than {device.name} allows: {device.max_allocation}")
         try:
-            buffer = memory.allocate(nbytes)
+            buffer = memory.allocate(nbytes) if 2 * nbytes < device.max_allocation else self._allocate_large(nbytes)
         except (cl.Error, MemoryError) as error:
             raise torch.OutOfMemoryError(f"{device.name} could not allocate {nbytes} bytes: {error}") from error
-        active = memory.active_bytes
+        active, reserved = memory.active_bytes, memory.managed_bytes
+        if self.unpooled:
+            active, reserved = (count + sum(self.unpooled.values()) for count in (active, reserved))
         if active > self.peak:
             self.peak = active
-        if memory.managed_bytes > 2 * self.peak + _MIN_IDLE_BYTES:  # sizes that keep changing leave idle blocks behind
+        if reserved > self.peak_reserved:
+            self.peak_reserved = reserved
+        if reserved > 2 * self.peak + _MIN_IDLE_BYTES:  # sizes that keep changing leave idle blocks behind
             memory.free_held()
+        return buffer
+
+    def _allocate_large(self, nbytes: int) -> Any:
+        """The pool rounds sizes up, which can pass the device's limit. Such a buffer bypasses the pool."""
+        memory, limit = self.memory, self.state.target.device.max_allocation
+        if nbytes > limit:
+            raise MemoryError(f"it allows {limit} in one buffer")
+        if memory.alloc_size(memory.bin_number(nbytes)) <= limit:
+            return memory.allocate(nbytes)
+        memory.free_held()
+        buffer = _UnpooledBuffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)
+        buffer.lease = _Lease(self.unpooled, nbytes)
         return buffer
 
 
@@ -138,7 +155,7 @@ def result_buffer(nbytes: int) -> Any:
 
 
 def new_storage(buffer: Any, nbytes: int) -> torch.UntypedStorage:
-    lease = _Lease(buffer)
+    lease = _Lease(allocations, Allocation(buffer))
     storage = storage_at(lease.number << OFFSET_BITS, nbytes)
     storage.lease = lease
     return storage
