@@ -1,10 +1,12 @@
+from importlib.util import find_spec
+
 import pytest
 
-try:
+if find_spec("torch"):
     import torch
 
     import clkern.torch
-except ImportError:
+else:
     collect_ignore_glob = ["*"]
 
 
@@ -22,3 +24,13 @@ def fallbacks(no_fallback, monkeypatch):
     monkeypatch.delenv("CLKERN_TORCH_FALLBACK")
     monkeypatch.setattr("clkern.torch.aten.fallback._warned", set())  # an operator warns once in a process
     return clkern.torch.fallbacks()
+
+
+@pytest.fixture
+def host():
+    return torch.randn(4, 6)
+
+
+@pytest.fixture
+def x(host):
+    return host.to("opencl")

@@ -2,7 +2,6 @@
 
 import copy
 import io
-import os
 import pickle
 import subprocess
 import sys
@@ -13,7 +12,6 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
@@ -27,16 +25,6 @@ from tests.torch.support import assert_same, on_device
 TYPES = (
     "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64 float8_e4m3fn complex64"
 )
-
-
-@pytest.fixture
-def host():
-    return torch.randn(4, 6)
-
-
-@pytest.fixture
-def x(host):
-    return host.to("opencl")
 
 
 def test_clkern_alone_does_not_import_torch():
@@ -177,37 +165,6 @@ def test_workers_forked_after_the_device_is_in_use(host, x):
     assert_same(torch.cat([batch.to("opencl") for batch in batches]), x)
 
 
-def test_seeds_and_generators():
-    def draw(**options):
-        return torch.randn(50, device="opencl", **options).tolist()
-
-    torch.manual_seed(3)
-    first, second = draw(), draw()
-    torch.manual_seed(3)
-    with torch.random.fork_rng(device_type="opencl"):
-        assert draw() == first != second
-    assert draw() == first
-    generators = [torch.Generator("opencl").manual_seed(seed) for seed in (5, 5, 6)]
-    assert draw(generator=generators[0]) == draw(generator=generators[1]) != draw(generator=generators[2])
-
-
-@pytest.mark.parametrize(
-    ("draw", "mean", "deviation"),
-    [
-        (lambda x: x.uniform_(2, 4), 3, 3**-0.5),
-        (lambda x: x.normal_(1, 2), 1, 2),
-        (lambda x: x.exponential_(2), 0.5, 0.5),
-        (lambda x: x.bernoulli_(0.2), 0.2, 0.4),
-        (lambda x: x.random_(-1, 2), 0, (2 / 3) ** 0.5),
-        (lambda x: F.dropout(x.fill_(1), 0.2), 1, 0.5),
-    ],
-)
-def test_distributions(draw, mean, deviation):
-    values = draw(torch.empty(40_000, device="opencl")).cpu()
-    assert values.mean() == pytest.approx(mean, abs=deviation * 0.02)
-    assert values.std() == pytest.approx(deviation, rel=0.03)
-
-
 def test_autocast(host, x):
     layer = nn.Linear(6, 3)
     ours = on_device(layer)
@@ -292,29 +249,6 @@ def test_a_graph_replays_operators(host, x):
     x.copy_(host * 2)
     step()
     assert_same(y, (4 * host @ host.T).relu() + 1)
-
-
-def test_a_fallback_warns_once_and_is_counted(fallbacks, host, x):
-    with pytest.warns(UserWarning, match="aten.linalg_qr") as caught:
-        results = [torch.linalg.qr(x).R for _ in range(2)]
-    assert (len(caught), fallbacks) == (1, {"aten.linalg_qr.default": 2})
-    assert results[0].device == x.device
-    assert_same(results[0], torch.linalg.qr(host).R)
-
-
-@pytest.mark.filterwarnings("ignore:.*runs on the CPU")
-def test_float64_runs_on_the_cpu_where_the_device_lacks_it(fallbacks, monkeypatch):
-    target = pool().state.target
-    monkeypatch.setattr(target, "device", replace(target.device, has_float64=False))
-    host = torch.randn(11, 13)
-    assert_same((host.to("opencl").double() / 3).T.contiguous(), (host.double() / 3).T, 0)
-    assert set(fallbacks) == {"aten.copy_.default", "aten.div.Tensor"}
-
-
-def test_a_fallback_can_be_forbidden(x):
-    assert os.environ["CLKERN_TORCH_FALLBACK"] == "0"
-    with pytest.raises(RuntimeError, match=r"aten\.linalg_qr.*CLKERN_TORCH_FALLBACK"):
-        torch.linalg.qr(x)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import pyopencl as cl
 import torch
 from torch import Tensor
 
+from clkern.errors import ClkernError
+from clkern.torch.aten.indexed_writes import IN_PLACE, without_masks
 from clkern.torch.aten.lowerings.indexing import in_range
 from clkern.torch.aten.lowerings.table import Declined, Function, require
 from clkern.torch.aten.schemas import written
@@ -18,12 +21,12 @@ _PYTORCHS = """
     _addmm_activation _fused_rms_norm_backward _prelu_kernel_backward _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d addr aminmax binary_cross_entropy_backward channel_shuffle
     col2im count_nonzero embedding_dense_backward glu glu_backward grid_sampler_2d huber_loss huber_loss_backward im2col
-    index_fill isin linalg_cross log_sigmoid_backward log_sigmoid_forward logit_backward mse_loss
+    isin linalg_cross log_sigmoid_backward log_sigmoid_forward logit_backward mse_loss
     mse_loss_backward multi_margin_loss mvlgamma nansum nll_loss2d_backward nll_loss2d_forward nll_loss_backward
     nll_loss_forward pixel_shuffle pixel_unshuffle renorm roll smooth_l1_loss smooth_l1_loss_backward take trace
     unfold_backward upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
     upsample_nearest3d upsample_trilinear3d"""
-_MASK_TYPES = (torch.bool, torch.uint8)
+_KEEP_STRIDES = (aten._index_put_impl.default, aten.put.default, aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 
 DECOMPOSITIONS: dict[Op, Function] = {
     op: decomposition
@@ -33,14 +36,28 @@ DECOMPOSITIONS: dict[Op, Function] = {
 }
 
 
-def decomposed(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    require(op in DECOMPOSITIONS)
+def decomposed(decomposition: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Declines a call that it cannot serve, so that the CPU runs it or raises PyTorch's error. A fault is raised."""
     try:
-        return DECOMPOSITIONS[op](*args, **kwargs)
-    except torch.OutOfMemoryError:
+        return decomposition(*args, **kwargs)
+    except (Declined, ClkernError, cl.Error, MemoryError, torch.OutOfMemoryError):
         raise
-    except Exception as error:  # the CPU words it as PyTorch's users know it
-        raise Declined from error
+    except Exception as error:
+        raise Declined(f"its decomposition raised {error!r}") from error
+
+
+def _on_a_copy(write: Function, memory_format: torch.memory_format) -> Function:
+    def functional(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        write(x := x.clone(memory_format=memory_format), *args, **kwargs)
+        return x
+
+    return functional
+
+
+DECOMPOSITIONS |= {
+    op: _on_a_copy(write, torch.preserve_format if op in _KEEP_STRIDES else torch.contiguous_format)
+    for op, write in IN_PLACE.items()
+}
 
 
 def _decomposes(*ops: Op) -> Callable[[Function], Function]:
@@ -67,30 +84,9 @@ def _nonzero(x: Tensor) -> Tensor:
     return coordinates.t()
 
 
-def _without_masks(x: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
-    require(any(index is not None and index.dtype in _MASK_TYPES for index in indices))
-    plain: list[Tensor | None] = []
-    for index in indices:
-        if index is None or index.dtype not in _MASK_TYPES:
-            plain.append(index)
-        else:
-            require(index.ndim and index.shape == x.shape[len(plain) : len(plain) + index.ndim])
-            plain += index.nonzero().to(x.device).unbind(1)
-    return plain
-
-
 @_decomposes(aten.index.Tensor)
 def _index_by_mask(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    return aten.index(x, _without_masks(x, indices))
-
-
-@_decomposes(aten._index_put_impl.default)
-def _put_by_mask(x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False) -> Tensor:
-    mask = indices[0]
-    is_one_mask = len(indices) == 1 and mask.dtype is torch.bool and mask.shape == x.shape[: mask.ndim]
-    if is_one_mask and not values.ndim and not accumulate:
-        return x.masked_fill(mask.to(x.device)[(..., *[None] * (x.ndim - mask.ndim))], values)
-    return aten.index_put(x, _without_masks(x, indices), values, accumulate)
+    return aten.index(x, without_masks(x, indices))
 
 
 @_decomposes(aten.masked_select.default)
@@ -202,48 +198,6 @@ def _medians_of_numbers(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Ten
 
 
 # Other spellings of lowered operators
-
-
-@_decomposes(aten.index_add.default)
-def _index_add(x: Tensor, dim: int, index: Tensor, values: Tensor, *, alpha: Any = 1) -> Tensor:
-    scaled = values if alpha == 1 else values * alpha
-    return _index_write(x, dim, index, scaled, accumulate=True)
-
-
-@_decomposes(aten.index_copy.default)
-def _index_write(x: Tensor, dim: int, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
-    require(index.ndim <= 1 and x.ndim == values.ndim and in_range(index, 0, _length(x, dim)))
-    lines, values = torch.atleast_1d(x, values)
-    require(values.movedim(dim, 0).shape == (index.numel(), *lines.movedim(dim, 0).shape[1:]))
-    indices = [None] * (dim % lines.ndim) + [index.flatten()]
-    return aten.index_put(lines, indices, values, accumulate).view(x.shape).contiguous()
-
-
-def _scatter_largest(x: Tensor, dim: int, index: Tensor, values: Tensor, include_self: bool) -> Tensor:
-    """In rising order, since the last of equal indices wins on this device."""
-    require(index.ndim == values.ndim and all(map(int.__le__, index.shape, values.shape)))
-    ordered, order = values[tuple(map(slice, index.shape))].sort(dim)
-    largest = x.scatter(dim, index.gather(dim, order), ordered)
-    return largest.maximum(x) if include_self else largest
-
-
-@_decomposes(aten.scatter_reduce.two)
-def _scatter_reduce(x: Tensor, dim: int, index: Tensor, values: Tensor, reduce: str, include_self: bool = True) -> Any:
-    if reduce in ("amax", "amin"):
-        turn = torch.clone if reduce == "amax" else torch.neg if x.is_floating_point() else torch.bitwise_not
-        return turn(_scatter_largest(turn(x), dim, index, turn(values), include_self))
-    require(reduce == "sum" or (reduce == "mean" and x.is_floating_point()))
-    total = (x if include_self else x.scatter(dim, index, 0)).scatter_add(dim, index, values)
-    if reduce == "sum":
-        return total
-    counts = torch.full_like(x, int(include_self)).scatter_add_(dim, index, torch.ones_like(values))
-    return total / counts.clamp_min(1)
-
-
-@_decomposes(aten.put.default)
-def _put(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
-    require(index.dtype is torch.int64 and index.numel() == values.numel())
-    return x.flatten().index_put([index.flatten()], values.flatten(), accumulate).view(x.shape)
 
 
 @_decomposes(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)

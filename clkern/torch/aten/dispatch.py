@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ import torch
 from clkern.calls.dispatch import recorders
 from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.runtime.bounded import BoundedCache
-from clkern.torch.aten import decompositions, factories, optimizers, random, tensors
+from clkern.torch.aten import decompositions, factories, indexed_writes, optimizers, random, tensors
 from clkern.torch.aten.fallback import on_cpu
 from clkern.torch.aten.lowerings.table import LOWERINGS, Declined, lower, results_of
 from clkern.torch.aten.schemas import forms, functional, mapped, named, outs, tensors_in, written
@@ -28,7 +27,16 @@ from clkern.torch.compat.private_api import (
     untraced,
     without_autocast,
 )
-from clkern.torch.runtime.memory import OFFSET_BITS, Layout, drop_packed, locate, new_tensor, recorder, result_buffer
+from clkern.torch.runtime.memory import (
+    OFFSET_BITS,
+    Layout,
+    drop_packed,
+    locate,
+    new_tensor,
+    overlaps_itself,
+    recorder,
+    result_buffer,
+)
 from clkern.torch.runtime.recipes import Recipe, signature
 from clkern.torch.runtime.replaying import needs
 from clkern.torch.runtime.transfer import upload
@@ -80,23 +88,39 @@ class Kernel:
         given = tensors_in((args, kwargs))
         if any(tensor.is_cpu for tensor in given) and (moved := self._on_one_device(args, kwargs)):
             return self(*moved[0], **moved[1])
-        if all(tensor.is_cpu or tensors.is_computed(tensor.dtype) for tensor in given):
-            if key is not None:
-                with suppress(Declined, InvalidProblemError, UnsupportedError):
-                    return self._lowered(key, recipe, args, kwargs)
-            with suppress(Declined):
+        reason = tensors.why_not_computed(given)
+        if not reason and self.op in indexed_writes.FILLS and overlaps_itself(args[0]):
+            return indexed_writes.fill_overlapping(*args)
+        if reason := reason or tensors.why_not_computed((), tensors_in(self._targets(args, kwargs))):
+            return on_cpu(self.op, args, kwargs, reason)
+        if key is not None:
+            try:
+                return self._lowered(key, recipe, args, kwargs)
+            except (Declined, InvalidProblemError, UnsupportedError) as error:
+                if isinstance(error, UnsupportedError) and error.__cause__:  # the driver's refusal, not a known limit
+                    raise
+                reason = str(error)
+        if self.functional in decompositions.DECOMPOSITIONS:
+            try:
                 return self._decomposed(args, kwargs)
-        return on_cpu(self.op, args, kwargs)
+            except Declined as error:
+                reason = reason or str(error)
+        elif not self.lowering:
+            reason = "clkern does not implement this operator"
+        return on_cpu(self.op, args, kwargs, reason)
 
     def _on_one_device(self, args: Any, kwargs: Any) -> Any:
         """The arguments with the CPU's indices and 0-d tensors moved over, or None if they can stay as they are."""
         arguments = named(self.op, args, kwargs)
-        indices = tensors_in(arguments.get("indices")) if isinstance(arguments.get("indices"), list) else []
-        strays = [tensor for tensor in tensors_in(arguments) if tensor.is_cpu]
+        strays = [
+            tensor
+            for name, value in arguments.items()
+            if not (name.endswith("_lengths") or (name == "indices" and isinstance(value, list)))  # as CUDA allows
+            for tensor in tensors_in(value)
+            if tensor.is_cpu and tensor.ndim and (self.lowering or (self.op.namespace == "aten" and tensor.numel()))
+        ]
         stays = tensors_in([arguments[name] for name in written(self.op)])
-        if any(tensor.is_cpu for tensor in stays) or (
-            self.lowering and any(tensor.ndim and all(tensor is not i for i in indices) for tensor in strays)
-        ):
+        if strays or any(tensor.is_cpu for tensor in stays):
             raise RuntimeError(
                 f"Expected all tensors to be on the same device, but {self.op} found two devices, {NAME}:0 and cpu"
             )
@@ -155,15 +179,20 @@ class Kernel:
             if target.dtype != layout.dtype:
                 return False
             for position, tensor in enumerate(tensors_in(inputs)):
+                if position and self.lowering.in_place:  # it copies any other input that the target holds
+                    break
                 if address and not tensor.is_cpu and tensor.data_ptr() >> OFFSET_BITS == address >> OFFSET_BITS:
-                    may_be_it = self.lowering.is_pointwise or (self.lowering.in_place and position == 0)
+                    may_be_it = self.lowering.is_pointwise or self.lowering.in_place
                     if not (may_be_it and tensor.data_ptr() == address and Layout.of(tensor) == Layout.of(target)):
                         return False
         return True
 
     def _decomposed(self, args: Any, kwargs: Any) -> Any:
+        if self.is_in_place and self.functional in indexed_writes.IN_PLACE:
+            decompositions.decomposed(indexed_writes.IN_PLACE[self.functional], args, kwargs)
+            return args[0]
         inputs = {name: value for name, value in kwargs.items() if name not in self.outs}
-        result = decompositions.decomposed(self.functional, args, inputs)
+        result = decompositions.decomposed(decompositions.DECOMPOSITIONS[self.functional], args, inputs)
         if not (targets := self._targets(args, kwargs)):
             return result
         results = tensors_in(result)

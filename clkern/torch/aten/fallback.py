@@ -14,7 +14,7 @@ from clkern.settings import switch
 from clkern.torch.aten.schemas import mapped, name_of, named, tensors_in, written
 from clkern.torch.compat.private_api import NAME, Op
 from clkern.torch.runtime import device
-from clkern.torch.runtime.memory import recorder
+from clkern.torch.runtime.memory import flat_span, overlaps_itself, recorder
 from clkern.torch.runtime.replaying import Unrecordable, needs
 from clkern.torch.runtime.transfer import copy_to_device, download, upload
 
@@ -33,7 +33,8 @@ def fallbacks() -> Counter[str]:
     return _counts
 
 
-def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str = "") -> Any:
+    """The warning gives `reason`, or else lists the arguments."""
     arguments = named(op, args, kwargs)
     hosts = {id(tensor): download(tensor) for tensor in tensors_in(arguments) if tensor.device.type == NAME}
     host_args, host_kwargs = mapped(lambda tensor: hosts.get(id(tensor), tensor), (args, kwargs))
@@ -42,7 +43,7 @@ def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if arguments.get("generator", False) is None and "generator" not in list(arguments)[: len(args)]:
         host_kwargs["generator"] = device.default_generator
     result = op(*host_args, **host_kwargs)
-    count(str(op))
+    count(str(op), reason or _described(arguments))
 
     originals = {id(tensor): tensor for tensor in tensors_in(arguments)}
     for tensor in tensors_in([arguments[name] for name in written(op) + _UNDECLARED_WRITES.get(name_of(op), ())]):
@@ -52,11 +53,16 @@ def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return mapped(lambda host: originals[id(host)] if id(host) in originals else _uploaded(host), result)
 
 
-def count(name: str) -> None:
+def _described(arguments: Mapping[str, Any]) -> str:
+    shown = mapped(lambda tensor: f"{tensor.dtype}{list(tensor.shape)}", dict(arguments))
+    return ", ".join(f"{name}={value}" for name, value in shown.items())
+
+
+def count(name: str, reason: str) -> None:
     """Notes that the operator `name` runs on the CPU, or raises if none may."""
     if needs.get():
         raise Unrecordable
-    lack = f"{name} has no {NAME} kernel for these arguments"
+    lack = f"{name} has no {NAME} kernel for these arguments ({reason})"
     if not switch("CLKERN_TORCH_FALLBACK", default=True):
         raise FallbackError(f"{lack}, and CLKERN_TORCH_FALLBACK forbids running it on the CPU")
     if recorder():
@@ -70,8 +76,9 @@ def count(name: str) -> None:
 def _write_back(tensor: torch.Tensor, host: torch.Tensor) -> None:
     if tensor.shape != host.shape:
         tensor.resize_(host.shape)
-    once = tuple(slice(None) if step else slice(1) for step in tensor.stride())  # `fill_` takes an expanded tensor
-    copy_to_device(tensor[once], host[once])
+    if overlaps_itself(tensor):  # `host` has the same strides, and what lay between the elements
+        tensor, host = flat_span(tensor), flat_span(host)
+    copy_to_device(tensor, host)
 
 
 def _uploaded(host: torch.Tensor) -> torch.Tensor:

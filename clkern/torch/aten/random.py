@@ -9,20 +9,22 @@ import torch
 
 import clkern as ck
 from clkern.torch.aten.fallback import on_cpu
+from clkern.torch.aten.lowerings.table import sum_type
 from clkern.torch.aten.schemas import named
-from clkern.torch.aten.tensors import is_computed
+from clkern.torch.aten.tensors import is_computed, why_not_computed
 from clkern.torch.compat.private_api import Op, aten
 from clkern.torch.runtime import device
 from clkern.torch.runtime.memory import NUMPY_TYPES, array_of, recorder
 from clkern.torch.runtime.replaying import Unrecordable, needs
 from clkern.torch.runtime.transfer import upload
 
-_SEEDS = 3  # that one expression may use
-_NORMAL = "sqrt(-2 * log(1 - random(seed))) * cos(2 * pi * random(seed + 1))"
-_OPEN_UNIT = "maximum(1 - random(seed) - 2.0 ** -24, 2.0 ** -25)"  # neither 0 nor 1
-_BITS = " ^ ".join(f"uint64(random(seed + {n}) * 2 ** 24) << {20 * n}" for n in range(_SEEDS))
+_SEEDS = 6  # One expression may use this many consecutive seeds, each of which gives 24 bits.
+_BITS = " ^ ".join(f"uint64(random(seed + {n}) * 2 ** 24) << {20 * n}" for n in range(3))
 _DIGITS = {torch.float16: 11, torch.bfloat16: 8, torch.float32: 24, torch.float64: 53}
+_RARE = 2.0**-12  # 24 bits would miss a smaller probability by more than a part in 4,096
 _spare = torch.Generator()
+
+Formula = tuple[str, dict[str, Any]]  # an expression, and its operands but for the seed
 
 
 def _drawn(generator: torch.Generator | None) -> torch.Tensor:
@@ -46,13 +48,13 @@ def _seed(generator: torch.Generator | None) -> Any:
     return ck.elementwise("seed + step", {"seed": counter, "step": _SEEDS}, out=counter)
 
 
-def _filler(op: Op, formula: Callable[..., tuple[str, dict[str, Any]]]) -> Callable[..., torch.Tensor]:
+def _filler(op: Op, formula: Callable[..., Formula]) -> Callable[..., torch.Tensor]:
     """The kernel of an in-place operator, from the expression and operands for a dtype and its other arguments."""
 
     def fill(*args: Any, **kwargs: Any) -> torch.Tensor:
         tensor, *parameters, generator = named(op, args, kwargs).values()
-        if not is_computed(tensor.dtype) or 0 in tensor.stride():
-            return on_cpu(op, args, kwargs)
+        if obstacle := why_not_computed([tensor], [tensor]):
+            return on_cpu(op, args, kwargs, obstacle)
         op(torch.empty(1, dtype=tensor.dtype, device="cpu"), *parameters, generator=_spare)  # for PyTorch's errors
         text, operands = formula(tensor.dtype, *parameters)
         ck.elementwise(text, {"seed": _seed(generator), **operands}, out=array_of(tensor))
@@ -61,26 +63,47 @@ def _filler(op: Op, formula: Callable[..., tuple[str, dict[str, Any]]]) -> Calla
     return fill
 
 
-def _uniform(dtype: torch.dtype, low: float, high: float) -> tuple[str, dict[str, Any]]:
-    value = f"{NUMPY_TYPES[dtype]}(low + width * random(seed))"
+def _unit(dtype: torch.dtype, first: int = 0) -> str:
+    """A uniform number in [0, 1) from the seeds at `first` on: 24 bits of it, or for float64 24 + 24 + 5."""
+    high, middle, low = (f"random(seed + {n})" if n else "random(seed)" for n in range(first, first + 3))
+    if dtype is not torch.float64:
+        return high
+    return f"(float64({high}) + float64({middle}) * 2.0 ** -24 + float64(floor({low} * 32)) * 2.0 ** -53)"
+
+
+def _uniform(dtype: torch.dtype, low: float, high: float) -> Formula:
+    value = f"{NUMPY_TYPES[dtype]}(low + width * {_unit(dtype)})"
     return f"where({value} < high, {value}, low)", {"low": float(low), "high": float(high), "width": float(high - low)}
 
 
-def _integers(dtype: torch.dtype, low: int = 0, high: int | None = None) -> tuple[str, dict[str, Any]]:
+def _integers(dtype: torch.dtype, low: int = 0, high: int | None = None) -> Formula:
     if high is None:
         high = 1 + (2 ** _DIGITS[dtype] if dtype in _DIGITS else 1 if dtype is torch.bool else torch.iinfo(dtype).max)
     return f"int64(({_BITS}) % count + low)", {"count": min(high - low, 2**64 - 1), "low": low % 2**64}
 
 
-def _with(text: str, *names: str) -> Callable[..., tuple[str, dict[str, Any]]]:
-    return lambda dtype, *values: (text, dict(zip(names, map(float, values), strict=True)))
+def _trial(dtype: torch.dtype, p: float) -> Formula:
+    text = "random(seed + 1) * 2.0 ** -24 < p - random(seed)" if p < _RARE else f"{_unit(dtype)} < p"
+    return text, {"p": float(p)}
+
+
+def _distribution(text: str, *names: str) -> Callable[..., Formula]:
+    """`text` may use {normal}, a standard normal number, and {unit}, a uniform one that is neither 0 nor 1."""
+
+    def formula(dtype: torch.dtype, *values: float) -> Formula:
+        bits, next_seed = (53, 3) if dtype is torch.float64 else (24, 1)
+        normal = f"sqrt(-2 * log(1 - {_unit(dtype)})) * cos(2 * pi * {_unit(dtype, next_seed)})"  # Box-Muller
+        unit = f"maximum(1 - {_unit(dtype)} - 2.0 ** -{bits}, 2.0 ** -{bits + 1})"
+        return text.format(normal=normal, unit=unit), dict(zip(names, map(float, values), strict=True))
+
+    return formula
 
 
 def _bernoulli(tensor: torch.Tensor, p: torch.Tensor, *, generator: torch.Generator | None = None) -> torch.Tensor:
     if not p.is_floating_point() or not (recorder() or ((p >= 0) & (p <= 1)).all()):
         return on_cpu(aten.bernoulli_.Tensor, (tensor, p), {"generator": generator})
-    chance = torch.empty(tensor.shape, dtype=torch.float32, device=tensor.device).uniform_(generator=generator)
-    return tensor.copy_(chance < p.to(tensor.device))
+    chance = torch.empty(tensor.shape, dtype=sum_type(p.dtype), device=tensor.device)
+    return tensor.copy_(chance.uniform_(generator=generator) < p.to(tensor.device))
 
 
 def _normal(mean: Any, std: Any = 1.0, *, generator: torch.Generator | None = None) -> torch.Tensor:
@@ -107,29 +130,34 @@ def _permutation(n: int, *, generator: torch.Generator | None = None, out: torch
 def _multinomial(
     p: torch.Tensor, count: int, replacement: bool = False, *, generator: torch.Generator | None = None
 ) -> torch.Tensor:
+    is_captured = recorder() and not needs.get()  # a compiled model runs this eagerly, and so draws alike
     is_valid = p.is_floating_point() and p.ndim in (1, 2) and count > 0 and p.numel() > 0
     is_valid = is_valid and (replacement or count <= p.shape[-1])
-    if not (is_valid and (recorder() or (((p >= 0) & p.isfinite()).all(-1) & (p > 0).any(-1)).all())):
+    if not (is_valid and (is_captured or (((p >= 0) & p.isfinite()).all(-1) & (p > 0).any(-1)).all())):
         return on_cpu(aten.multinomial.default, (p, count, replacement), {"generator": generator})
+    p = p.to(sum_type(p.dtype))  # 16 bits would round small noise to zero
     if replacement and count > 1:
-        totals = p.float().cumsum(-1)
+        # A parallel sum's rounding can rise across a zero, which would give that category a chance.
+        totals = (p / p.amax(-1, keepdim=True)).cumsum(-1).masked_fill_(p == 0, 0).cummax(-1).values
         chances = totals.new_empty(*p.shape[:-1], count).uniform_(generator=generator)
-        return torch.searchsorted(totals / totals[..., -1:], chances, right=True)
-    if recorder():
-        noise = torch.empty_like(p).exponential_(generator=generator)
+        return torch.searchsorted(totals, chances * totals[..., -1:], right=True)
+    if is_captured:
+        noise = torch.empty_like(p).exponential_(generator=generator).log_()
     else:  # the CPU's own numbers, so that a seed samples the same text on both
-        noise = upload(torch.empty_like(p, device="cpu").exponential_(generator=generator or device.default_generator))
-    return (p / noise).argmax(-1, keepdim=True) if count == 1 else (p / noise).topk(count).indices
+        host = torch.empty_like(p, device="cpu").exponential_(generator=generator or device.default_generator)
+        noise = upload(host.clamp_min_(torch.finfo(p.dtype).tiny).log_())
+    scores = p.log() - noise  # the Gumbel-max trick
+    return scores.argmax(-1, keepdim=True) if count == 1 else scores.topk(count).indices
 
 
-_FORMULAS: dict[Op, Callable[..., tuple[str, dict[str, Any]]]] = {
+_FORMULAS: dict[Op, Callable[..., Formula]] = {
     aten.uniform_.default: _uniform,
-    aten.normal_.default: _with(f"mean + std * {_NORMAL}", "mean", "std"),
-    aten.log_normal_.default: _with(f"exp(mean + std * {_NORMAL})", "mean", "std"),
-    aten.exponential_.default: _with(f"-log({_OPEN_UNIT}) / rate", "rate"),
-    aten.geometric_.default: _with(f"ceil(log({_OPEN_UNIT}) / log1p(-p))", "p"),
-    aten.cauchy_.default: _with(f"median + sigma * tan(pi * ({_OPEN_UNIT} - 0.5))", "median", "sigma"),
-    aten.bernoulli_.float: _with("random(seed) < p", "p"),
+    aten.normal_.default: _distribution("mean + std * {normal}", "mean", "std"),
+    aten.log_normal_.default: _distribution("exp(mean + std * {normal})", "mean", "std"),
+    aten.exponential_.default: _distribution("-log({unit}) / rate", "rate"),
+    aten.geometric_.default: _distribution("ceil(log({unit}) / log1p(-p))", "p"),
+    aten.cauchy_.default: _distribution("median + sigma * tan(pi * ({unit} - 0.5))", "median", "sigma"),
+    aten.bernoulli_.float: _trial,
     aten.random_.default: _integers,
     aten.random_.to: lambda dtype, high: _integers(dtype, 0, high),
     getattr(aten.random_, "from"): _integers,

@@ -16,6 +16,7 @@ from clkern.torch.runtime.memory import (
     Layout,
     new_storage,
     new_tensor,
+    overlaps_itself,
     pool,
     resize_storage,
     result_buffer,
@@ -46,7 +47,7 @@ def kernels(copy_on_device: Kernel) -> dict[Op, Kernel]:
         elif target.dtype == source.dtype:
             copy_on_device(_as_bits(target), _as_bits(source))
         else:
-            fallback.count(str(aten.copy_.default))
+            fallback.count(str(aten.copy_.default), why_not_computed([target, source]))
             copy_to_device(target, download(source))
         return target
 
@@ -72,6 +73,14 @@ def is_computed(dtype: torch.dtype) -> bool:
     if dtype is torch.float64:
         return pool().state.target.device.has_float64
     return dtype in NUMPY_TYPES and not (dtype.is_floating_point and dtype.itemsize == 1)
+
+
+def why_not_computed(tensors: Sequence[torch.Tensor], targets: Sequence[torch.Tensor] = ()) -> str:
+    """What keeps any kernel from reading `tensors` and writing `targets`, or "" if nothing does."""
+    for tensor in tensors:
+        if not (tensor.is_cpu or is_computed(tensor.dtype)):
+            return f"the device has no arithmetic in {tensor.dtype}"
+    return "it writes to a view whose elements share memory" if any(map(overlaps_itself, targets)) else ""
 
 
 def _allocated(meta: torch.Tensor, device: Any, pin_memory: bool | None) -> torch.Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from clkern.errors import ClkernError
+import clkern as ck
 from clkern.runtime.order import in_flight, launching
 from clkern.torch.compat.private_api import NAME
 from clkern.torch.runtime.memory import pool
@@ -20,7 +20,7 @@ _initialized = True  # torch.utils.checkpoint saves the random state only then
 def is_available() -> bool:
     try:
         pool()
-    except ClkernError:
+    except ck.ClkernError:
         return False
     return True
 
@@ -63,7 +63,7 @@ def get_device_name(device: Any = None) -> str:
 
 def synchronize(device: Any = None) -> None:
     set_device(device)
-    pool().queue.finish()
+    ck.synchronize(pool().queue)
     with launching:
         in_flight.release(thoroughly=True)
 

@@ -184,6 +184,21 @@ def span(tensor: torch.Tensor) -> int:
     return (1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))) * tensor.itemsize
 
 
+def flat_span(tensor: torch.Tensor) -> torch.Tensor:
+    """A 1-d view of the memory from its first element to its last, gaps included."""
+    return tensor.as_strided((span(tensor) // tensor.itemsize,), (1,))
+
+
+def overlaps_itself(tensor: torch.Tensor) -> bool:
+    """Whether two of its elements may share memory, as after `expand` or `unfold`."""
+    reach = 0
+    for step, n in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if n > 1 and step <= reach:
+            return tensor.numel() > 0
+        reach += (n - 1) * step
+    return False
+
+
 def locate(tensor: torch.Tensor) -> tuple[Allocation, int]:
     """Its allocation, and the byte offset of its first element."""
     address = tensor.data_ptr()

@@ -13,7 +13,7 @@ from torch import Tensor
 import clkern as ck
 from clkern.torch.aten.lowerings.table import blank, call, cast, lowers, require, require_one_type
 from clkern.torch.compat.private_api import aten
-from clkern.torch.runtime.memory import array_of
+from clkern.torch.runtime.memory import array_of, flat_span, overlaps_itself
 from clkern.torch.runtime.replaying import needs
 from clkern.torch.runtime.transfer import download
 
@@ -77,10 +77,15 @@ def _start_from(out: Tensor, x: Tensor) -> None:
         out.copy_(x)
 
 
+def _apart_from(out: Tensor, tensor: Tensor) -> Tensor:
+    """A copy if it lies in the storage that is being written, as in `x[rows] = x[0]`."""
+    return tensor.clone() if tensor.untyped_storage() is out.untyped_storage() else tensor
+
+
 def _scatter(accumulate: bool, out: Tensor, x: Tensor, dim: int, indices: Tensor, values: Any) -> None:
     values = values if isinstance(values, Tensor) else x.new_full((), values).expand(indices.shape)
     require_one_type(x, values)
-    target, indices, values = torch.atleast_1d(out, indices, values)
+    target, indices, values = torch.atleast_1d(out, _apart_from(out, indices), _apart_from(out, values))
     if indices.numel():
         target, values = _corner(target, indices.shape, dim), _corner(values, indices.shape)
     _start_from(out, x)
@@ -94,41 +99,38 @@ _scatters(aten.scatter_add.default)(partial(_scatter, True))
 
 
 class _Selection:
-    """Advanced indexing, as one index into the indexed axes once they are moved to the front and joined."""
+    """Advanced indexing, as one index into the first axis of a view."""
 
     def __init__(self, x: Tensor, indices: Indices) -> None:
         self.indices = {axis: index for axis, index in enumerate(indices) if index is not None}
         require(self.indices and len(indices) <= x.ndim and all(i.dtype in INDEX_TYPES for i in self.indices.values()))
         self.axes = axes = list(self.indices)
-        self.sizes = [x.shape[axis] for axis in axes]
         self.shape = torch.broadcast_shapes(*(index.shape for index in self.indices.values()))
         self.rest = [size for axis, size in enumerate(x.shape) if axis not in axes]
         self.place = axes[0] if axes[-1] - axes[0] < len(axes) else 0  # of the indices' axes in the result
         self.result_shape = (*self.rest[: self.place], *self.shape, *self.rest[self.place :])
 
-    def indexed_first(self, x: Tensor) -> Tensor:
-        return x.movedim(self.axes, list(range(len(self.axes))))
-
-    def joined(self, x: Tensor) -> Tensor:
-        return self.indexed_first(x).reshape(math.prod(self.sizes), *self.rest)
-
     def selected_first(self, result: Tensor) -> Tensor:
         count = len(self.shape)
         return result.movedim(list(range(self.place, self.place + count)), list(range(count)))
 
-    def places(self) -> Tensor:
-        first, *others = self.indices.values()
+    def joined(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """That view of `x`, and that index. The view overlaps itself if other axes lie between the indexed ones."""
+        count, (first, *others) = len(self.axes), self.indices.values()
+        x = x.movedim(self.axes, list(range(count)))
         if not others:
-            return first
-        text = ""
-        operands: dict[str, Any] = {}
-        for n, (index, size) in enumerate(zip(self.indices.values(), self.sizes, strict=True)):
-            operands |= {f"i{n}": index, f"n{n}": size}
-            wrapped = f"int64(where(i{n} < 0, i{n} + n{n}, i{n}))"
-            text = f"({text}) * n{n} + {wrapped}" if text else wrapped
+            return x, first
+        strides = [stride if size > 1 else 0 for size, stride in zip(x.shape[:count], x.stride(), strict=False)]
+        unit = math.gcd(*strides) or 1
+        length = 1 + sum((size - 1) * stride // unit for size, stride in zip(x.shape, strides, strict=False))
+        operands: dict[str, Any] = {"length": length}
+        for n, index in enumerate(self.indices.values()):
+            operands |= {f"i{n}": index, f"n{n}": x.shape[n], f"step{n}": strides[n] // unit}
+        place = " + ".join(f"int64(where(i{n} < 0, i{n} + n{n}, i{n})) * step{n}" for n in range(count))
+        is_inside = " & ".join(f"(i{n} >= -n{n}) & (i{n} < n{n})" for n in range(count))
         places = first.new_empty(self.shape, dtype=torch.int64)
-        call(ck.elementwise, text, operands, out=places)
-        return places
+        call(ck.elementwise, f"where({is_inside}, {place}, length)", operands, out=places)
+        return x.as_strided((length, *self.rest), (unit, *x.stride()[count:])), places
 
 
 @lowers(
@@ -136,7 +138,7 @@ class _Selection:
 )
 def _index(out: Tensor, x: Tensor, indices: Indices) -> None:
     selection = _Selection(x, indices)
-    call(ck.take, selection.joined(x), selection.places(), 0, out_of_range="ignore", out=selection.selected_first(out))
+    call(ck.take, *selection.joined(x), 0, out_of_range="ignore", out=selection.selected_first(out))
 
 
 def _put_result(x: Tensor, indices: Indices, values: Tensor, *options: bool) -> Tensor:
@@ -147,15 +149,20 @@ def _put_result(x: Tensor, indices: Indices, values: Tensor, *options: bool) -> 
 
 @lowers(aten._index_put_impl.default, results=_put_result, check=_fits_axes, in_place=True)
 def _index_put(out: Tensor, x: Tensor, indices: Indices, values: Tensor, accumulate: bool, unsafe: bool) -> None:
-    selection = _Selection(x, indices)
-    places = selection.places().reshape(-1, *[1] * len(selection.rest)) if math.prod(selection.shape) else None
+    selection = _Selection(x, [index if index is None else _apart_from(out, index) for index in indices])
+    values = _apart_from(out, values).expand(selection.result_shape)
     _start_from(out, x)
-    if places is not None:
-        rows = selection.selected_first(values.expand(selection.result_shape)).reshape(len(places), *selection.rest)
-        target = selection.joined(out)
-        call(ck.put_along_axis, target, places, rows, 0, accumulate=accumulate, out_of_range="ignore")
-        if target.data_ptr() != out.data_ptr():  # joining the axes took a copy
-            selection.indexed_first(out).copy_(target.view(*selection.sizes, *selection.rest))
+    if not values.numel():
+        return
+    target, places = selection.joined(out)
+    places = places.reshape(-1, *[1] * len(selection.rest))
+    rows = selection.selected_first(values).reshape(len(places), *selection.rest)
+    if overlaps_itself(target):  # then each element gets an index of its own
+        operands = {f"step{axis}": step for axis, step in enumerate(target.stride())} | {"place": places}
+        text = " + ".join(["place * step0", *(f"index({axis}) * step{axis}" for axis in range(1, target.ndim))])
+        call(ck.elementwise, text, operands, out=(places := places.new_empty(rows.shape)))
+        target, places, rows = flat_span(target), places.flatten(), rows.flatten()
+    call(ck.put_along_axis, target, places, rows, 0, accumulate=accumulate, out_of_range="ignore")
 
 
 def _search_result(line: Tensor, x: Tensor, narrow: bool, right: bool, side: str | None, sorter: Any) -> Tensor:
