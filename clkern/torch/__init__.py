@@ -13,7 +13,7 @@ from clkern.torch.runtime.memory import as_array, as_tensor
 
 __all__ = ["as_array", "as_tensor", "fallbacks", "quantize"]
 
-private_api.register_device(device, autograd.new_guard())
+private_api.register_device(device, autograd.Guard())
 dispatch.register()
 composites.register()
 packed.register()

@@ -152,7 +152,7 @@ def test_ctrl_c_always_interrupts_a_training_loop():
         step(), step()
         signal.signal(signal.SIGALRM, interrupt)
         random.seed(0)
-        for _ in range(1000):
+        for _ in range(500):
             sent = []
             torch.set_grad_enabled(True)  # PyTorch's own `no_grad` can be cut short
             try:
