@@ -15,7 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import clkern as ck
-from benchmarks import report
+from benchmarks import report, versus_torch
 from benchmarks.ceilings import Ceilings
 from benchmarks.harness import Row, measure
 
@@ -33,7 +33,12 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", default=["*"], help="names or patterns, such as 'int4*'")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--out", type=Path, default=_HERE / "results", help="folder for the JSON, table and plot")
+    parser.add_argument(
+        "--peer", choices=["cuda", "cpu"], help="run the GPU rows instead, beside PyTorch on this device"
+    )
     options = parser.parse_args()
+    if options.peer:
+        return versus_torch.run(options.peer, options.rows, options.rounds, options.out)
     for pattern in options.rows:
         if not fnmatch.filter([row.name for row in rows], pattern):
             parser.error(f"no row matches {pattern!r}; --help lists them")

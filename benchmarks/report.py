@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
-import threadpoolctl
 
 from clkern.cli.output import duration
 
@@ -48,6 +47,8 @@ def write(
 
 
 def _machine(queue: cl.CommandQueue) -> dict[str, str]:
+    import threadpoolctl  # here, as the GPU rows need nothing but PyTorch
+
     cpuinfo = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     model = [re.search(rf"^{key}\s*: (.*)", cpuinfo, re.MULTILINE) for key in ("model name", "cpu family", "model")]
     machine = {
