@@ -1,7 +1,11 @@
 """`clkern report`, on a few small workloads."""
 
+import itertools
 import json
+import math
+import os
 import sys
+import threading
 
 import pytest
 
@@ -59,6 +63,40 @@ def test_a_report_outlives_a_crash_and_can_be_imported(tmp_path, tuning_dir, mon
 
     assert main(["tune", "--clear"]) == main(["tune", "--import", "clkern-report.json"]) == 0
     assert "Adopted 2 record" in capsys.readouterr().out
+
+
+def test_families_are_checked_side_by_side_and_ctrl_c_stops_them_all(monkeypatch):
+    meeting, closed = threading.Barrier(2, timeout=30), []
+
+    def checks(family, *_):
+        try:
+            meeting.wait()
+            yield {"event": "passed"}
+            meeting.wait()
+            if family == "first":
+                raise KeyboardInterrupt
+            yield from itertools.repeat({"event": "running", "case": family})
+        finally:
+            closed.append(family)
+
+    monkeypatch.setattr(survey, "build_threads", lambda: 2)
+    monkeypatch.setattr(survey, "families", lambda: ["first", "second"])
+    monkeypatch.setattr(survey.selftest, "checks", checks)
+    found = survey.Survey(lambda text: None)
+    with pytest.raises(KeyboardInterrupt):
+        found._check(math.inf)
+    assert found.checks == {"first": {"passed": 1}, "second": {"passed": 1}}
+    assert sorted(closed) == sorted(found.unfinished) == ["first", "second"]
+
+
+def test_workloads_are_built_in_parallel_and_then_timed_alone(tmp_path, monkeypatch):
+    steps, meeting = [], threading.Barrier(2, timeout=30)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(report_worker, "_build", lambda stored: (meeting.wait(), steps.append("built")))
+    monkeypatch.setattr(report_worker, "_untuned", lambda stored: steps.append("timed"))
+    workloads.write_calls(tmp_path / "calls.json", [COPY] * 5)
+    report_worker.main("timing", tmp_path / "calls.json", math.inf, 1)
+    assert steps == ["built", "built", "timed", "timed"] * 2
 
 
 def test_ctrl_c_leaves_what_was_found(tmp_path, tuning_dir, monkeypatch):

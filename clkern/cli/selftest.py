@@ -54,6 +54,6 @@ def run(options: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def checks(family: str, each: int, patience_s: float | None = None) -> Generator[Message, None, None]:
+def checks(family: str, each: int, timeout_s: float | None = None) -> Generator[Message, None, None]:
     between = {"case": f"preparing the cases of {family}", "kernel": "(unknown)", "config": None}
-    return supervised(worker.__name__, [family, each], between, patience_s)
+    return supervised(worker.__name__, [family, each], between, timeout_s)

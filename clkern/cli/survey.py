@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from clkern.cli import report_worker, selftest, workloads
+from clkern.runtime.build.parallel import build_threads
 from clkern.selftest.case import families
 from clkern.selftest.supervisor import Message, supervised
 from clkern.tuner.ceilings import Ceilings
 
 Row = dict[str, Any]
 
-PATIENCE_S = 2 * report_worker.MOST_BUDGET_S
+TIMEOUT_S = 2 * report_worker.MOST_BUDGET_S
+_MAX_WORKERS = 4  # each has a context, which takes some hundreds of megabytes of a GPU
 # When each stage must end, as a share of the whole time. What one leaves goes to the next.
 _SELFTEST_END, _TIMING_END = 0.35, 0.8
 
 
 class Survey:
-    """Its findings are valid at any moment. `show` is told what is running."""
+    """Collects the report's findings, which can be read after an interruption too. `show` is told what is running."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
@@ -50,28 +55,41 @@ class Survey:
         return [row | self._shares(row) for row in self._rows]
 
     def _raise_ceilings(self) -> None:
-        """A device may have been busy, or not yet at its full clock, when they were last measured."""
+        """Measures the ceilings and keeps the best so far: the device may have been busy, or below its full clock."""
         self._show("the ceilings")
         for message in self._measured("ceilings", [], math.inf):
             new = Ceilings(**message["values"])
             self.ceilings = Ceilings(*map(max, new, self.ceilings or new))
 
     def _check(self, deadline: float) -> None:
-        for position, (family, counts) in enumerate(self.checks.items()):
-            if (left_s := deadline - time.time()) <= 0:
-                return
-            own_deadline = time.time() + left_s / (len(self.checks) - position)
-            with closing(selftest.checks(family, 1, PATIENCE_S)) as messages:
-                for message in messages:
-                    if message["event"] != "running":
-                        counts[message["event"]] += 1
-                        self.notes += [message | {"stage": "selftest"}] if message["event"] != "passed" else []
-                    elif counts and time.time() > own_deadline:
-                        break
-                    else:
-                        self._show(f"checking {message['case']}")
-                else:
-                    self.unfinished.remove(family)
+        """Several families at once, each in a worker of its own: checks are not timed, and mostly wait for builds."""
+        workers, stop = min(build_threads(), _MAX_WORKERS), threading.Event()
+
+        def check(position: int, family: str) -> None:
+            if (left_s := deadline - time.time()) > 0:
+                turns_left = max(1, (len(self.checks) - position) / workers)
+                self._check_family(family, time.time() + left_s / turns_left, stop)
+
+        with ThreadPoolExecutor(workers) as pool:
+            try:
+                list(pool.map(check, itertools.count(), self.checks))
+            finally:
+                stop.set()
+
+    def _check_family(self, family: str, deadline: float, stop: threading.Event) -> None:
+        counts = self.checks[family]
+        with closing(selftest.checks(family, 1, TIMEOUT_S)) as messages:
+            for message in messages:
+                is_starting = message["event"] == "running"
+                if stop.is_set() or (is_starting and counts and time.time() > deadline):
+                    return
+                if is_starting:
+                    self._show(f"checking {message['case']}")
+                    continue
+                counts[message["event"]] += 1
+                if message["event"] != "passed":
+                    self.notes.append(message | {"stage": "selftest"})
+        self.unfinished.remove(family)
 
     def _measure(self, stage: str, rows: list[Row], deadline: float) -> None:
         for message in self._measured(stage, rows, deadline):
@@ -80,7 +98,7 @@ class Survey:
     def _measured(self, stage: str, rows: list[Row], deadline: float) -> Iterator[Message]:
         with tempfile.TemporaryDirectory() as folder:
             workloads.write_calls(path := Path(folder, "workloads.json"), [row["call"] for row in rows])
-            worker = supervised(report_worker.__name__, [stage, path, deadline], {"case": stage}, PATIENCE_S)
+            worker = supervised(report_worker.__name__, [stage, path, deadline], {"case": stage}, TIMEOUT_S)
             with closing(worker) as messages:
                 for message in messages:
                     if message["event"] == "measured":
@@ -99,7 +117,7 @@ class Survey:
 
 
 def _interleaved(rows: list[Row]) -> list[Row]:
-    """With each op's rows spread evenly, so that any start of the list is a fair sample."""
+    """Spreads each op's rows evenly, so that a run that is cut short has still timed every op."""
     by_op: dict[str, list[Row]] = {}
     for row in rows:
         by_op.setdefault(row["call"]["op"], []).append(row)

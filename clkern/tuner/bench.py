@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from numpy.typing import NDArray
 from clkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, ScalarType
 from clkern.errors import ClkernError
 from clkern.kernels.base import Config, Problem, schedule_from
+from clkern.runtime.build.parallel import build_threads, together
 from clkern.runtime.commands import Command
 from clkern.runtime.executable import Executable
 from clkern.tuner.inputs import Copies, bytes_past_the_cache
@@ -31,6 +34,7 @@ class DeviceBench:
         self._default = default
         self._state = timing_state(default.target)
         self._executables = {json.dumps(default.schedule.config): default}
+        self._upcoming: Sequence[Config] = ()
         self._warm: dict[str, float] = {}
         self._scalars = {name: values[position] for name, position in default.wiring.scalars}
         self._memory: dict[str, Copies] = {}
@@ -49,7 +53,15 @@ class DeviceBench:
                 self._outputs.append((tensor.type, content, copies.buffer))
         self._input_types = [slot.tensor.type for slot in default.args.inputs.values() if slot.tensor]
 
+    def expect(self, configs: Sequence[Config]) -> None:
+        """The configs that are likely to be checked next, in order. `check` builds several of them in parallel."""
+        self._upcoming = configs
+
     def check(self, config: Config) -> bool:
+        if json.dumps(config) not in self._executables:
+            unbuilt = [each for each in self._upcoming if json.dumps(each) not in self._executables]
+            with suppress(ClkernError, cl.Error):  # a config's own check meets its error again
+                together([partial(self._compile, self._default.problem, each) for each in unbuilt[: build_threads()]])
         return self._agrees(self._default.problem, config)
 
     def check_off_tile(self, config: Config) -> bool:

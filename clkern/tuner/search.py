@@ -64,8 +64,12 @@ class Search:
         others: Sequence[Config],
         budget_s: float,
         report: Callable[[float], None],
+        expect: Callable[[Sequence[Config]], None] = lambda configs: None,
     ) -> None:
-        """Tries `first` in order, then `others` nearest first, reporting the share of the work done."""
+        """Tries `first` in order, then `others`, nearest to the best first.
+
+        Before each trial, `report` is given the share of the work done, and `expect` the untried configs in order.
+        """
         tried = [config for config, _ in self._trials]
         total = len(tried) + len([config for config in (*first, *others) if config not in tried])
         while (spent := (self._clock() - self._started) / (_SEARCH_SHARE * budget_s)) < 1:
@@ -75,6 +79,7 @@ class Search:
             if not untried:
                 break
             report(max(spent, len(tried) / total))
+            expect(untried)
             tried.append(untried[0])
             self._try(untried[0])
 

@@ -47,10 +47,11 @@ def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, la
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task(f"tuning {label}", total=1)
-        search = Search(DeviceBench(default, values), default.schedule.config, recorded=recorded)
+        bench = DeviceBench(default, values)
+        search = Search(bench, default.schedule.config, recorded=recorded)
         try:
             first = [current.schedule.config, *footholds[:2]]
-            search.run(first, configs, budget_s, lambda done: progress.update(task, completed=done))
+            search.run(first, configs, budget_s, lambda done: progress.update(task, completed=done), bench.expect)
             return conclude()
         except KeyboardInterrupt:
             conclude()

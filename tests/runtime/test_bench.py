@@ -10,7 +10,7 @@ import pytest
 import clkern as ck
 from clkern import to_device
 from clkern.dtypes import BFLOAT16, E4M3, FLOAT16, FLOAT32, FLOAT64, INT32
-from clkern.tuner import bench, inputs, timing
+from clkern.tuner import bench, inputs, timing, winner
 from tests.devices.described import DEVICES, array, problems_of
 from tests.support import queue_as
 
@@ -73,3 +73,13 @@ def test_the_tolerance_is_that_of_the_coarsest_type(result, given, as_for):
 
 def test_integers_and_codes_must_be_equal():
     assert bench.tolerance(INT32, [FLOAT16]) == bench.tolerance(E4M3, [FLOAT16]) == 0
+
+
+def test_the_next_candidates_are_built_together_and_only_once(queue, tuning_dir, monkeypatch):
+    batches, built = [], bench.together
+    monkeypatch.setattr(bench, "build_threads", lambda: 3)
+    monkeypatch.setattr(bench, "together", lambda builds: batches.append(builds) or built(builds))
+    monkeypatch.setattr(winner, "candidates", lambda *problem, every=winner.candidates: every(*problem)[:5])
+    result = ck.tune(ck.copy, to_device(np.ones(1000, np.float32), queue), budget_s=600)
+    assert [len(batch) for batch in batches] == [3, 1]
+    assert [seconds is not None for _, seconds in result.trials] == [True] * 5

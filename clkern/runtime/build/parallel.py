@@ -13,9 +13,13 @@ T = TypeVar("T")
 _MAX_THREADS = 8  # each compiler may take hundreds of megabytes
 
 
+def build_threads() -> int:
+    return min(os.cpu_count() or 1, _MAX_THREADS)
+
+
 def together(builds: Sequence[Callable[[], T]]) -> list[T | BuildError | UnsupportedError]:
     """Each build's result or refusal, in order. Any other error, or Ctrl-C, cancels the builds that have not begun."""
-    threads = min(len(builds), os.cpu_count() or 1, _MAX_THREADS)
+    threads = min(len(builds), build_threads())
     if threads < 2:
         return list(map(_outcome, builds))
     pool = ThreadPoolExecutor(threads, "clkern-build")
