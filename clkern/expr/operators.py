@@ -158,6 +158,7 @@ OPERATORS: dict[str, Operator] = {
     "normal exp": _float_function(_helper("normal_exp", 1)),
     "mixed order": Operator(2, Rule.COMMON, None, _helper("order")),
     "philox uniform": Operator(2, Rule.COMMON, None, _helper("uniform")),
+    "with exponent": Operator(2, Rule.FLOAT, _helper("with_exponent")),
     "multiply add": Operator(3, Rule.FLOAT, "{0} * {1} + {2}"),
 }
 

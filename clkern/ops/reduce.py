@@ -29,10 +29,11 @@ from clkern.runtime.arguments import Arguments
 MAX_STORES = 8
 _MOST_READ_AGAIN = 2**20  # elements; one work-item of a GPU would take too long over more
 _REDUCERS = {
-    "sum": "sum", "mean": "sum", "prod": "product", "max": "largest", "min": "smallest", "maxabs": "largest",
+    "sum": "sum", "mean": "sum", "prod": "scaled_product", "max": "largest", "min": "smallest", "maxabs": "largest",
     "argmax": "argmax", "argmin": "argmin", "any": "largest", "all": "smallest",
 }  # fmt: skip
 _NEEDS_AN_ELEMENT = ("max", "min", "maxabs", "argmax", "argmin")
+_INTEGER_REDUCERS = {"sum": "tally", "mean": "tally", "prod": "product"}
 _ARITHMETIC = ("sum", "mean", "prod")
 
 
@@ -147,9 +148,11 @@ def _reducer(op: str, value: Node, asked: ScalarType | None, is_final: bool) -> 
         working = FLOAT32 if wants_float and (op == "prod" or given.size == 8) else integer
         result = FLOAT32 if op == "mean" else working
 
-    kind = "tally" if _REDUCERS[op] == "sum" and not working.is_float else _REDUCERS[op]
+    kind = _REDUCERS[op] if working.is_float else _INTEGER_REDUCERS.get(op, _REDUCERS[op])
     reducer = Reducer("total" if op in _ARITHMETIC else "extreme", kind, working.computed)
     y: Node = reducer["value"]
+    if kind == "scaled_product":
+        y = Apply("with exponent", (y, reducer["exponent"]), reducer.type)
     if op == "mean":
         y = Apply("/", (convert(y, result.computed), count_as(result.computed)), result.computed)
     return reducer, convert(value, reducer.type), y if reducer.is_positional else convert(y, result)

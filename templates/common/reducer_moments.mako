@@ -52,8 +52,8 @@ INLINE moments_${v.one.tag} moments_fold_${v.tag}(moments_${v.tag} a) {
 <%def name="inverse_power_of_two(v)">
 // The power of two that brings `a` near 1. It is a normal number, as many GPUs flush the others to zero.
 INLINE ${v} inverse_power_of_two_${v.tag}(${v} a) {
-    const ${v} least = ${"DBL_MIN" if v.scalar.size == 8 else "FLT_MIN"}, most = 1 / least;
-    const ${v.mask} exponent = as_${v.mask}(clamp(a, least, most)) & as_${v.mask}((${v})INFINITY);
-    return as_${v}(as_${v.mask}(least) - exponent + as_${v.mask}(most));
+    const ${v} least = ${"DBL_MIN" if v.scalar.size == 8 else "FLT_MIN"};
+    const ${v.mask} low = as_${v.mask}(least), high = as_${v.mask}(1 / least);
+    return as_${v}(low + high - clamp(as_${v.mask}(a) & as_${v.mask}((${v})INFINITY), low, high));
 }
 </%def>

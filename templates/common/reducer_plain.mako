@@ -1,4 +1,4 @@
-## The reducers whose state is one value: integer sums, products, and the largest and smallest element.
+## The reducers whose state is one value: integer sums and products, and the largest and smallest element.
 <%namespace name="record" file="/reduce/record.mako"/>
 
 <%def name="_start(v, kind, identity)">

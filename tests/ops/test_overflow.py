@@ -1,4 +1,4 @@
-"""Norms and means whose sums leave the range of their type, though the results do not."""
+"""Norms, means and products whose partial results leave the range of their type, though the results do not."""
 
 import numpy as np
 import pytest
@@ -94,3 +94,15 @@ def test_means(request, rng, device):
     y = to_device(np.full(9, 1e19, np.float32), queue)
     assert_close(ck.reduce("mean", "y * y", operands={"y": y}), 1e38)
     assert_close(ck.reduce("mean", "y * y", operands={"y": y}, store={"0 * y": y}), 1e38)
+
+
+@pytest.mark.parametrize(("device", "dtype"), [("queue", np.float32), ("gpu_queue", np.float32), ("queue", np.float64)])
+def test_products(request, device, dtype):
+    limits, x = np.finfo(dtype), np.full((7, 200), 2.0**100, dtype)
+    x[0, 150], x[1:5, 100:], x[6, :2] = 0, 2.0**-100, (0, np.inf)
+    x[1, 0], x[2, :2], x[2, -2:], x[3, 0], x[3, -1] = -(2.0**102), (limits.max, 1), 1, limits.tiny, 1
+    x[4, :100] = 1
+    queue = request.getfixturevalue(device)
+    for view in to_device(x, queue), to_device(x.T.copy(), queue).T:
+        got = to_host(ck.reduce("prod", view, 1))
+        np.testing.assert_array_equal(got, np.array([0, -4, limits.max, limits.tiny, 0, np.inf, np.nan], dtype))

@@ -12,7 +12,8 @@ MOMENTS = "weight", "mean", "rest", "squares", "lost"
 _FIELDS = {
     "sum": ("value", "lost"),
     "tally": ("value",),  # a sum of integers
-    "product": ("value",),
+    "product": ("value",),  # of integers
+    "scaled_product": ("value", "exponent"),
     "largest": ("value",),
     "smallest": ("value",),
     "argmax": ("best", "value"),
