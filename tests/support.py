@@ -78,10 +78,16 @@ def each_matrix_unit(*quick):
 
 
 def assert_close(got, expected, tolerance=None):
-    """`got` is a device or NumPy array. The tolerance defaults to that of its type; integers must be equal."""
+    """`got` is a device or NumPy array. Integers must be equal.
+
+    The tolerance defaults to that of its type, and small elements are then held to their own size too.
+    """
     got = got if isinstance(got, np.ndarray) else to_host(got)
-    tolerance = TOLERANCE.get(got.dtype.name, 0) if tolerance is None else tolerance
-    problem = mismatch(got, np.asarray(expected), tolerance)
+    noise = None
+    if tolerance is None:
+        tolerance = TOLERANCE.get(got.dtype.name, 0)
+        noise = min(tolerance, TOLERANCE["float32"])  # the 16-bit types are computed in float32
+    problem = mismatch(got, np.asarray(expected), tolerance, noise)
     assert problem is None, problem
 
 

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from clkern import to_host
 
 _PREFIX = "cases_"
+_MAGNIFIED = 100  # an exponential magnifies the rounding of its argument by up to its range
+_UNDERFLOW = {"float16": 2.0**-24, "float64": 1e-306}  # what may be lost near zero; many GPUs flush subnormal floats
 
 
 @dataclass(frozen=True)
@@ -36,20 +38,29 @@ class Case:
         results = self.custom_run(config) if self.custom_run else self.op(*self.args, **self.kwargs, config=config)
         arrays = [array for array in (results if isinstance(results, tuple) else [results]) if array is not None]
         for array, expected in zip(arrays, self.expected, strict=True):
-            if problem := mismatch(to_host(array), expected, self.tolerance):
+            if problem := mismatch(to_host(array), expected, self.tolerance, noise=self.tolerance):
                 return problem
         return None
 
 
-def mismatch(got: NDArray[Any], expected: NDArray[Any], tolerance: float) -> str | None:
+def mismatch(got: NDArray[Any], expected: NDArray[Any], tolerance: float, noise: float | None = None) -> str | None:
+    """What is wrong with `got`, if anything. No element may be off by more than `tolerance` of the largest.
+
+    Given `noise`, the share of the largest that the arithmetic may lose, small elements are held to their own size too.
+    """
     if got.shape != expected.shape:
         return f"shape {got.shape} where {expected.shape} is right"
     if got.dtype.kind in "biu" and expected.dtype.kind in "biu":
         wrong = got != expected
     else:
-        got, expected = got.astype(np.float64), expected.astype(np.float64)
-        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        dtype, got, expected = got.dtype, got.astype(np.float64), expected.astype(np.float64)
+        finite = expected[np.isfinite(expected)]
+        largest = np.abs(finite).max(initial=0)
         wrong = ~np.isclose(got, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
+        if noise is not None:
+            # Terms that cancel leave their noise in a small sum. Results that are all positive are not such sums.
+            floor = _UNDERFLOW.get(dtype.name, 1e-36) + (0 if (finite > 0).all() else noise * largest)
+            wrong |= ~np.isclose(got, expected, rtol=max(2 * tolerance, _MAGNIFIED * noise), atol=floor, equal_nan=True)
     if not wrong.any():
         return None
     first = tuple(map(int, np.argwhere(wrong)[0]))

@@ -66,6 +66,12 @@ def test_log_softmax_keeps_its_digits_where_softmax_is_zero_or_one(queue, rng):
     assert ck.log_softmax(to_device(np.zeros((3, 0), np.float32), queue)).shape == (3, 0)
 
 
+def test_the_tail_of_a_masked_row_keeps_its_digits(queue, gpu_queue, rng):
+    x = np.where(rng.random((4, 203)) < 0.2, -np.inf, rng.uniform(-80, 0, (4, 203))).astype(np.float32)
+    for each in queue, gpu_queue:
+        np.testing.assert_allclose(to_host(ck.softmax(to_device(x, each))), reference.softmax(x), rtol=2e-5)
+
+
 def test_softmax_of_nothing_and_of_bad_input(queue):
     for shape in ((0, 70), (3, 0)):
         assert ck.softmax(to_device(np.zeros(shape, np.float32), queue)).shape == shape
