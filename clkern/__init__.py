@@ -10,13 +10,13 @@ from clkern.ops.attention import attention, attention_backward
 from clkern.ops.batch_norm import batch_norm, batch_norm_backward
 from clkern.ops.conv import conv, conv_backward_input, conv_transpose, pack_filter
 from clkern.ops.conv_weight_gradient import conv_backward_weight
+from clkern.ops.cumsum import cumsum
 from clkern.ops.elementwise import copy, elementwise
 from clkern.ops.embedding import embedding
 from clkern.ops.exchange import export_weight, import_weight
 from clkern.ops.indexing import put_along_axis, take, take_along_axis
 from clkern.ops.norm import group_norm, instance_norm, layer_norm, rms_norm
 from clkern.ops.norm_backward import group_norm_backward, layer_norm_backward, rms_norm_backward
-from clkern.ops.order import cumsum, sample, sort, top_k
 from clkern.ops.pack import pack_weight, q4gsw_requant, requantize
 from clkern.ops.pool import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from clkern.ops.products import linear, linear_backward_input, matmul, quantized_matmul
@@ -25,6 +25,7 @@ from clkern.ops.reduce import reduce
 from clkern.ops.resize import resize, resize_backward
 from clkern.ops.rope import rope
 from clkern.ops.softmax import cross_entropy, log_softmax, softmax
+from clkern.ops.sorting import sample, sort, top_k
 from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.transfer import synchronize, to_device, to_host
 from clkern.tuner.search import TuneResult

@@ -13,7 +13,7 @@ from clkern.calls.call import Call, Config, Events, Queue
 from clkern.calls.dispatch import operation
 from clkern.dtypes import FLOAT16, FLOAT32, FLOATS
 from clkern.errors import InvalidProblemError
-from clkern.formats.blocks import BLOCKS
+from clkern.formats.gguf_blocks import BLOCKS
 from clkern.formats.panels import QUAD
 from clkern.kernels.pack.recode import Recode
 from clkern.layout import round_up

@@ -18,7 +18,7 @@ from clkern.kernels.gemm.gemm import Gemm
 from clkern.kernels.gemm.lhs import Lhs, StridedLhs
 from clkern.kernels.gemm.quantized_lhs import QuantizedLhs
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, StridedRhs, TransposedRhs
-from clkern.kernels.pack.order import Reordering
+from clkern.kernels.pack.act_order import Reordering
 from clkern.kernels.view import View
 from clkern.layout import broadcast_shapes
 from clkern.ops.checks.common import MAX_EXTENT, integer, matrix

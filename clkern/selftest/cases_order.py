@@ -10,7 +10,7 @@ import pyopencl as cl
 
 import clkern as ck
 from clkern import to_device
-from clkern.reference import order as reference
+from clkern.reference import sorting as reference
 from clkern.selftest.case import Case
 
 

@@ -15,7 +15,7 @@ from pyopencl.array import Array
 from clkern.dtypes import BY_TAG, FLOAT16
 from clkern.errors import InvalidProblemError
 from clkern.files import path_of
-from clkern.formats.blocks import BLOCKS
+from clkern.formats.gguf_blocks import BLOCKS
 from clkern.runtime.target import state_of
 from clkern.runtime.transfer import to_device
 from clkern.weights.exchange import _from_codes

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from clkern.dtypes import EIGHT_BIT, INT32, UINT8, UINT32, ScalarType
 from clkern.errors import InvalidProblemError
-from clkern.formats.blocks import BLOCKS, Block
+from clkern.formats.gguf_blocks import BLOCKS, Block
 from clkern.formats.panels import PackedLayout
 from clkern.formats.table import FORMATS, INT4, Format
 from clkern.kernels.bits import as_bits

@@ -7,7 +7,7 @@ import pytest
 import clkern as ck
 from benchmarks.peers import matmul_nbits
 from clkern import to_device, to_host
-from clkern.formats.blocks import BLOCKS
+from clkern.formats.gguf_blocks import BLOCKS
 from clkern.reference.checkpoints import GGUF_LAYOUTS, random_checkpoint
 from clkern.reference.quantization import packed_values
 from clkern.runtime.target import state_of

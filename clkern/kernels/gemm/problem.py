@@ -21,7 +21,7 @@ from clkern.kernels.gemm.merge import Merge
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, TransposedRhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, Pointer, sizes
-from clkern.kernels.pack.order import Reordering
+from clkern.kernels.pack.act_order import Reordering
 from clkern.kernels.pack.sample import sample_storage
 from clkern.layout import Tensor, ceil_div, next_power_of_two, odd, round_up
 

@@ -17,9 +17,9 @@ from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
 from clkern.kernels.fusion import Formula
 from clkern.kernels.indexing.places import Places
 from clkern.kernels.launch import Launch, Param, sizes, workspace
-from clkern.kernels.order.keys import PlaceKeys
-from clkern.kernels.order.rankers import rankers
-from clkern.kernels.order.ranking import Ranking, RankingProblem
+from clkern.kernels.sorting.keys import PlaceKeys
+from clkern.kernels.sorting.rankers import rankers
+from clkern.kernels.sorting.ranking import Ranking, RankingProblem
 from clkern.kernels.stream import Stream
 from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div, contiguous_strides, memory_order, merge_axes, next_power_of_two

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT16, FLOAT32, INT32, INT64, ScalarType
-from clkern.formats.blocks import BLOCKS
+from clkern.formats.gguf_blocks import BLOCKS
 from clkern.formats.panels import QUAD, Depth, PackedLayout
 from clkern.formats.table import Format
 from clkern.kernels.launch import Launch, Param, sizes
-from clkern.kernels.pack.order import list_groups, sort_by_group
+from clkern.kernels.pack.act_order import list_groups, sort_by_group
 from clkern.kernels.pack.sample import sample_storage
 from clkern.kernels.pack.storage import scale_flags, storage_params
 from clkern.kernels.stream import Stream, StreamProblem

@@ -1,4 +1,4 @@
-## Rows of GGUF's blocks, seen along n and byte. `block` is a row of clkern/formats/blocks.py.
+## Rows of GGUF's blocks, seen along n and byte. `block` is a row of clkern/formats/gguf_blocks.py.
 <%page args="data, block, format, zero_word"/>
 
 <%def name="functions()"></%def>

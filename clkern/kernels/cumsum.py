@@ -116,7 +116,7 @@ class Scan(Schedule[Cumsum]):
             params += epilogue.params() if is_final else []
             params += [Pointer("totals", totals, writes=not is_final)] if totals else []
             return Launch(
-                f"order/cumsum_{self.name}",
+                f"cumsum/{self.name}",
                 f"{'cumsum' if is_final else 'split_sums'}_{problem.x.type.tag}_{self.name}{self.width}",
                 arguments,
                 params,

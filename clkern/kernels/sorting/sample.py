@@ -17,8 +17,8 @@ from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT16, INT32, INT64, ScalarType
 from clkern.kernels.base import Schedule, option
 from clkern.kernels.launch import Constant, Launch, Param, Pointer, Variable, sizes, workspace
-from clkern.kernels.order.rankers import counter_bytes, rankers, worker_count
-from clkern.kernels.order.ranking import Ranking, RankingProblem
+from clkern.kernels.sorting.rankers import counter_bytes, rankers, worker_count
+from clkern.kernels.sorting.ranking import Ranking, RankingProblem
 from clkern.kernels.view import View
 from clkern.layout import Tensor, next_power_of_two, round_up
 
@@ -79,7 +79,7 @@ class Sample(RankingProblem):
         group = 1 if device.is_cpu else device.fit_group(32 if self.keep <= 1024 else 256)[0]
         return [
             Launch(
-                "order/draw",
+                "sorting/draw",
                 f"draw_{self.logits.type.tag}",
                 arguments,
                 [Pointer("ranked", self.ranking.ranked), *params, *sizes(INT32, keep=self.keep)],
@@ -118,7 +118,7 @@ class Bins(Schedule[Sample]):
         numbers = sizes(INT32, rows=ranking.rows, cols=ranking.cols, padded=padded, workers=workers)
         return [
             Launch(
-                "order/bins",
+                "sorting/bins",
                 f"draw_{problem.logits.type.tag}_bins{self.bins}",
                 {**arguments, "width": width, "bins": self.bins, "digit_bits": _DIGIT_BITS},
                 [*params, *ranking.key_params, *scratch, *numbers],

@@ -4,7 +4,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
-from clkern.reference import order as reference
+from clkern.reference import sorting as reference
 from tests.ops.test_indexing import any_bits, assert_same_bits
 from tests.support import assert_close, bfloat16, one_of_each_schedule, scattered
 

@@ -12,7 +12,7 @@ from clkern.dtypes import INT32, UINT64, index_type
 from clkern.kernels.base import WIDTHS, Problem, Schedule
 from clkern.kernels.bits import as_bits
 from clkern.kernels.launch import Constant, Launch, Param, Pointer, sizes, workspace
-from clkern.kernels.order.keys import Keys, ValueKeys
+from clkern.kernels.sorting.keys import Keys, ValueKeys
 from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div, next_power_of_two
 
@@ -111,7 +111,7 @@ def _merge(ranking: Ranking, source: Tensor, target: Tensor, run: int, length: i
     index = index_type(items)
     numbers = {"source_cols": length, "run": run, "merged": merged, "pairs": pairs, "pair_items": pair_items}
     return Launch(
-        "order/merge",
+        "sorting/merge",
         f"merge_{ranking.keys.type.tag}",
         {**arguments, "item_entries": item_entries, "index": index.c},
         [Pointer("source", source), *params, *sizes(INT32, rows=ranking.rows, **numbers)],

@@ -1,4 +1,4 @@
-## What the sorting kernels share. `keys` is a Keys of clkern/kernels/order/keys.py.
+## What the sorting kernels share. `keys` is a Keys of clkern/kernels/sorting/keys.py.
 
 ## A loop over `col`. Its body is given `count`: None for a full vector, else the C text for the number of lanes left.
 <%def name="each_vector(width, first, last)">\

@@ -1,4 +1,4 @@
-"""`cumsum`, `sort`, `top_k` and `sample`."""
+"""`sort`, `top_k` and `sample`."""
 
 from __future__ import annotations
 
@@ -7,57 +7,22 @@ from typing import Any
 
 from pyopencl.array import Array
 
-from clkern.calls.call import Call, Config, Events, Operands, Queue
+from clkern.calls.call import Call, Config, Events, Queue
 from clkern.calls.dispatch import operation
 from clkern.calls.signature import python_scalar
-from clkern.dtypes import ALL_TYPES, FLOAT64, FLOATS, INT64, UINT64
+from clkern.dtypes import ALL_TYPES, FLOATS, INT64, UINT64
 from clkern.errors import InvalidProblemError
-from clkern.expr.nodes import Input
 from clkern.kernels.launch import Variable
-from clkern.kernels.order.cumsum import Cumsum
-from clkern.kernels.order.sample import Sample
-from clkern.kernels.order.sort import Sort
+from clkern.kernels.sorting.sample import Sample
+from clkern.kernels.sorting.sort import Sort
 from clkern.ops.checks.common import integer, one_axis, require_lengths
-from clkern.ops.checks.expressions import Expression, epilogue_formula, run_time_scalar
+from clkern.ops.checks.expressions import run_time_scalar
 from clkern.runtime.arguments import Arguments
 
 Outs = tuple[Array | None, Array | None] | None
 
 _TEMPERATURE_RANGE = 1e-37, 1e37  # so that its inverse is a normal float32
 _JUST_UNDER = 2.0**64 * (1 - 2**-50)  # the double nearest to 0.1 is above it, yet one of ten equal tokens reaches it
-
-
-def _describe_cumsum(args: Arguments, axis: object, epilogue: object, dtype: object) -> Cumsum:
-    x, asked = args.tensor("x"), args.asked_type(dtype)
-    along = one_axis(axis, x.shape)
-    if x.type.is_float:
-        y = Input("y", FLOAT64 if asked is FLOAT64 else x.type)
-    else:
-        y = Input("y", UINT64 if x.type.kind == "u" else INT64)
-    natural = y if epilogue is None else Expression(args, epilogue, "epilogue", {"y": y}).node()
-    out = args.result(x.shape, asked or natural.type)
-    args.in_place.add("x")
-    return Cumsum(x, along, y.type.computed, epilogue_formula(args, epilogue, y, out))
-
-
-@operation(_describe_cumsum, "x")
-def cumsum(
-    x: Array,
-    axis: int = -1,
-    *,
-    epilogue: str | None = None,
-    operands: Operands = None,
-    dtype: Any = None,
-    out: Array | None = None,
-    queue: Queue = None,
-    wait_for: Events = None,
-    config: Config = None,
-) -> Call[Array]:
-    """The running sums along `axis`, of NumPy's type: 64 bits for bool and the integers. `out` may be `x`.
-
-    The error of a float sum does not grow with its length.
-    """
-    return Call((x,), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
 
 
 def _first_in_order(args: Arguments, axis: object, descending: bool, k: int | None) -> Sort:

@@ -22,14 +22,14 @@ def sort_by_group(g_idx: View, storage: Tensor, layout: PackedLayout, stream: St
     params = [*g_idx.params(), *storage_params(storage, layout, writes=True), *extents]
     params.append(fault_flag("uneven_groups", "g_idx has uneven groups; each but the last needs group_size elements"))
     stream = replace(stream, width=1, vectors=1)
-    return stream.launch((1, layout.groups), "pack/order/sort", "sort_by_group", {"g_idx": g_idx.accessor}, params)
+    return stream.launch((1, layout.groups), "pack/act_order/sort", "sort_by_group", {"g_idx": g_idx.accessor}, params)
 
 
 def list_groups(g_idx: View, storage: Tensor, layout: PackedLayout, stream: Stream) -> Launch:
     group_size = sizes(INT32, group_size=layout.group_size or 0)
     params = [*g_idx.params(writes=True), *storage_params(storage, layout), *group_size]
     stream = replace(stream, width=1)
-    return stream.launch((1, layout.k), "pack/order/groups", "list_groups", {"g_idx": g_idx.accessor}, params)
+    return stream.launch((1, layout.k), "pack/act_order/groups", "list_groups", {"g_idx": g_idx.accessor}, params)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Reordering:
         stream = Stream(1, _CPU_ELEMENTS_PER_ITEM, 1) if device.is_cpu else Stream(1, 1, *device.fit_group(128))
         arguments = {"x": self.x.accessor, "ordered": ordered.accessor}
         params = [*self.x.params(), *storage_params(self.storage, self.layout), *ordered.params(writes=True)]
-        return [stream.launch(self._grid, "pack/order/rows", f"reorder_{self.x.type.tag}", arguments, params)]
+        return [stream.launch(self._grid, "pack/act_order/rows", f"reorder_{self.x.type.tag}", arguments, params)]
 
     @property
     def _grid(self) -> tuple[int, int]:

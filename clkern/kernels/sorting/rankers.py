@@ -10,7 +10,7 @@ from clkern.device import Device
 from clkern.dtypes import INT32, UINT64, index_type
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.launch import Launch, Param, Pointer, sizes
-from clkern.kernels.order.ranking import Ranker, Ranking, RankingProblem
+from clkern.kernels.sorting.ranking import Ranker, Ranking, RankingProblem
 from clkern.kernels.stream import Stream
 from clkern.layout import ceil_div, next_power_of_two
 
@@ -65,7 +65,7 @@ class Count(Ranker):
     ) -> Launch:
         stream = Stream(self.width, 256 if self.local_size == 1 else 1, self.local_size)
         params = [*params, *sizes(INT32, keep=ranking.keep)]
-        return stream.launch((ranking.rows, ranking.cols), "order/count", "rank_by_count", arguments, params)
+        return stream.launch((ranking.rows, ranking.cols), "sorting/count", "rank_by_count", arguments, params)
 
 
 def _cpu_splits(ranking: Ranking, least_span: int, device: Device) -> int:
@@ -107,7 +107,7 @@ class Insert(Ranker):
         numbers = sizes(INT32, cols=ranking.cols, keep=ranking.keep, span=span, splits=splits)
         widths = {"lanes": device.lanes(UINT64), "width": device.lanes(ranking.keys.widest)}
         return Launch(
-            "order/insert",
+            "sorting/insert",
             f"rank_by_insertion{self.held}",
             {**arguments, **widths, "held": self.held, "index": index.c},
             [*params, *numbers, *sizes(index, tasks=ranking.rows * splits, item_tasks=item_tasks)],
@@ -149,7 +149,7 @@ class Radix(Ranker):
         numbers = sizes(INT32, cols=ranking.cols, keep=ranking.keep, span=span, splits=splits, capacity=capacity)
         scratch = Pointer("scratch", ranking.entries("held", workers * 2 * capacity), writes=True)
         return Launch(
-            "order/radix",
+            "sorting/radix",
             f"rank_by_radix{self.digit_bits}",
             {**arguments, "digit_bits": self.digit_bits, "width": device.lanes(ranking.keys.widest), "index": index.c},
             [*params, scratch, *numbers, *sizes(index, tasks=ranking.rows * splits, workers=workers)],
@@ -207,7 +207,7 @@ class Bitonic(Ranker):
         span = self.span(ranking)
         splits = ceil_div(ranking.cols, span)
         return Launch(
-            "order/bitonic",
+            "sorting/bitonic",
             f"rank_by_bitonic{self.block}",
             {**arguments, "block": self.block, "selects": bool(span > self.block)},
             [*params, *sizes(INT32, cols=ranking.cols, keep=ranking.keep, span=span, splits=splits)],

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from clkern.device import Device
 from clkern.dtypes import ScalarType
 from clkern.kernels.base import Schedule
-from clkern.kernels.order.rankers import rankers
-from clkern.kernels.order.ranking import Ranking, RankingProblem
+from clkern.kernels.sorting.rankers import rankers
+from clkern.kernels.sorting.ranking import Ranking, RankingProblem
 from clkern.layout import Tensor
 
 

@@ -1,4 +1,4 @@
-## Keys, entries and masses. The type in an entry helper's name is the key's; clkern/kernels/order/keys.py has more.
+## Keys, entries and masses. The type in an entry helper's name is the key's; clkern/kernels/sorting/keys.py has more.
 
 <%def name="float_key(v)">
 // An integer that rises with the float whose bits it is given. The two zeros are equal, and every NaN is largest.
