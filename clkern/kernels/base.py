@@ -1,4 +1,4 @@
-"""What every op family provides. A Problem says what to compute; a Schedule is one way, with its numbers."""
+"""What every op family provides: a Problem says what to compute, and a Schedule says how."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Generic, TypeVar
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,17 +22,18 @@ from clkern.symbolic import concrete
 Config = dict[str, Any]
 P = TypeVar("P", bound="Problem")
 S = TypeVar("S", bound="Schedule[Any]")
+ScheduleKind: TypeAlias = "type[Schedule[Any]] | Wrapper[Any]"  # has a `name`, a `default` and `candidates`
 
 MAX_CANDIDATES_PER_SCHEDULE = 96
-# From this many on, a CPU's tile is not fitted to the count of tokens, since a prompt would then wait for a build.
+# From this many tokens on (prefill), a CPU's tile ignores their count, so that prompts of any length share a kernel.
 MANY_TOKENS = 16
 WIDTHS = (1, 2, 4, 8, 16)
 GROUP_SIZES = tuple(2**power for power in range(11))
 
 
-def option(*allowed: object) -> Any:
-    """Declares a number of a Schedule, and the values that a config may give it."""
-    return field(metadata={"allowed": allowed})
+def option(*allowed: object, default: Any = MISSING) -> Any:
+    """Declares a tunable field of a Schedule, and the values that a config may give it."""
+    return field(default=default, metadata={"allowed": allowed})
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Schedule(ABC, Generic[P]):
     @classmethod
     @abstractmethod
     def default(cls: type[S], problem: Any, device: Device) -> S:
-        """The heuristic's numbers for this schedule."""
+        """The heuristic's config for this schedule."""
 
     @classmethod
     @abstractmethod
@@ -52,7 +53,7 @@ class Schedule(ABC, Generic[P]):
         """Configs worth timing. Those that cannot run are dropped later."""
 
     def why_not(self, problem: P, device: Device) -> str | None:
-        """Why these numbers cannot compute `problem`. Device limits are checked from the launches."""
+        """Why this config cannot compute `problem`. Device limits are checked from the launches."""
         return None
 
     @abstractmethod
@@ -60,13 +61,43 @@ class Schedule(ABC, Generic[P]):
         """The launches that compute `problem`, in order."""
 
     @property
+    def options(self) -> list[tuple[str, Any, tuple[Any, ...]]]:
+        """The name, the value and the allowed values of each option."""
+        return [(f.name, getattr(self, f.name), f.metadata["allowed"]) for f in fields(self) if f.metadata]
+
+    @property
     def config(self) -> Config:
-        return {"schedule": self.name, **{entry.name: getattr(self, entry.name) for entry in fields(self)}}
+        return {"schedule": self.name, **{name: value for name, value, _ in self.options}}
+
+    def with_options(self: S, **values: Any) -> S:
+        return replace(self, **values)
 
     def varied(self: S, **choices: Iterable[Any]) -> Iterator[S]:
         """This config with every combination of `choices`."""
         for values in itertools.product(*choices.values()):
-            yield replace(self, **dict(zip(choices, values, strict=True)))
+            yield self.with_options(**dict(zip(choices, values, strict=True)))
+
+
+@dataclass(frozen=True)
+class Wrapper(Schedule[P]):
+    """A schedule that runs another. Its config is flat: the options of `inner`, and then its own.
+
+    A problem lists a wrapper around a schedule's class. `default` and `candidates` return wrappers around configs.
+    """
+
+    inner: Any
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return str(self.inner.name)
+
+    @property
+    def options(self) -> list[tuple[str, Any, tuple[Any, ...]]]:
+        return [*self.inner.options, *super().options]
+
+    def with_options(self, **values: Any) -> Any:
+        own = {name: values.pop(name) for name, _, _ in super().options if name in values}
+        return replace(self, inner=self.inner.with_options(**values), **own)
 
 
 class Problem(ABC):
@@ -76,7 +107,7 @@ class Problem(ABC):
     version: ClassVar[int] = 1  # raise it when old tuning records no longer say what is fast
 
     @abstractmethod
-    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+    def schedules(self, device: Device) -> Sequence[ScheduleKind]:
         """The schedules that apply, the heuristic's favourite first."""
 
     @property
@@ -87,7 +118,7 @@ class Problem(ABC):
     @property
     @abstractmethod
     def sizes(self) -> Mapping[str, int]:
-        """What a tuning record need only be near."""
+        """The sizes that a tuning record must match only roughly."""
 
     @property
     @abstractmethod
@@ -96,16 +127,16 @@ class Problem(ABC):
 
     @property
     def cold_inputs(self) -> Collection[str]:
-        """The arguments that a model would read from memory and not from a cache, as it has one for each layer."""
+        """The arguments, such as weights, that the tuner keeps out of the caches: a model has a set for each layer."""
         return ()
 
     @property
     def flops(self) -> int:
-        """The multiplications and additions that define it, where those can outlast its reads and writes."""
+        """Its multiplications and additions, or 0 for an op that is always bound by memory."""
         return 0
 
     def bytes_touched(self, tensor: Tensor) -> int:
-        """How much of an argument it must read or write."""
+        """The bytes of `tensor` that it must read or write."""
         return tensor.type.size * math.prod(size for size, stride in tensor.dims if stride or not size)
 
     def off_tile(self) -> Problem | None:
@@ -130,17 +161,16 @@ class Problem(ABC):
 
 def why_not(problem: Problem, schedule: Schedule[Any], device: Device) -> str | None:
     """Why `schedule` cannot compute `problem` on `device`, or None if it can."""
-    for entry in fields(schedule):
-        value, allowed = concrete(getattr(schedule, entry.name)), entry.metadata["allowed"]
-        if type(value) is not type(allowed[0]) or value not in allowed:
-            return f"{entry.name} is {value!r}; expected one of {', '.join(map(repr, allowed))}"
+    for name, value, allowed in schedule.options:
+        if type(value := concrete(value)) is not type(allowed[0]) or value not in allowed:
+            return f"{name} is {value!r}; expected one of {', '.join(map(repr, allowed))}"
     if reason := schedule.why_not(problem, device):
         return reason
     return next(filter(None, (launch.why_not(device) for launch in schedule.lower(problem, device))), None)
 
 
 def schedule_from(config: object, problem: Problem, device: Device) -> Schedule[Any]:
-    """The schedule that a config names. Numbers that it leaves out are the heuristic's."""
+    """The schedule that a config names. Options that it leaves out are the heuristic's."""
     known = {schedule.name: schedule for schedule in problem.schedules(device)}
     name = config.get("schedule") if isinstance(config, Mapping) else None
     if not isinstance(config, Mapping) or not isinstance(name, str) or name not in known:
@@ -148,7 +178,7 @@ def schedule_from(config: object, problem: Problem, device: Device) -> Schedule[
     default = known[name].default(problem, device)
     if unknown := [key for key in config if key not in default.config]:
         raise InvalidProblemError(f"config has the key {unknown[0]!r}; {name!r} takes {list(default.config)}")
-    schedule = replace(default, **{key: value for key, value in config.items() if key != "schedule"})
+    schedule = default.with_options(**{key: value for key, value in config.items() if key != "schedule"})
     if reason := why_not(problem, schedule, device):
         raise InvalidProblemError(f"config {dict(config)!r} cannot work here: {reason}")
     return schedule

@@ -84,7 +84,7 @@ class Scan(Schedule[Cumsum]):
         """The kernel's axes, its sizes and the number of work-items."""
 
     @abstractmethod
-    def memory(self, problem: Cumsum) -> dict[str, int]:
+    def memory(self, problem: Cumsum) -> dict[str, Any]:
         """The local and private bytes of a launch."""
 
     def why_not(self, problem: Cumsum, device: Device) -> str | None:

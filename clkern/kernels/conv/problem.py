@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.device import Device
-from clkern.kernels.base import Problem, Schedule, heuristics
-from clkern.kernels.conv.borrowed import Borrower, borrowed
+from clkern.kernels.base import Problem, Schedule, ScheduleKind, heuristics
+from clkern.kernels.conv.delegated import DelegatingProblem
 from clkern.kernels.conv.layer import Layer, LayerProblem
 from clkern.kernels.conv.pixels import COPY_COST, Pixels
 from clkern.kernels.conv.product import as_product
@@ -30,15 +30,15 @@ _WINOGRADS: tuple[type[Winograd], ...] = (Squares, Lines)
 
 
 @dataclass(frozen=True)
-class Convolution(LayerProblem, Borrower):
+class Convolution(LayerProblem, DelegatingProblem):
     family = "conv"
 
     @cached_property
-    def lender(self) -> Gemm:
+    def delegate(self) -> Gemm:
         return as_product(self.layer)
 
-    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        layer, direct = self.layer, [*map(borrowed, self.lender.schedules(device))]
+    def schedules(self, device: Device) -> Sequence[ScheduleKind]:
+        layer, direct = self.layer, [*super().schedules(device)]
         columns = round_up(layer.columns, panel_of(device))
         if Pixels.suits(layer, device):
             direct, columns = [Pixels, *direct], min(columns, layer.columns + COPY_COST)
@@ -50,16 +50,12 @@ class Convolution(LayerProblem, Borrower):
         return (*paying, *direct, *(kind for kind in kinds if kind not in paying))
 
     def lower(self, schedule: Schedule[Any], device: Device) -> list[Launch]:
-        prologue = self.layer.filter.prologue(device) if isinstance(self.lender.rhs, PackedRhs) else []
-        return [*prologue, *schedule.lower(self.lender, device)]
+        prologue = self.layer.filter.prologue(device) if isinstance(self.delegate.rhs, PackedRhs) else []
+        return [*prologue, *super().lower(schedule, device)]
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
-        return {**self.lender.kind, "filter": self.layer.filter.kind, "window": self.layer.window.kind}
-
-    @property
-    def sizes(self) -> Mapping[str, int]:
-        return self.lender.sizes
+        return {**self.delegate.kind, "filter": self.layer.filter.kind, "window": self.layer.window.kind}
 
     @property
     def cold_inputs(self) -> list[str]:
@@ -67,7 +63,7 @@ class Convolution(LayerProblem, Borrower):
 
     @property
     def flops(self) -> int:
-        return self.lender.flops
+        return self.delegate.flops
 
     def off_tile(self) -> Convolution:
         return Convolution(self.layer.off_tile())
@@ -76,7 +72,7 @@ class Convolution(LayerProblem, Borrower):
         return direct_sum(self, device)
 
     def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
-        return self.lender.sample(tensor, count, rng)
+        return self.delegate.sample(tensor, count, rng)
 
     def precision(self, schedule: Schedule[Any]) -> dict[str, Any]:
         precision = super().precision(schedule)
@@ -106,4 +102,4 @@ def problem_of(layer: Layer, device: Device) -> Convolution | Sliding:
 
 def direct_sum(problem: Problem, device: Device) -> Schedule[Any]:
     """The heuristic's choice among the schedules that are not Winograd's."""
-    return next(schedule for schedule in heuristics(problem, device) if not isinstance(schedule, Winograd))
+    return next(schedule for schedule in heuristics(problem, device) if "rounding" not in problem.precision(schedule))

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from clkern.device import Device
-from clkern.kernels.base import Schedule
+from clkern.kernels.base import ScheduleKind
 from clkern.kernels.gemm.inner import Inner
 from clkern.kernels.gemm.mma import Mma
 from clkern.kernels.gemm.problem import FEW_ROWS, Product
 from clkern.kernels.gemm.registers import Registers
-from clkern.kernels.gemm.split import LEAST_K, SPLITS
+from clkern.kernels.gemm.split import LEAST_K, SplitK
 from clkern.kernels.gemm.staged import Staged
 from clkern.kernels.gemm.thin import Thin
 from clkern.kernels.occupancy import groups_wanted
@@ -23,16 +23,16 @@ _THIN_VECTORS = 2  # any thin tile spans so many
 
 @dataclass(frozen=True)
 class Gemm(Product):
-    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        wholes = self._whole_schedules(device)
+    def schedules(self, device: Device) -> Sequence[ScheduleKind]:
+        unsplit = self._unsplit_schedules(device)
         if self.padded_k < LEAST_K:
-            return wholes
-        first, *others = (SPLITS[whole] for whole in wholes[:-1])  # the last is at home on the other class of device
+            return unsplit
+        first, *others = map(SplitK, unsplit[:-1])  # the last is meant for the other class of device
         if first.default(self, device).pays(self, device):
-            return (first, *wholes, *others)
-        return (*wholes, first, *others)
+            return (first, *unsplit, *others)
+        return (*unsplit, first, *others)
 
-    def _whole_schedules(self, device: Device) -> Sequence[type[Schedule[Product]]]:
+    def _unsplit_schedules(self, device: Device) -> Sequence[Any]:
         thin = (Inner, Thin) if Inner.serves(self) else (Thin,)
         if device.is_cpu:
             return (Registers, *thin, Staged) if self._is_worth_blocking(device) else (*thin, Registers, Staged)

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from clkern.device import Device
-from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
+from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.gemm.grid import teams_in_a_group
 from clkern.kernels.gemm.lhs import StridedLhs
-from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.problem import Product, ProductSchedule
 from clkern.kernels.gemm.rhs import StridedRhs
 from clkern.kernels.launch import Launch
 from clkern.kernels.occupancy import ITEMS_TO_FILL_A_UNIT
@@ -19,7 +19,7 @@ _VECTORS_PER_ITEM = 4  # along K; with fewer, adding up the items' shares costs 
 
 
 @dataclass(frozen=True)
-class Inner(Schedule[Product]):
+class Inner(ProductSchedule):
     name = "inner"
 
     rows: int = option(1, 2, 3, 4)
@@ -63,9 +63,9 @@ class Inner(Schedule[Product]):
         teams = teams_in_a_group(device, self.splits, shares_bytes)
         return problem.launches(
             device,
-            Inner.name,
+            self.name,
             tile,
-            (self.rows, self.cols),
+            self.block,
             {"v": problem.accumulator.vector(self.width), "splits": self.splits},
             [],
             groups=(ceil_div(problem.m, self.rows), ceil_div(problem.n, self.cols)),
@@ -74,3 +74,11 @@ class Inner(Schedule[Product]):
             local_bytes=teams * shares_bytes,
             private_bytes=4 * self.width * tile.total_bytes,
         )
+
+    @property
+    def block(self) -> tuple[int, int]:
+        return self.rows, self.cols
+
+    @property
+    def k_per_step(self) -> int:
+        return self.splits * self.width

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT8
-from clkern.kernels.base import Schedule, option
+from clkern.kernels.base import option
 from clkern.kernels.fragments import Block, Fragment, Patch
 from clkern.kernels.gemm.dots import integer_dot
-from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.problem import Product, ProductSchedule
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch
 from clkern.layout import ceil_div
@@ -26,8 +26,9 @@ _SIDES, _WARPS = (8, 16, 32, 64, 128), (1, 2, 4, 8, 16)
 
 
 @dataclass(frozen=True)
-class Mma(Schedule[Product]):
+class Mma(ProductSchedule):
     name = "mma"
+    least_unsplit_block = 32 * 64  # tensor cores are so fast that Split-K's second launch would cost more than it saves
 
     rows: int = option(*_SIDES)  # of each warp's patch
     cols: int = option(*_SIDES)
@@ -98,7 +99,7 @@ class Mma(Schedule[Product]):
         }
         return problem.launches(
             device,
-            Mma.name,
+            self.name,
             tile,
             (rows, cols),
             arguments,

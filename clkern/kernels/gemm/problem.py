@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from clkern.device import Device
 from clkern.dtypes import INT32, ScalarType
 from clkern.formats.panels import QUAD, Depth
-from clkern.kernels.base import Problem
+from clkern.kernels.base import Problem, Schedule
 from clkern.kernels.fusion import Fusion
 from clkern.kernels.gemm.dots import INT32_RUN, Dot, float_dot, integer_dots
 from clkern.kernels.gemm.grid import Grid
@@ -200,3 +202,19 @@ class Product(Problem):
         weights = self.rhs.format.tag + (f"g{self.depth.group}" if self.depth.group else "")
         dot = [tile.dot.name] if tile.dot.is_integer else []
         return "_".join([self.op, self.lhs.tag, weights, self.epilogue.sinks[0].type.tag, *dot])
+
+
+class ProductSchedule(Schedule[Product]):
+    """What Split-K needs to know of the schedule that it wraps."""
+
+    least_unsplit_block: ClassVar[float] = math.inf  # outputs; a GPU's default with a block this large is not split
+
+    @property
+    @abstractmethod
+    def block(self) -> tuple[int, int]:
+        """The most rows and columns of the output that one work-group computes."""
+
+    @property
+    def k_per_step(self) -> int:
+        """The values of k that a work-group takes side by side, in its items or its lanes."""
+        return 1

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.formats.panels import QUAD
-from clkern.kernels.base import MANY_TOKENS, WIDTHS, Schedule, option
+from clkern.kernels.base import MANY_TOKENS, WIDTHS, option
 from clkern.kernels.blocks import share_out
 from clkern.kernels.gemm import dots
-from clkern.kernels.gemm.problem import FEW_ROWS, Product
+from clkern.kernels.gemm.problem import FEW_ROWS, Product, ProductSchedule
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, sizes
 from clkern.layout import ceil_div, next_power_of_two, round_up
@@ -26,7 +26,7 @@ _LOADING_COST = 8  # products that take as long as loading one row or column of 
 
 
 @dataclass(frozen=True)
-class Registers(Schedule[Product]):
+class Registers(ProductSchedule):
     name = "registers"
 
     rows: int = option(*range(1, 17))
@@ -160,7 +160,7 @@ class Registers(Schedule[Product]):
         }
         return problem.launches(
             device,
-            Registers.name,
+            self.name,
             tile,
             (tile.rows, tile.cols),
             arguments,
@@ -168,6 +168,10 @@ class Registers(Schedule[Product]):
             groups=(row_blocks, col_blocks),
             private_bytes=most_down * most_across * tile.total_bytes + pieces * tile.dot.piece.size,
         )
+
+    @property
+    def block(self) -> tuple[int, int]:
+        return self.block_rows, self.block_cols
 
     def _tile(self, problem: Product, device: Device) -> Tile:
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from clkern.device import Device
 from clkern.formats.panels import QUAD
-from clkern.kernels.base import Schedule, option
+from clkern.kernels.base import option
 from clkern.kernels.gemm import dots
-from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.problem import Product, ProductSchedule
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch
 from clkern.layout import ceil_div, next_power_of_two
@@ -22,7 +22,7 @@ _MANY_REGISTERS = ("nvidia", "amd")
 
 
 @dataclass(frozen=True)
-class Staged(Schedule[Product]):
+class Staged(ProductSchedule):
     name = "staged"
 
     rows: int = option(1, 2, 4, 8)  # of each work-item's tile
@@ -99,7 +99,7 @@ class Staged(Schedule[Product]):
         }
         return problem.launches(
             device,
-            Staged.name,
+            self.name,
             tile,
             (rows, cols),
             arguments,

@@ -9,10 +9,10 @@ from typing import ClassVar
 from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.formats.panels import QUAD
-from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
+from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.grid import teams_in_a_group
-from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.problem import Product, ProductSchedule
 from clkern.kernels.gemm.rhs import PackedRhs
 from clkern.kernels.launch import Launch, sizes
 from clkern.kernels.occupancy import ITEMS_TO_FILL_A_UNIT
@@ -25,7 +25,7 @@ _SMALL_SHARE = 1 << 21  # weights for each core
 
 
 @dataclass(frozen=True)
-class Thin(Schedule[Product]):
+class Thin(ProductSchedule):
     name = "thin"
     CPU_ROWS: ClassVar[int] = 4  # past this, a CPU does better with the registers schedule
 
@@ -69,6 +69,8 @@ class Thin(Schedule[Product]):
             yield from default.varied(columns=(1, 2, 4, 8, 16, 32), splits=(1, 4, 8, 16, 32, 64))
 
     def why_not(self, problem: Product, device: Device) -> str | None:
+        if self.quantize == "inside" and problem.group_splits > 1:
+            return "quantize is 'inside', but the second pass needs the rows' scales too"
         if self.quantize == "inside" and not (problem.lhs.inside() and device.is_cpu and self._is_lone):
             return "quantize is 'inside', which needs short rows to quantize, a CPU, and columns and splits of 1"
         if self.prefetch and not (device.isa and problem.rhs.is_contiguous):
@@ -98,9 +100,9 @@ class Thin(Schedule[Product]):
             groups, numbers = ceil_div(groups, item_tiles), sizes(INT32, item_cols=item_tiles * tile.cols)
         return problem.launches(
             device,
-            Thin.name,
+            self.name,
             tile,
-            (tile.rows, self.columns * tile.cols),
+            self.block,
             {"thin": self, "interleaves": interleaves, "walks": walks, "prefetch": self._prefetch(problem)},
             numbers,
             groups=(row_tiles, groups),
@@ -109,6 +111,14 @@ class Thin(Schedule[Product]):
             local_bytes=teams * shares_bytes,
             private_bytes=4 * tile.total_bytes + problem.lhs.private_bytes(tile),
         )
+
+    @property
+    def block(self) -> tuple[int, int]:
+        return self.rows, self.columns * self.vectors * self.width
+
+    @property
+    def k_per_step(self) -> int:
+        return self.splits
 
     def _filling(self, problem: Product, device: Device) -> Thin:
         """With the work-group that suits a GPU."""

@@ -41,7 +41,8 @@ def build_program(context: cl.Context, cl_device: cl.Device, device: Device, lau
 
 def _forbidden(device: Device, launch: Launch) -> dict[str, str]:
     """The C names that `launch` must not use on `device`, each with the reason."""
-    names, is_wrong = {}, f"which the driver of {device.name} gets wrong"
+    names: dict[str, str] = {}
+    is_wrong = f"which the driver of {device.name} gets wrong"
     if not device.has_wide_vectors:
         names |= {name: f"needs {name}, {is_wrong}" for name in _WIDE_VECTORS}
     if not device.has_sound_groups and math.prod(launch.local_size) > 1:

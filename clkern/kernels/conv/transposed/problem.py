@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from clkern.device import Device
 from clkern.dtypes import ScalarType
 from clkern.kernels.base import Problem, Schedule, why_not
-from clkern.kernels.conv.borrowed import Borrower, borrowed
+from clkern.kernels.conv.delegated import DelegatingProblem
 from clkern.kernels.conv.problem import Convolution, direct_sum
 from clkern.kernels.conv.sliding import Sliding
 from clkern.kernels.conv.transposed.layers import TransposedLayer
@@ -22,36 +22,28 @@ from clkern.layout import Tensor
 
 
 @dataclass(frozen=True)
-class Transposed(Borrower):
+class Transposed(DelegatingProblem):
     family = "conv_transpose"
 
     layer: TransposedLayer
     parts: tuple[Problem, ...]
 
     @cached_property
-    def lender(self) -> Problem:
+    def delegate(self) -> Problem:
         return max(self.parts, key=_taps)
-
-    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        return [borrowed(kind) for kind in self.lender.schedules(device)]
 
     def lower(self, schedule: Schedule[Any], device: Device) -> list[Launch]:
         def schedule_of(part: Problem) -> Schedule[Any]:
-            if part is self.lender or (
-                type(schedule) in part.schedules(device) and not why_not(part, schedule, device)
-            ):
+            if part is self.delegate:
                 return schedule
-            return direct_sum(part, device)
+            is_listed = any(kind.name == schedule.name for kind in part.schedules(device))
+            return schedule if is_listed and not why_not(part, schedule, device) else direct_sum(part, device)
 
         return [launch for part in self.parts for launch in schedule_of(part).lower(part, device)]
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
-        return {**self.lender.kind, "phases": self.lender.family, "window": self.layer.window.kind}
-
-    @property
-    def sizes(self) -> Mapping[str, int]:
-        return self.lender.sizes
+        return {**self.delegate.kind, "phases": self.delegate.family, "window": self.layer.window.kind}
 
     @property
     def accumulator(self) -> ScalarType:
@@ -76,8 +68,8 @@ class Transposed(Borrower):
         held = self.layer.filter.in_memory if tensor.name == self.layer.filter.given.name else tensor
         return super().sample(held, count * tensor.type.size // held.type.size, rng).view(tensor.type.dtype)
 
-    def precision(self, schedule: Schedule[Any]) -> dict[str, Any]:
-        return self.lender.precision(schedule) | super().precision(schedule)
+    def precision(self, schedule: Any) -> dict[str, Any]:
+        return self.delegate.precision(schedule.inner) | super().precision(schedule)
 
 
 def _taps(part: Problem) -> int:

@@ -8,38 +8,30 @@ from functools import cached_property
 from typing import Any
 
 from clkern.device import Device
-from clkern.kernels.base import Schedule, heuristics
-from clkern.kernels.conv.borrowed import Borrower, borrowed
+from clkern.kernels.base import Schedule, ScheduleKind, heuristics
+from clkern.kernels.conv.delegated import DelegatingProblem
 from clkern.kernels.conv.weight_gradient.blocks import Blocks, WinogradBlocks
 from clkern.kernels.conv.weight_gradient.operands import Operands
 from clkern.kernels.conv.weight_gradient.product import as_product
 from clkern.kernels.gemm.problem import Product
-from clkern.kernels.launch import Launch
 
 
 @dataclass(frozen=True)
-class WeightGradient(Operands, Borrower):
+class WeightGradient(Operands, DelegatingProblem):
     family = "conv_backward_weight"
 
     @cached_property
-    def lender(self) -> Product:
+    def delegate(self) -> Product:
         return as_product(self)
 
-    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+    def schedules(self, device: Device) -> Sequence[ScheduleKind]:
         own = [kind for kind in (WinogradBlocks, Blocks) if kind.applies(self, device)]
         paying = [kind for kind in own if kind.pays(self, device)]
-        return (*paying, *map(borrowed, self.lender.schedules(device)), *(kind for kind in own if kind not in paying))
-
-    def lower(self, schedule: Schedule[Any], device: Device) -> list[Launch]:
-        return schedule.lower(self.lender, device)
+        return (*paying, *super().schedules(device), *(kind for kind in own if kind not in paying))
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
-        return {**self.lender.kind, "as": self.lender.family}
-
-    @property
-    def sizes(self) -> Mapping[str, int]:
-        return self.lender.sizes
+        return {**self.delegate.kind, "as": self.delegate.family}
 
     def off_tile(self) -> WeightGradient:
         window = self.window.off_tile()
