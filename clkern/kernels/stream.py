@@ -62,10 +62,12 @@ class Stream(Schedule[StreamProblem]):
     @classmethod
     def default(cls, problem: StreamProblem, device: Device) -> Stream:
         widths = problem.widths(device)
-        width = next((w for w in widths if w <= next_power_of_two(problem.grid[1])), widths[-1])
-        if device.is_cpu:
-            return cls(width, _CPU_ELEMENTS_PER_ITEM // width, 1)
-        return cls(width, 1, *device.fit_group(128))
+        return cls.of_width(next((w for w in widths if w <= next_power_of_two(problem.grid[1])), widths[-1]), device)
+
+    @classmethod
+    def of_width(cls, width: int, device: Device, cpu_elements: int = _CPU_ELEMENTS_PER_ITEM) -> Stream:
+        """A CPU's work-item takes `cpu_elements`, and a GPU's one vector."""
+        return cls(width, cpu_elements // width, 1) if device.is_cpu else cls(width, 1, *device.fit_group(128))
 
     @classmethod
     def candidates(cls, problem: StreamProblem, device: Device) -> Iterable[Stream]:

@@ -136,7 +136,7 @@ def _describe_linear(args: Arguments, activations: object, epilogue: object, dty
     x = _rows(args, "x", k, (n, k))
     reordering = Reordering(x, *packed, args.device.is_cpu) if packed and packed[1].is_shuffled else None
     lhs = _activations(reordering.rows if reordering else x, rhs, activations)
-    return replace(_layer("linear", args, x, lhs, rhs, n, epilogue, dtype), reordering=reordering)
+    return replace(_layer("linear", args, x, lhs, rhs, n, epilogue, dtype), reordering=reordering, rows_are_tokens=True)
 
 
 @operation(_describe_linear, "x", "weight", "bias")

@@ -2,7 +2,7 @@
 ## `lhs_steps` are as Lhs.staged_steps gives them. `column` is the vector of a transposed store, if there is one.
 ## `scaled_first` is the tile as it is loaded, where the weights are scaled as they are copied.
 <%page args="kernel, tile, grid, lhs_file, rhs_file, block_tiles, lhs_size, lhs_steps, index_size, rhs_size,
-             rhs_along_depth, rhs_copies_itself, scaled_first, prefetch, column"/>\
+             rhs_along_depth, rhs_has_stage, scaled_first, prefetch, column"/>\
 <%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
 <%namespace name="finish" file="finish.mako"/>\
@@ -42,7 +42,7 @@ ${kernel.signature} {
     for (int begin = ${grid.first_k}; begin == 0 || begin < ${grid.last_k}; begin += block_depth) {
         const int end = min(begin + block_depth, ${grid.last_k});
 % if rhs_size:
-        ${let_weights_copy() if rhs_copies_itself else copy_weights()}
+        ${let_weights_copy() if rhs_has_stage else copy_weights()}
 % endif
 % if index_size:
         ${lhs.index(tile)}

@@ -1,7 +1,7 @@
 ## `staged` is the config, and `block` the group's rows and columns. One load of the weights takes a tile `loaded`.
 ## With `scales_first` they are scaled on their way into local memory. Every work-item reaches every barrier.
 <%page args="kernel, tile, grid, lhs_file, rhs_file, staged, block, lhs_step, loaded, scales_first, rhs_along_depth,
-             copy_cols, fold_step"/>\
+             fold_step"/>\
 <%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
 <%namespace name="finish" file="finish.mako"/>\
@@ -127,12 +127,7 @@ __attribute__((aligned(32)));\
     event_t copied = 0;
     for (int step = 0; step < ${staged.depth}; step++) {
         const int k = min(${plus(begin, "step")}, K - 1);
-% for strip in range(0, block[1], copy_cols):
-        copied = async_work_group_copy(
-            &rhs_block[${buffer}][step][${strip}],
-            ${rhs.address(plus("first_col", strip), "k", copy_cols)},
-            ${copy_cols}, copied);
-% endfor
+        ${rhs.async_copy(f"rhs_block[{buffer}][step]", block[1])}\
     }
 </%def>\
 <%def name="piece_of_quad(j)" buffered="True">${plus(times("quad", tile.dot.pieces), j)}</%def>\

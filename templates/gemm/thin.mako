@@ -1,6 +1,6 @@
 ## `thin` is the config. A work-item that `walks` is alone in its group, and takes several tiles one after another.
 ## Where the group `interleaves`, neighbouring items share a tile; otherwise they take neighbouring tiles.
-<%page args="kernel, tile, grid, lhs_file, rhs_file, thin, interleaves, walks, prefetch"/>\
+<%page args="kernel, tile, grid, lhs_file, rhs_file, thin, interleaves, walks"/>\
 <%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
 <%namespace name="finish" file="finish.mako"/>\
@@ -60,8 +60,8 @@ ${kernel.signature} {
 </%def>\
 <%def name="stream(begin, end)">\
     <%sums:segments begin="${begin}" end="${end}">\
-% if prefetch:
-        ${rhs.prefetch(tile, *prefetch)}\
+% if thin.prefetch:
+        ${rhs.prefetch(tile)}\
 % endif
         ${lhs.fetch(tile)}\
         ${rhs.fetch(tile)}\

@@ -6,6 +6,8 @@ import re
 import pytest
 
 from clkern import render
+from clkern.kernels.conv.pixels import WindowsRhs
+from clkern.kernels.gemm.problem import Product
 from clkern.resources import TEMPLATES
 from clkern.templating import LOOKUP
 from tests.devices.described import DEVICES, standard_problems
@@ -36,6 +38,23 @@ def test_templates_declare_their_arguments():
         return read - {*declared, *render._GLOBALS, *vars(builtins), *MAKO_NAMES}
 
     assert {name: names for name in TEXTS if (names := undeclared(name))} == {}
+
+
+def test_loaders_have_the_defs_that_they_declare(monkeypatch):
+    def defs_of(name):
+        parents = re.findall(r'<%inherit file="(.*)"', TEXTS[name])
+        return set(LOOKUP.get_template(name).list_defs()).union(*(defs_of(f"/gemm/rhs/{file}") for file in parents))
+
+    products = (
+        getattr(problem, "delegate", problem) for _, problem, _ in standard_problems(DEVICES["avx2"], monkeypatch)
+    )
+    loaders = [WindowsRhs, *(side for p in products if isinstance(p, Product) for side in (p.lhs, p.rhs))]
+    assert {loader.template for loader in loaders} >= {
+        name for name in having(r'<%def name="fetch\(') if "/gemm/" in name
+    }
+    assert {
+        (loader.template, name) for loader in loaders for name in {*loader.defs} - defs_of(loader.template)
+    } == set()
 
 
 def test_no_two_helpers_share_a_name():

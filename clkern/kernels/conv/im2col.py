@@ -10,7 +10,7 @@ from clkern.device import Device
 from clkern.dtypes import INT64, ScalarType
 from clkern.formats.panels import QUAD, Depth
 from clkern.kernels.conv.window import Window, divisors
-from clkern.kernels.gemm.lhs import ArrayLhs, steps_across_rows
+from clkern.kernels.gemm.lhs import QUAD_DEFS, ArrayLhs, steps_across_rows
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Param, sizes
 
@@ -20,6 +20,7 @@ class Im2colLhs(ArrayLhs):
     """`view` is along image, the spatial axes, batch and channel."""
 
     template = "/gemm/lhs/im2col.mako"
+    defs = (*QUAD_DEFS, "stage", "chunk", "index", "locate_indexed", "indexed")
     inputs = ("copied", "indexed")
 
     window: Window

@@ -36,16 +36,16 @@ class WindowsCode(NamedTuple):
 
 @dataclass(frozen=True)
 class WindowsRhs(Rhs):
-    """A column is the window of one output pixel."""
+    """The transposed im2col matrix: a column is the window of one output pixel."""
+
+    template = "/gemm/rhs/windows.mako"
+    defs = ("functions", "stage")
+    order = "gathered"
 
     view: View  # along batch, image, the spatial axes and channel
     window: Window
     bakes_taps: bool
     has_taps_last: bool  # whether K runs over [C / groups, *kernel], or else over [*kernel, C / groups]
-
-    @property
-    def template(self) -> str:
-        return "/gemm/rhs/windows.mako"
 
     @property
     def format(self) -> Format:
@@ -54,10 +54,6 @@ class WindowsRhs(Rhs):
     @property
     def kind(self) -> str:
         return f"windows of {self.format}"
-
-    @property
-    def copies_itself(self) -> bool:
-        return True
 
     def code(self, is_ragged: bool) -> WindowsCode:
         axes = self.window.axes if self.bakes_taps else self.window.open_axes

@@ -11,7 +11,7 @@ from clkern.kernels.base import ScheduleKind
 from clkern.kernels.gemm.inner import Inner
 from clkern.kernels.gemm.mma import Mma
 from clkern.kernels.gemm.problem import FEW_ROWS, Product
-from clkern.kernels.gemm.registers import Registers
+from clkern.kernels.gemm.registers import Registers, reads_in_place
 from clkern.kernels.gemm.split import LEAST_K, SplitK
 from clkern.kernels.gemm.staged import Staged
 from clkern.kernels.gemm.thin import Thin
@@ -40,11 +40,11 @@ class Gemm(Product):
         return (*tiled, *thin, Registers) if self._is_worth_staging(device) else (*thin, *tiled, Registers)
 
     def _is_worth_blocking(self, device: Device) -> bool:
-        if self.m > (Thin.CPU_ROWS if self.rhs.is_direct else FEW_ROWS):
+        if self.m > (Thin.CPU_ROWS if reads_in_place(self.rhs) else FEW_ROWS):
             return True
         # Of wide weights that run across K, a thin tile would read a line or two from each page.
         is_wide = self.n > _THIN_VECTORS * device.vector_width and self.n * self.k > _CACHED_WEIGHTS
-        return is_wide and not self.rhs.runs_along_depth
+        return is_wide and self.rhs.order == "row_major"
 
     def _is_worth_staging(self, device: Device) -> bool:
         """The thin schedules put several small outputs in one work-group, and share a short K among its items."""

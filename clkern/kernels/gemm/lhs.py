@@ -15,17 +15,19 @@ from clkern.kernels.launch import Launch, Param
 from clkern.kernels.view import Accessor, View
 from clkern.layout import next_power_of_two
 
+QUAD_DEFS = ("functions", "locate", "fetch", "piece")  # all that a schedule needs to load a quad at a time
+
 
 class Lhs(ABC):
-    """Its template has the defs that templates/gemm/lhs/strided.mako describes, and sees `code` as `x`."""
-
     template: ClassVar[str]
-    inputs: ClassVar[tuple[str, ...]]  # the ways that the registers schedule can read it, the usual one first
+    defs: ClassVar[tuple[str, ...]]  # of `template`; templates/gemm/lhs/strided.mako says what each does
+    # How a hot loop may read it, the usual way first: "direct" by `fetch`, "copied" by `stage`, "indexed" by `index`.
+    inputs: ClassVar[tuple[str, ...]]
 
     @property
     @abstractmethod
     def tag(self) -> str:
-        """Stands in the kernel's name."""
+        """Its part of the kernel's name."""
 
     @property
     @abstractmethod
@@ -35,7 +37,7 @@ class Lhs(ABC):
     @property
     @abstractmethod
     def code(self) -> Hashable:
-        """What the program bakes in."""
+        """What the template sees as `x`."""
 
     @abstractmethod
     def params(self, tile: Tile) -> list[Param]: ...
@@ -47,14 +49,15 @@ class Lhs(ABC):
     @property
     @abstractmethod
     def element(self) -> ScalarType | None:
-        """The type that its values have in memory, if they are no product of a code and a scale."""
+        """The type that a tensor core would take its values in, or None if they exist only as float32."""
 
     @property
     def has_adjacent_rows(self) -> bool:
+        """Whether neighbouring rows, and not neighbouring values of k, are adjacent in memory."""
         return False
 
     def has_chunks(self, length: int) -> bool:
-        """Whether K comes in chunks of `length` that lie in one piece. Its template then has `chunk(tile)`."""
+        """Whether each `length` values of k are adjacent in memory, as the def `chunk` needs."""
         return False
 
     def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
@@ -62,7 +65,7 @@ class Lhs(ABC):
         return {}
 
     def inside(self) -> Lhs | None:
-        """A form without a prologue, if it has one, whose `prepare` def does that work in each work-item."""
+        """This loader with its prologue fused into each work-item, as the def `prepare`, if that can be done."""
         return None
 
     def best_inputs(self, accumulator: ScalarType, depth: Depth) -> str:
@@ -106,6 +109,7 @@ class StridedLhs(ArrayLhs):
     """A float array, seen along batch, row and depth."""
 
     template = "/gemm/lhs/strided.mako"
+    defs = (*QUAD_DEFS, "stage", "chunk")
     inputs = ("copied", "direct")
 
     @property
@@ -127,7 +131,7 @@ class StridedLhs(ArrayLhs):
         return self.code.is_unit("depth")
 
     def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
-        return {"reads_in_place": device.is_cpu and self._reads_in_place(tile.accumulator, tile.depth)}
+        return {"reads_in_place": tile.broadcasts_from_memory and self._reads_in_place(tile.accumulator, tile.depth)}
 
     def best_inputs(self, accumulator: ScalarType, depth: Depth) -> str:
         return "direct" if self._reads_in_place(accumulator, depth) else "copied"

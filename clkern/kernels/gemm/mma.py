@@ -75,8 +75,8 @@ class Mma(ProductSchedule):
         for name, least in _least(fragment).items():
             if getattr(self, name) % least:
                 return f"{name} is {getattr(self, name)}; expected a multiple of {least}"
-        if (cols := self.block[1]) % _strip(problem):
-            return f"its work-group spans {cols} columns; this weight comes in strips of {_strip(problem)}"
+        if self.block[1] % (strip := problem.rhs.strip.cols(_WIDTH)):
+            return f"its work-group spans {self.block[1]} columns; this weight comes in strips of {strip}"
         tile = self._tile(problem, device)
         if tile.has_runs:
             return f"a group of {tile.group} is longer than the {tile.dot.run} that one sum can take"
@@ -91,9 +91,9 @@ class Mma(ProductSchedule):
             "patch": self._patch(fragment)._replace(sums_rows=tile.sums_rows),
             "warps_across": self.warps_across,
             "blocks": blocks,
-            "loaded": tile.resized(1, problem.rhs.vector_multiple, problem.rhs.width or _WIDTH),
+            "loaded": tile.resized(1, problem.rhs.strip.vectors, problem.rhs.strip.width or _WIDTH),
             "copies_rows": problem.lhs.has_chunks(fragment.chunk),
-            "copies_weights": blocks[1].is_across or problem.rhs.chunk_axis == "depth",
+            "copies_weights": blocks[1].is_across or ("chunk" in problem.rhs.defs and problem.rhs.order == "col_major"),
             "lhs_along_depth": not problem.lhs.has_adjacent_rows,
             "fold_step": math.gcd(self.depth, tile.segment) if _folds(tile) else None,
         }
@@ -128,7 +128,7 @@ class Mma(ProductSchedule):
 
     def _blocks(self, problem: Product, fragment: Fragment) -> tuple[Block, Block]:
         rows, cols = self.block
-        is_across = fragment.loads_across and problem.rhs.chunk_axis == "col"
+        is_across = fragment.loads_across and "chunk" in problem.rhs.defs and problem.rhs.order != "col_major"
         return (
             Block("lhs_block", "left", fragment.element, rows, self.depth, self.buffers),
             Block("rhs_block", "right", fragment.element, cols, self.depth, self.buffers, is_across),
@@ -156,7 +156,7 @@ class Mma(ProductSchedule):
         least_bytes = replace(self, buffers=2)._local_bytes(problem, fragment)
         is_too_large = problem.groups(rows, cols) < device.compute_units or least_bytes > device.local_bytes
         sides = [("rows", "warps_down")] if rows >= 2 * problem.m or is_too_large else []
-        if cols > _strip(problem) and (cols >= 2 * problem.n or is_too_large):
+        if cols > problem.rhs.strip.cols(_WIDTH) and (cols >= 2 * problem.n or is_too_large):
             is_first = rows < 2 * problem.m and (cols > rows or cols >= 2 * problem.n)
             sides.insert(0 if is_first else 1, ("cols", "warps_across"))
         for side, warps in sides:
@@ -167,10 +167,6 @@ class Mma(ProductSchedule):
 
 def _least(fragment: Fragment) -> dict[str, int]:
     return {"rows": fragment.lines("left"), "cols": fragment.lines("right"), "depth": fragment.depth}
-
-
-def _strip(problem: Product) -> int:
-    return problem.rhs.vector_multiple * (problem.rhs.width or _WIDTH)
 
 
 def _folds(tile: Tile) -> bool:

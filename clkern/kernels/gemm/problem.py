@@ -49,6 +49,7 @@ class Product(Problem):
     accumulate_in: ScalarType
     group_splits: int = field(default=1, kw_only=True)  # the most work-groups that share the K of one output
     reordering: Reordering | None = field(default=None, kw_only=True)  # fills the array that `lhs` reads
+    rows_are_tokens: bool = field(default=False, kw_only=True)  # if so, `m` is likely to change from call to call
 
     @property
     def accumulator(self) -> ScalarType:
@@ -118,9 +119,10 @@ class Product(Problem):
 
     def width(self, device: Device) -> int:
         """The vector width that suits this product."""
-        streamed = [self.rhs.format.element] if self.rhs.format.element and self.rhs.chunk_axis == "col" else []
-        lanes = device.load_lanes(self.accumulator, *streamed)
-        return self.rhs.width or min(lanes, self.rhs.widest, next_power_of_two(self.n))
+        element, strip = self.rhs.format.element, self.rhs.strip
+        is_streamed = "chunk" in self.rhs.defs and self.rhs.order != "col_major"
+        lanes = device.load_lanes(self.accumulator, *([element] if element and is_streamed else []))
+        return strip.width or min(lanes, strip.widest, next_power_of_two(self.n))
 
     def dots(self, device: Device, width: int) -> list[Dot]:
         """The ways to multiply, best first."""
@@ -133,19 +135,11 @@ class Product(Problem):
         is_scaled, is_long = self.rhs.format.is_quantized, chosen.is_integer and self.k > INT32_RUN
         whole = self.padded_k % (self.depth.padded_group or QUAD) == 0
         sums = chosen, self.accumulator, self.depth, is_scaled, is_long, whole
-        return Tile(rows, vectors, width, width, *sums, self.rhs.format, self.rhs.bundle)
+        return Tile(rows, vectors, width, width, *sums, self.rhs.format, self.rhs.strip.bundle, device.is_cpu)
 
     def why_not_dot(self, device: Device, width: int, dot: str) -> str | None:
         names = [known.name for known in self.dots(device, width)]
         return None if dot in names else f"dot is {dot!r}; expected one of {names}"
-
-    def why_not_vectors(self, vectors: int, width: int) -> str | None:
-        """For schedules whose tiles take their vectors straight from the loader."""
-        if self.rhs.width not in (None, width) or width > self.rhs.widest:
-            return f"width is {width}; this weight is packed for {self.rhs.widest}"
-        if vectors % self.rhs.vector_multiple:
-            return f"vectors is {vectors}; expected a multiple of {self.rhs.vector_multiple}"
-        return None
 
     def launches(
         self,

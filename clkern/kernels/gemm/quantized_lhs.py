@@ -13,7 +13,7 @@ from clkern.formats.panels import QUAD, Depth
 from clkern.formats.table import Format
 from clkern.kernels.elementwise import Elementwise
 from clkern.kernels.fusion import Formula
-from clkern.kernels.gemm.lhs import Lhs
+from clkern.kernels.gemm.lhs import QUAD_DEFS, Lhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, Pointer, sizes, workspace
 from clkern.kernels.quantize import group_arguments, quantize_rows
@@ -35,6 +35,7 @@ class PrivateRoom(NamedTuple):
 @dataclass(frozen=True)
 class QuantizedLhs(Lhs):
     template = "/gemm/lhs/quantized.mako"
+    defs = (*QUAD_DEFS, "chunk", "prepare", "scale", "sum", "excess")
     inputs = ("direct",)
 
     view: View
@@ -107,11 +108,9 @@ class QuantizedLhs(Lhs):
             rows = workspace("rows", x.type, *x.shape)
             copy = Elementwise("copy", (Formula((Input(x.name, x.type),), (x,), (rows,)),))
             return copy.untuned(device) + replace(self, view=replace(self.view, tensor=rows)).prologue(tile, device)
-        width = self._width(device)
-        per_item = (_CPU_ELEMENTS_PER_ITEM // width, 1) if device.is_cpu else (1, *device.fit_group(128))
         arguments = {**self._sink(tile), "sink_file": "to_pieces.mako"}
         params = [*self.params(tile, writes=True), *sizes(INT64, padded_group=self.depth.padded_group or 0)]
-        stream = Stream(width, *per_item)
+        stream = Stream.of_width(self._width(device), device, _CPU_ELEMENTS_PER_ITEM)
         return [quantize_rows(f"quantize_{self.tag}", self.view, self._group_size, stream, arguments, params)]
 
     def _quantizer(self, tile: Tile, device: Device) -> dict[str, Any]:

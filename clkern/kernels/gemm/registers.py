@@ -12,6 +12,7 @@ from clkern.kernels.base import MANY_TOKENS, WIDTHS, option
 from clkern.kernels.blocks import share_out
 from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.problem import FEW_ROWS, Product, ProductSchedule
+from clkern.kernels.gemm.rhs import Rhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, sizes
 from clkern.layout import ceil_div, next_power_of_two, round_up
@@ -48,27 +49,27 @@ class Registers(ProductSchedule):
         dot = problem.dots(device, width)[0]
         is_roomy = device.vector_registers >= 32 * ceil_div(width, device.lanes(problem.accumulator))
         vectors = 4 if is_roomy and problem.n > 2 * width else 2
-        vectors = rhs.vector_multiple if problem.n <= width else vectors
+        vectors = rhs.strip.vectors if problem.n <= width else vectors
         most = _most_rows(problem, device, vectors, width, dot)
         if is_roomy and vectors == 4 and problem.depth.group:
             most -= 1  # leaves registers for some of the totals, which every group adds to
-        heights = [most] if problem.op == "linear" and problem.m >= MANY_TOKENS else range(most, most // 2, -1)
+        heights = [most] if problem.rows_are_tokens and problem.m >= MANY_TOKENS else range(most, most // 2, -1)
         rows = min(heights, key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
         inputs = problem.lhs.best_inputs(problem.accumulator, problem.depth)
         if not is_roomy and problem.n > _TILES_TO_REPAY_A_COPY.get(inputs, 0) * vectors * width:
             inputs = problem.lhs.inputs[0]
-        prefetch = device.is_cpu and not rhs.runs_along_depth
+        prefetch = device.is_cpu and "prefetch_rows" in rhs.defs
         tiled = cls(rows, vectors, width, dot.name, 16, 16, 32, inputs, "direct", prefetch)
         if not device.is_cpu:
             return replace(tiled, rows=min(rows, 4), vectors=2)
-        if problem.m <= FEW_ROWS and not rhs.runs_along_depth:
+        if problem.m <= FEW_ROWS and rhs.order == "row_major":
             # Nothing is reused, so walk a few long rows of the weights at a time.
             rows, depth = (
                 min(max(1, problem.m), most),
                 max(8, *(d for d in BLOCKS if d < 2 * (problem.depth.group or 8))),
             )
             return replace(tiled, rows=rows, vectors=8 if rows == 1 else vectors, block_cols=2048, block_depth=depth)
-        if rhs.format.is_quantized and rhs.is_direct:
+        if rhs.format.is_quantized and reads_in_place(rhs):
             if dot.is_integer:
                 tiled = replace(tiled, block_rows=256, block_cols=256 if problem.k <= 1024 else 64, block_depth=4096)
                 if rhs.format.high_bits and problem.m > _ROWS_TO_REPAY_A_COPY:  # it joins a code's two planes once
@@ -77,7 +78,7 @@ class Registers(ProductSchedule):
             # Beside minimums, the sums of the rows would crowd the registers.
             if problem.m <= (rows if rhs.format.has_minimum else _ROWS_TO_REPAY_A_COPY):
                 return replace(tiled, block_rows=256, block_cols=256, block_depth=1024 if inputs == "direct" else 512)
-        shrink, is_direct = problem.accumulator.size // 4, rhs.is_direct and not rhs.format.is_quantized
+        shrink, is_direct = problem.accumulator.size // 4, reads_in_place(rhs) and not rhs.format.is_quantized
         return replace(
             tiled,
             # A copy is repaid by many rows. Without one, short blocks let a core that starts late take fewer.
@@ -125,11 +126,11 @@ class Registers(ProductSchedule):
             return f"block_depth is {self.block_depth}; an integer sum needs its whole group of {tile.group}"
         if self.inputs not in problem.lhs.inputs:
             return f"inputs is {self.inputs!r}; expected one of {list(problem.lhs.inputs)}"
-        if self.inputs == "indexed" and self.weights == "direct" and not problem.rhs.is_contiguous:
+        if self.inputs == "indexed" and self.weights == "direct" and problem.rhs.order != "panels":
             return "inputs is 'indexed', which takes one k at a time, so it needs packed or copied weights"
-        if self.prefetch and problem.rhs.runs_along_depth:
+        if self.prefetch and "prefetch_rows" not in problem.rhs.defs:
             return "prefetch is True, which needs plain weights whose columns are adjacent"
-        return problem.why_not_vectors(self.vectors, self.width)
+        return problem.rhs.strip.why_not(self.vectors, self.width)
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = self._tile(problem, device)
@@ -154,8 +155,8 @@ class Registers(ProductSchedule):
             "lhs_steps": (row_step, k_step),
             "rhs_size": rhs_size,
             "scaled_first": self._scaled_first(problem, device),
-            "rhs_along_depth": problem.rhs.runs_along_depth,
-            "rhs_copies_itself": problem.rhs.copies_itself,
+            "rhs_along_depth": problem.rhs.order != "row_major",
+            "rhs_has_stage": "stage" in problem.rhs.defs,
             "prefetch": self.prefetch,
         }
         return problem.launches(
@@ -185,6 +186,11 @@ class Registers(ProductSchedule):
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         repays = self.weights == "copied" and not (tile.dot.is_integer or tile.is_scaled_last)
         return tile if tile.is_scaled and repays else None
+
+
+def reads_in_place(rhs: Rhs) -> bool:
+    """Whether a CPU's hot loop reads `rhs` as fast as it would a private copy. fp8 is too slow to decode twice."""
+    return rhs.order == "panels" and (rhs.format.is_integer or not rhs.format.is_quantized)
 
 
 def _transposes(problem: Product, tile: Tile) -> bool:

@@ -1,11 +1,11 @@
-"""Right-hand loaders: where the columns of a product, the weights, come from."""
+"""Right-hand loaders: where the K x N matrix of a product, usually the weights, comes from."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from clkern.dtypes import FLOAT32
 from clkern.formats.panels import QUAD, PackedLayout, Panels
@@ -16,11 +16,34 @@ from clkern.kernels.pack.storage import storage_params
 from clkern.kernels.view import Accessor, View
 from clkern.layout import Tensor
 
+# How the matrix lies in memory. "col_major" is any plain array whose columns are not adjacent.
+Order = Literal["row_major", "col_major", "panels", "gathered"]
+
+QUAD_DEFS = ("functions", "locate", "fetch", "value")  # all that a schedule needs to load floats, a quad at a time
 _PACKED_LOADERS = {4: "nibbles", 8: "bytes"}
+_PREFETCH_BYTES = 4096
+
+
+class Strip(NamedTuple):
+    """The adjacent columns that one fetch gives. A tile is made of whole strips."""
+
+    width: int | None = None  # the only vector width that works, if there is just one
+    widest: int = WIDTHS[-1]
+    vectors: int = 1
+    bundle: int = QUAD  # values of k to unroll, so that each is unpacked with constant shifts
+
+    def cols(self, usual_width: int) -> int:
+        return self.vectors * (self.width or usual_width)
+
+    def why_not(self, vectors: int, width: int) -> str | None:
+        """Why a tile cannot take its vectors straight from the loader."""
+        if self.width not in (None, width) or width > self.widest:
+            return f"width is {width}; this weight is packed for {self.widest}"
+        return f"vectors is {vectors}; expected a multiple of {self.vectors}" if vectors % self.vectors else None
 
 
 class Rhs(ABC):
-    """Its template has the defs that templates/gemm/rhs/strided.mako describes, and sees `code` as `w`."""
+    """A schedule chooses its way from `order`, `strip` and `defs`."""
 
     @property
     @abstractmethod
@@ -28,8 +51,26 @@ class Rhs(ABC):
 
     @property
     @abstractmethod
+    def defs(self) -> tuple[str, ...]:
+        """The defs of `template` that a schedule may call. templates/gemm/rhs/strided.mako says what each does."""
+
+    @property
+    @abstractmethod
+    def order(self) -> Order: ...
+
+    @property
+    def strip(self) -> Strip:
+        return Strip()
+
+    @property
+    @abstractmethod
     def format(self) -> Format:
-        """Of the values that it gives."""
+        """The format of the values that it gives."""
+
+    @property
+    def group_size(self) -> int | None:
+        """The values of k that share a scale."""
+        return None
 
     @property
     @abstractmethod
@@ -38,68 +79,14 @@ class Rhs(ABC):
 
     @abstractmethod
     def code(self, is_ragged: bool) -> Hashable:
-        """What the program bakes in. `is_ragged` says whether a tile may reach past the last column."""
+        """What the template sees as `w`. `is_ragged` says whether a tile may reach past the last column."""
 
     @abstractmethod
     def params(self) -> list[Param]: ...
 
-    @property
-    def group_size(self) -> int | None:
-        return None
 
-    @property
-    def bundle(self) -> int:
-        """How many values of k it would have unrolled, so as to unpack each with constants."""
-        return QUAD
-
-    @property
-    def width(self) -> int | None:
-        """The vector width that it must be read with, if it has one."""
-        return None
-
-    @property
-    def widest(self) -> int:
-        return self.width or WIDTHS[-1]
-
-    @property
-    def vector_multiple(self) -> int:
-        """How many vectors it gives at a time."""
-        return 1
-
-    @property
-    def is_direct(self) -> bool:
-        """Whether the hot loop of a CPU reads it as fast as it would a private copy."""
-        return False
-
-    @property
-    def copies_itself(self) -> bool:
-        """Whether it serves only the registers schedule, whose private block its template fills with `stage(tile)`."""
-        return False
-
-    @property
-    def is_contiguous(self) -> bool:
-        """Whether each strip of columns follows the last in memory. Its template then has `prefetch(tile)`."""
-        return False
-
-    @property
-    def runs_along_depth(self) -> bool:
-        """Whether memory is best walked down a strip of columns, rather than across the rows."""
-        return True
-
-    @property
-    def has_columns_apart(self) -> bool:
-        """Whether neighbouring columns lie far apart, so that a GPU's items should share a column instead."""
-        return False
-
-    @property
-    def chunk_axis(self) -> str | None:
-        """The axis, depth or col, along which its floats are adjacent. Its template then has `chunk(span)`."""
-        return None
-
-    @property
-    def copyable_cols(self) -> int:
-        """How many adjacent float32 columns `async_work_group_copy` can take as they lie."""
-        return 0
+def _format_defs(format: Format) -> tuple[str, ...]:
+    return ("codes",) * format.is_integer + ("scale",) * format.is_quantized + ("minimum",) * format.has_minimum
 
 
 class StridedCode(NamedTuple):
@@ -112,13 +99,21 @@ class StridedCode(NamedTuple):
 class StridedRhs(Rhs):
     """A plain array, seen along batch, depth and col. An 8-bit one has scales, along col and group."""
 
+    template = "/gemm/rhs/strided.mako"
+
     view: View
     scales: View | None = None
-    scale_group: int | None = None
+    group_size: int | None = None
 
     @property
-    def template(self) -> str:
-        return "/gemm/rhs/strided.mako"
+    def defs(self) -> tuple[str, ...]:
+        is_row_major = self.order == "row_major"
+        has_chunks = not self.scales and is_row_major != self.view.accessor.is_unit("depth")
+        return QUAD_DEFS + _format_defs(self.format) + ("chunk",) * has_chunks + ("prefetch_rows",) * is_row_major
+
+    @property
+    def order(self) -> Order:
+        return "row_major" if self.view.accessor.is_unit("col") else "col_major"
 
     @property
     def format(self) -> Format:
@@ -126,29 +121,13 @@ class StridedRhs(Rhs):
 
     @property
     def kind(self) -> str:
-        return f"plain {self.format} along {'k' if self.runs_along_depth else 'n'}"
+        return f"plain {self.format} along {'n' if self.order == 'row_major' else 'k'}"
 
     def code(self, is_ragged: bool) -> StridedCode:
         return StridedCode(self.view.accessor, self.scales.accessor if self.scales else None, is_ragged)
 
     def params(self) -> list[Param]:
         return self.view.params() + (self.scales.params() if self.scales else [])
-
-    @property
-    def group_size(self) -> int | None:
-        return self.scale_group
-
-    @property
-    def runs_along_depth(self) -> bool:
-        return not self.view.accessor.is_unit("col")
-
-    @property
-    def has_columns_apart(self) -> bool:
-        return self.runs_along_depth
-
-    @property
-    def chunk_axis(self) -> str | None:
-        return None if self.scales else next(filter(self.view.accessor.is_unit, ("depth", "col")), None)
 
 
 class PackedCode(NamedTuple):
@@ -159,9 +138,16 @@ class PackedCode(NamedTuple):
     def strip_vectors(self) -> int:
         return self.panels.strip // self.panels.lanes
 
+    @property
+    def prefetch_distance(self) -> int:
+        """In values of k."""
+        return _PREFETCH_BYTES // (self.panels.quad_step * self.panels.stored.size) * QUAD
+
 
 @dataclass(frozen=True)
 class PackedRhs(Rhs):
+    order = "panels"
+
     storage: Tensor
     layout: PackedLayout
 
@@ -170,8 +156,23 @@ class PackedRhs(Rhs):
         return f"/gemm/rhs/packed_{_PACKED_LOADERS.get(self.format.low_bits, 'floats')}.mako"
 
     @property
+    def defs(self) -> tuple[str, ...]:
+        copies = ("chunk",) * (not self.format.is_quantized) + ("async_copy",) * (self.format.element is FLOAT32)
+        return (*QUAD_DEFS, *_format_defs(self.format), *copies, "prefetch")
+
+    @property
+    def strip(self) -> Strip:
+        panels, is_quantized = self.layout.panels, self.format.is_quantized
+        widest = panels.panel if self.format.bits == 16 else panels.lanes
+        return Strip(panels.lanes if is_quantized else None, widest, panels.strip // panels.lanes, panels.bundle)
+
+    @property
     def format(self) -> Format:
         return self.layout.format
+
+    @property
+    def group_size(self) -> int | None:
+        return self.layout.group_size
 
     @property
     def kind(self) -> str:
@@ -183,53 +184,22 @@ class PackedRhs(Rhs):
     def params(self) -> list[Param]:
         return storage_params(self.storage, self.layout)
 
-    @property
-    def group_size(self) -> int | None:
-        return self.layout.group_size
-
-    @property
-    def bundle(self) -> int:
-        return self.layout.panels.bundle
-
-    @property
-    def width(self) -> int | None:
-        return self.layout.lanes if self.format.is_quantized else None
-
-    @property
-    def widest(self) -> int:
-        return self.width or (self.layout.panel if self.format.bits == 16 else self.layout.lanes)
-
-    @property
-    def vector_multiple(self) -> int:
-        return self.layout.panels.strip // self.layout.lanes
-
-    @property
-    def is_direct(self) -> bool:
-        return self.format.is_integer or not self.format.is_quantized
-
-    @property
-    def is_contiguous(self) -> bool:
-        return True
-
-    @property
-    def chunk_axis(self) -> str | None:
-        return None if self.format.is_quantized else "col"
-
-    @property
-    def copyable_cols(self) -> int:
-        return self.layout.panel if self.format.element is FLOAT32 else 0
-
 
 @dataclass(frozen=True)
 class TransposedRhs(Rhs):
     """A packed weight [N, K] read the other way, for dy @ weight. Its values come with their scales applied."""
 
+    template = "/gemm/rhs/transposed.mako"
+    defs = QUAD_DEFS
+    order = "gathered"
+
     storage: Tensor
     layout: PackedLayout
 
     @property
-    def template(self) -> str:
-        return "/gemm/rhs/transposed.mako"
+    def strip(self) -> Strip:
+        width = max(QUAD, self.layout.lanes)
+        return Strip(width, width)
 
     @property
     def format(self) -> Format:
@@ -244,7 +214,3 @@ class TransposedRhs(Rhs):
 
     def params(self) -> list[Param]:
         return storage_params(self.storage, self.layout)
-
-    @property
-    def width(self) -> int:
-        return max(4, self.layout.lanes)

@@ -45,7 +45,7 @@ class Staged(ProductSchedule):
         large_tiles = problem.batch * ceil_div(problem.m, 8 * down) * ceil_div(problem.n, 8 * across)
         if is_light and large_tiles >= 2 * device.compute_units and problem.m >= 8 * down and problem.n >= 8 * across:
             rows, vectors = (8, 2) if device.vendor in _MANY_REGISTERS else (4, 2)
-        strip = problem.rhs.vector_multiple * (problem.rhs.width or _WIDTH)
+        strip = problem.rhs.strip.cols(_WIDTH)
         vectors = max(vectors, min(8, ceil_div(strip, across * _WIDTH)))
         depth = 16 * QUAD // dot.pieces * 4 // problem.accumulator.size
         staged = cls(rows, vectors, dot.name, down, across, depth, 1, "loads")
@@ -73,19 +73,19 @@ class Staged(ProductSchedule):
         tile = self._tile(problem, device)
         if tile.has_runs:
             return f"a group of {tile.group} is longer than the {tile.dot.run} that one sum can take"
-        if self.block[1] % (strip := problem.rhs.vector_multiple * (problem.rhs.width or _WIDTH)):
+        if self.block[1] % (strip := problem.rhs.strip.cols(_WIDTH)):
             return f"its work-group spans {self.block[1]} columns; this weight comes in strips of {strip}"
-        if self.copy == "async" and not (problem.rhs.copyable_cols and problem.accumulator.size == 4):
+        if self.copy == "async" and not ("async_copy" in problem.rhs.defs and problem.accumulator.size == 4):
             return "copy is 'async', which needs a weight packed as float32 and float32 sums"
         return None
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = self._tile(problem, device)
         rows, cols = self.block
-        width = problem.rhs.width or (_WIDTH if device.is_cpu else max(_WIDTH, min(problem.width(device), cols)))
+        width = problem.rhs.strip.width or (_WIDTH if device.is_cpu else max(_WIDTH, min(problem.width(device), cols)))
         # A float dot takes weights that were scaled as they were staged, which halves its registers.
         scales_first = tile.is_scaled and not tile.dot.is_integer
-        loaded = tile.resized(1, problem.rhs.vector_multiple, width)
+        loaded = tile.resized(1, problem.rhs.strip.vectors, width)
         tile = replace(tile, vector_step=self.items_across * _WIDTH, is_scaled=tile.is_scaled and not scales_first)
         arguments = {
             "staged": self,
@@ -93,8 +93,7 @@ class Staged(ProductSchedule):
             "lhs_step": rows + _ROW_PADDING,
             "loaded": loaded,
             "scales_first": scales_first,
-            "rhs_along_depth": problem.rhs.has_columns_apart,
-            "copy_cols": min(cols, problem.rhs.copyable_cols),
+            "rhs_along_depth": problem.rhs.order == "col_major",
             "fold_step": math.gcd(self.depth, tile.segment),
         }
         return problem.launches(

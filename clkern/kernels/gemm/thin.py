@@ -13,14 +13,12 @@ from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.grid import teams_in_a_group
 from clkern.kernels.gemm.problem import Product, ProductSchedule
-from clkern.kernels.gemm.rhs import PackedRhs
 from clkern.kernels.launch import Launch, sizes
 from clkern.kernels.occupancy import ITEMS_TO_FILL_A_UNIT
 from clkern.layout import ceil_div, next_power_of_two, round_up
 
 _SHORT_K, _K_TO_READ_WHOLE_SECTORS = 16, 2048
 _ITEMS_PER_CORE = 4
-_PREFETCH_BYTES = 4096
 _SMALL_SHARE = 1 << 21  # weights for each core
 
 
@@ -41,15 +39,15 @@ class Thin(ProductSchedule):
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Thin:
-        width, multiple = problem.width(device), problem.rhs.vector_multiple
+        width, multiple = problem.width(device), problem.rhs.strip.vectors
         dot = problem.dots(device, width)[0].name
         rows = max(1, ceil_div(problem.m, max(1, ceil_div(problem.m, 4))))
         if device.is_cpu:
             vectors = 4 if 8 * rows <= device.vector_registers else 2
-            if problem.rhs.has_columns_apart:
+            if problem.rhs.order == "col_major":
                 vectors = 1  # each lane is a stream of its own
             vectors = max(multiple, min(vectors, next_power_of_two(ceil_div(problem.n, width))))
-            thin = cls(rows, vectors, width, dot, 1, 1, "inside", bool(device.isa and problem.rhs.is_contiguous))
+            thin = cls(rows, vectors, width, dot, 1, 1, "inside", _can_prefetch(problem, device))
             return replace(thin, quantize="before") if thin.why_not(problem, device) or problem.m > rows else thin
         return cls(rows, multiple, width, dot, 1, 1, "before", False)._filling(problem, device)
 
@@ -73,9 +71,9 @@ class Thin(ProductSchedule):
             return "quantize is 'inside', but the second pass needs the rows' scales too"
         if self.quantize == "inside" and not (problem.lhs.inside() and device.is_cpu and self._is_lone):
             return "quantize is 'inside', which needs short rows to quantize, a CPU, and columns and splits of 1"
-        if self.prefetch and not (device.isa and problem.rhs.is_contiguous):
+        if self.prefetch and not _can_prefetch(problem, device):
             return "prefetch is True, which needs a packed weight and a CPU's own built-ins"
-        return problem.why_not_dot(device, self.width, self.dot) or problem.why_not_vectors(self.vectors, self.width)
+        return problem.why_not_dot(device, self.width, self.dot) or problem.rhs.strip.why_not(self.vectors, self.width)
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         if self.quantize == "inside":
@@ -83,7 +81,7 @@ class Thin(ProductSchedule):
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         unit = tile.group or 2 * QUAD
         # Where each column is a stream of its own, neighbouring items take neighbouring stretches of it.
-        interleaves = problem.rhs.has_columns_apart and self.splits > 1
+        interleaves = problem.rhs.order == "col_major" and self.splits > 1
         stretch = unit if interleaves else max(unit, round_up(ceil_div(problem.split_depth, self.splits), unit))
         group = self.columns * self.splits
         groups = ceil_div(problem.n, self.columns * tile.cols)
@@ -103,7 +101,7 @@ class Thin(ProductSchedule):
             self.name,
             tile,
             self.block,
-            {"thin": self, "interleaves": interleaves, "walks": walks, "prefetch": self._prefetch(problem)},
+            {"thin": self, "interleaves": interleaves, "walks": walks},
             numbers,
             groups=(row_tiles, groups),
             group_size=group,
@@ -127,7 +125,7 @@ class Thin(ProductSchedule):
         rows = 1 if problem.n <= cols and problem.k <= _SHORT_K else self.rows
         tile_bytes = problem.tile(device, rows, self.vectors, self.width, self.dot).total_bytes
         room = min(device.fit_group(256)[0], max(1, next_power_of_two(device.local_bytes // 2 // tile_bytes + 1) // 2))
-        columns = min(room, 4 if problem.rhs.has_columns_apart else 8, next_power_of_two(ceil_div(problem.n, cols)))
+        columns = min(room, 4 if problem.rhs.order == "col_major" else 8, next_power_of_two(ceil_div(problem.n, cols)))
         # One item alone reads half of a 32-byte sector, which only a small product can afford.
         fewest = 1 if problem.k < _K_TO_READ_WHOLE_SECTORS else 2
         while columns > fewest and problem.groups(rows, columns * cols) < device.compute_units:
@@ -137,14 +135,10 @@ class Thin(ProductSchedule):
         splits = min(64, room // columns, next_power_of_two(max(8, wanted)), next_power_of_two(stretches))
         return replace(self, rows=rows, columns=columns, splits=splits)
 
-    def _prefetch(self, problem: Product) -> tuple[int, int] | None:
-        """The panels in a tile, and how far along K it asks ahead."""
-        if not (self.prefetch and isinstance(problem.rhs, PackedRhs)):
-            return None
-        panels = problem.rhs.layout.panels
-        quad_bytes = panels.quad_step * panels.stored.size
-        return ceil_div(self.vectors * self.width, panels.panel), _PREFETCH_BYTES // quad_bytes * QUAD
-
     @property
     def _is_lone(self) -> bool:
         return self.columns == self.splits == 1
+
+
+def _can_prefetch(problem: Product, device: Device) -> bool:
+    return bool(device.isa) and "prefetch" in problem.rhs.defs

@@ -26,7 +26,8 @@ class Tile:
     is_long: bool  # whether a row's integer sum can pass 32 bits
     has_whole_groups: bool  # whether every stretch of K that it is given is made of whole groups
     weights: Format
-    bundle: int  # as in Rhs
+    bundle: int  # as in Strip
+    broadcasts_from_memory: bool  # whether a scalar is better read where it is used than kept in a register
     is_one_segment: bool = False  # whether one sum can take every such stretch
 
     @property

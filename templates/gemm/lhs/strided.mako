@@ -1,10 +1,14 @@
-## Rows of a float array `x`. Every left-hand loader has these defs, and holds no barrier and no work-item id:
+## Rows of a float array `x`. A left-hand loader holds no barrier and no work-item id. Its `defs` are among these:
 ##
 ##     functions()                    C functions that the others call
 ##     locate(tile)                   statements that find the tile's rows, from `batch` and `row`
 ##     fetch(tile)                    statements that load the quad at `k`, with zeros for its padding
 ##     piece(tile, r, j)              the scalar piece j of row r, after a fetch
 ##     stage(tile, row_step, k_step)  statements that copy the rows from `begin` to `end` into the private `lhs_tile`
+##     chunk(tile)                    declares a pointer `chunk` to the first row at `k`, with `chunk_length` values
+##
+## im2col.mako describes index, locate_indexed and indexed, which read the rows in place through a table of offsets.
+## quantized.mako describes prepare, scale, sum and excess.
 <%page args="x, reads_in_place"/>
 
 <%def name="functions()"></%def>
@@ -26,7 +30,6 @@ ${_read(tile, f"row{r}", 4, tile.depth.source("k"), tile.depth.remaining("k"))};
 ${f"(row{r} + k)[{j}]" if reads_in_place else f"quad{r}.s{j}"}
 </%def>
 
-## Declares the pointer `chunk` to the first row's element at `k`, and the `chunk_length` from which on it is zero.
 <%def name="chunk(tile)">\
     global const ${x.type.stored} *chunk = row0 + k;
     const int chunk_length = length - k;\

@@ -61,10 +61,12 @@ ${plus("batch * w_columns" if w.is_batched else 0, f"min({col}, w_columns - {spa
 ## Where the quad at `k` starts in the strip of vector v.
 <%def name="quad(v)" filter="trim" buffered="True">strip${v} + ${panels.quad(w.panels, "k")}</%def>
 
-## Asks for what the tile's `abreast` panels will read `reach` values of k later, here or in the next tile.
-## The hardware's own prefetcher starts anew with each page and each panel, which is much of a short one.
-<%def name="prefetch(tile, abreast, reach)">\
-    const int reach = min(4 * w_quads, ${reach});
+## The hardware's own prefetcher starts anew with each page and each panel, so it misses much of a short panel.
+<%def name="prefetch(tile)">${_prefetch(tile, len(range(0, tile.cols, w.panels.panel)))}</%def>
+
+## The tile spans `abreast` panels. Past their end, it asks for the start of the next tile's.
+<%def name="_prefetch(tile, abreast)">\
+    const int reach = min(4 * w_quads, ${w.prefetch_distance});
     const long ahead = k + reach + (k + reach < 4 * w_quads ? 0 : ${times(4 * (abreast - 1), "w_quads")});
 % if w.panels.bundle > 4:
     if (k % ${w.panels.bundle} == 0) {

@@ -16,11 +16,20 @@ ${tile.piece.convert(
 </%def>
 
 <%def name="chunk(span)">\
-    global const ${w.panels.stored.stored} *chunk = ${address("col", "k", span)};
+    global const ${w.panels.stored.stored} *chunk = ${_address("col", "k", span)};
     const int chunk_length = ${span};\
 </%def>
 
-## Where `span` columns lie side by side, for async_work_group_copy.
-<%def name="address(col, k, span)" filter="trim" buffered="True">
+<%def name="async_copy(row, cols)">\
+% for first in range(0, cols, w.panels.panel):
+    copied = async_work_group_copy(
+        &${row}[${first}],
+        ${_address(plus("first_col", first), "k", min(cols, w.panels.panel))},
+        ${min(cols, w.panels.panel)}, copied);
+% endfor
+</%def>
+
+## Where `span` columns lie side by side.
+<%def name="_address(col, k, span)" filter="trim" buffered="True">
 ${panels.column(w.panels, f"(uint)({parent.column(col, span)})")} + (long)${k} * ${w.panels.panel}
 </%def>

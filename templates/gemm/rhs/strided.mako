@@ -1,4 +1,4 @@
-## Columns of a plain array. Every right-hand loader has these defs, and holds no barrier and no work-item id:
+## Columns of a plain array. A right-hand loader holds no barrier and no work-item id. Its `defs` are among these:
 ##
 ##     functions(tile)           C functions that the others call, for the tile that `scale` is given
 ##     locate(tile)              statements that find the tile's columns, from `batch` and `col`
@@ -7,6 +7,13 @@
 ##     codes(tile, v)            for integer weights: words of four unsigned codes, after a fetch
 ##     scale(tile, col, group)   for quantized weights: a float vector of scales
 ##     minimum(tile, col, group) where the format has them: what is added to `value * scale`
+##     chunk(span)               declares a pointer `chunk` to `span` adjacent floats, of which `chunk_length` exist;
+##                               they start at `k` and `col`, and run along K if the order is col_major, or else along N
+##     async_copy(row, cols)     copies `cols` floats from `k` and `first_col` to the local `row`, in the event `copied`
+##     prefetch(tile)            asks a CPU for what the tile will fetch some way past `k`
+##     prefetch_rows(tile, k)    asks a CPU for the tile's columns of the quad at `k`
+##     stage(tile)               in place of locate, fetch and value: writes the vector at `col` for each k from `begin`
+##                               to `end` to the private `strip`, `tile.vectors` apart
 ##
 ## Columns past the edge give any finite or non-finite value, but read nothing outside the array.
 <%page args="w"/>
@@ -55,7 +62,6 @@ words${v} ^ 0x80808080
 ${f32.vector(tile.width).convert(_read(tile, w.scales, col, group=group), w.scales.type)}
 </%def>
 
-## Declares the pointer `chunk` to `span` adjacent elements from `k` and `col` on, of which `chunk_length` exist.
 <%def name="chunk(span)">\
     global const ${w.values.type.stored} *chunk = ${w.values.at(col="col", depth="k")};
 % if w.values.is_unit("depth"):
@@ -65,7 +71,6 @@ ${f32.vector(tile.width).convert(_read(tile, w.scales, col, group=group), w.scal
 % endif
 </%def>
 
-## Asks for the tile's columns of the quad at `k`, where they are adjacent.
 <%def name="prefetch_rows(tile, k)">\
 % for j in range(4):
     global const ${w.values.type.stored} *ahead${j} = ${w.values.at(depth=plus(k, j))};

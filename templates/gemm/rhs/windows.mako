@@ -1,11 +1,9 @@
 ## The windows of a convolution as columns: a column is an output pixel, and a line's cells are adjacent in memory.
-## It `copies_itself`, so it has `stage` in place of the defs that fetch a quad.
 <%page args="w"/>
 <%namespace name="window" file="/conv/window.mako"/>
 
 <%def name="functions(tile)">${window.read_inside(w.image, tile.piece, w.axes[-1].stride)}</%def>
 
-## Fills the vector at `col` of each k from `begin` to `end`. They lie `tile.vectors` apart from `strip` on.
 <%def name="stage(tile)">\
     const int filled = min(end, length), pixels = min(${tile.width}, N - col);
     // The vector takes a run of lanes from each line of the output that it meets. The first clears the others.

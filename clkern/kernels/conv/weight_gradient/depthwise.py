@@ -47,7 +47,7 @@ class Depthwise(Schedule[DepthwiseGradient]):
     @classmethod
     def default(cls, problem: DepthwiseGradient, device: Device) -> Depthwise:
         rows = ceil_div(problem.m, ceil_div(problem.m, _MOST_ROWS))
-        lanes, has_channels_last = device.lanes(problem.accumulator), not problem.rhs.runs_along_depth
+        lanes, has_channels_last = device.lanes(problem.accumulator), problem.rhs.order == "row_major"
         if device.is_cpu:
             vectors, length = ("channels", problem.n) if has_channels_last else ("pixels", problem.window.out[-1])
             whole = cls(rows, vectors, min(lanes, next_power_of_two(length)), 1, 1, 1)

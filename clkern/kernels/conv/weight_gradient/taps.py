@@ -8,7 +8,7 @@ from typing import Any
 
 from clkern.device import Device
 from clkern.kernels.conv.window import Window, divisors
-from clkern.kernels.gemm.lhs import ArrayLhs, steps_across_rows
+from clkern.kernels.gemm.lhs import QUAD_DEFS, ArrayLhs, steps_across_rows
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Param
 
@@ -18,6 +18,7 @@ class TapsLhs(ArrayLhs):
     """`view` is along image, the spatial axes and channel. A group is a batch, or else a column."""
 
     template = "/gemm/lhs/taps.mako"
+    defs = (*QUAD_DEFS, "stage")
     inputs = ("copied",)
 
     window: Window
