@@ -2,10 +2,8 @@
 ## `depthwise` is the config, and `v` is its vector.
 <%page args="kernel, tile, grid, x, w, axes, depthwise, v"/>\
 <%namespace name="place" file="grid.mako"/>\
-<%namespace name="sums" file="sums.mako"/>\
 <%namespace name="finish" file="finish.mako"/>\
 <%namespace name="lhs" file="lhs/taps.mako"/>\
-<%namespace name="window" file="/conv/window.mako"/>\
 // A work-item sums ${tile.rows} tap(s) of ${tile.cols} channel(s) over its pixels, in vectors of ${depthwise.vectors}.
 ${kernel.signature} {
     ${kernel.pointers}

@@ -40,7 +40,7 @@ class WindowsRhs(Rhs):
 
     template = "/gemm/rhs/windows.mako"
     defs = ("functions", "stage")
-    order = "gathered"
+    memory_order = "gathered"
 
     view: View  # along batch, image, the spatial axes and channel
     window: Window

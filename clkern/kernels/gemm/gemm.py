@@ -44,7 +44,7 @@ class Gemm(Product):
             return True
         # Of wide weights that run across K, a thin tile would read a line or two from each page.
         is_wide = self.n > _THIN_VECTORS * device.vector_width and self.n * self.k > _CACHED_WEIGHTS
-        return is_wide and self.rhs.order == "row_major"
+        return is_wide and self.rhs.memory_order == "row_major"
 
     def _is_worth_staging(self, device: Device) -> bool:
         """The thin schedules put several small outputs in one work-group, and share a short K among its items."""

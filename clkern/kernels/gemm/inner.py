@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from clkern.device import Device
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
-from clkern.kernels.gemm.grid import teams_in_a_group
 from clkern.kernels.gemm.lhs import StridedLhs
 from clkern.kernels.gemm.problem import Product, ProductSchedule
 from clkern.kernels.gemm.rhs import StridedRhs
@@ -59,19 +58,15 @@ class Inner(ProductSchedule):
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = problem.tile(device, self.rows, self.cols, 1, "float")
-        shares_bytes = self.splits * tile.total_bytes * (self.splits > 1)
-        teams = teams_in_a_group(device, self.splits, shares_bytes)
         return problem.launches(
             device,
             self.name,
             tile,
             self.block,
             {"v": problem.accumulator.vector(self.width), "splits": self.splits},
-            [],
-            groups=(ceil_div(problem.m, self.rows), ceil_div(problem.n, self.cols)),
             group_size=self.splits,
-            teams=teams,
-            local_bytes=teams * shares_bytes,
+            packs_teams=True,
+            local_bytes=self.splits * tile.total_bytes * (self.splits > 1),
             private_bytes=4 * self.width * tile.total_bytes,
         )
 

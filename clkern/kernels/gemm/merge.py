@@ -1,4 +1,4 @@
-"""The second pass of a product whose K is split across work-groups."""
+"""Split-K's second pass, which adds up the partial sums and runs the epilogue."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from clkern.kernels.launch import Launch, Param, sizes, workspace
 from clkern.layout import ceil_div, next_power_of_two
 
 _CPU_COLS_PER_ITEM = 2048
-_MOST_MEMBERS, _ABREAST = 32, 8  # work-items that share the splits of one vector; such teams side by side
+_MOST_SPLITS = 32  # work-items that share the partial sums of one vector
+_ABREAST = 8  # the fewest vectors that a work-group adds up
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Merge:
 
     @cached_property
     def store(self) -> Fusion:
-        """What the first pass has for an epilogue."""
+        """The first pass's epilogue, which only stores its partial sums."""
         scalar = self.tile.total.scalar
         totals = workspace("totals", scalar, self.grid.batch, self.grid.splits, self.m, self.n)
         return Formula((Input("y", scalar),), (), (totals,)).along(batch=[0], group_split=[1], row=[2], col=[3])
@@ -43,15 +44,15 @@ class Merge:
         lines, row_items = self.grid.batch * self.m, ceil_div(self.n, item_cols)
         numbers = sizes(INT32, group_splits=self.grid.splits, row_items=row_items, item_cols=item_cols)
         own = {"tile": self.tile, "grid": GridCode(is_flat=True, is_split=False), "totals": totals.accessor}
-        members = 1 if device.is_cpu else min(_MOST_MEMBERS, next_power_of_two(ceil_div(self.grid.splits, 8)))
-        (group,) = device.fit_group(1 if device.is_cpu else max(64, _ABREAST * members))
-        members = min(members, group)
+        splits = 1 if device.is_cpu else min(_MOST_SPLITS, next_power_of_two(ceil_div(self.grid.splits, 8)))
+        (group,) = device.fit_group(1 if device.is_cpu else max(64, _ABREAST * splits))
+        splits = min(splits, group)
         return Launch(
-            "gemm/merge" if members == 1 else "gemm/merge_shared",
+            "gemm/merge",
             name,
-            {**arguments, **own, "members": members},
+            {**arguments, **own, "splits": splits},
             [*totals.params(), *params, *numbers, *sizes(INT64, lines=lines)],
-            items=(lines * row_items * members,),
+            items=(lines * row_items * splits,),
             local_size=(group,),
-            local_bytes=group * self.tile.total.nbytes * (members > 1),
+            local_bytes=group * self.tile.total.nbytes * (splits > 1),
         )

@@ -17,7 +17,6 @@ from clkern.kernels.gemm.dots import integer_dot
 from clkern.kernels.gemm.problem import Product, ProductSchedule
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch
-from clkern.layout import ceil_div
 
 _WIDTH = 4  # of one load of weights
 _BLOCK, _LINE_BYTES = 128, 64  # a default block's rows and columns at most, and its depth
@@ -75,16 +74,10 @@ class Mma(ProductSchedule):
         for name, least in _least(fragment).items():
             if getattr(self, name) % least:
                 return f"{name} is {getattr(self, name)}; expected a multiple of {least}"
-        if self.block[1] % (strip := problem.rhs.strip.cols(_WIDTH)):
-            return f"its work-group spans {self.block[1]} columns; this weight comes in strips of {strip}"
-        tile = self._tile(problem, device)
-        if tile.has_runs:
-            return f"a group of {tile.group} is longer than the {tile.dot.run} that one sum can take"
-        return None
+        return problem.why_not_staged(self._tile(problem, device), self.block[1])
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         fragment, tile = self._fragment(problem, device), self._tile(problem, device)
-        rows, cols = self.block
         blocks = self._blocks(problem, fragment)
         arguments = {
             "fragment": fragment,
@@ -93,21 +86,14 @@ class Mma(ProductSchedule):
             "blocks": blocks,
             "loaded": tile.resized(1, problem.rhs.strip.vectors, problem.rhs.strip.width or _WIDTH),
             "copies_rows": problem.lhs.has_chunks(fragment.chunk),
-            "copies_weights": blocks[1].is_across or ("chunk" in problem.rhs.defs and problem.rhs.order == "col_major"),
+            "copies_weights": blocks[1].is_across
+            or ("chunk" in problem.rhs.defs and problem.rhs.memory_order == "col_major"),
             "lhs_along_depth": not problem.lhs.has_adjacent_rows,
             "fold_step": math.gcd(self.depth, tile.segment) if _folds(tile) else None,
         }
+        items, local_bytes = self._items(fragment), self._local_bytes(problem, fragment)
         return problem.launches(
-            device,
-            self.name,
-            tile,
-            (rows, cols),
-            arguments,
-            [],
-            groups=(ceil_div(problem.m, rows), ceil_div(problem.n, cols)),
-            group_size=self._items(fragment),
-            local_bytes=self._local_bytes(problem, fragment),
-            private_bytes=4 * tile.total_bytes,
+            device, self.name, tile, self.block, arguments, group_size=items, local_bytes=local_bytes
         )
 
     @property
@@ -128,7 +114,7 @@ class Mma(ProductSchedule):
 
     def _blocks(self, problem: Product, fragment: Fragment) -> tuple[Block, Block]:
         rows, cols = self.block
-        is_across = fragment.loads_across and "chunk" in problem.rhs.defs and problem.rhs.order != "col_major"
+        is_across = fragment.loads_across and "chunk" in problem.rhs.defs and problem.rhs.memory_order != "col_major"
         return (
             Block("lhs_block", "left", fragment.element, rows, self.depth, self.buffers),
             Block("rhs_block", "right", fragment.element, cols, self.depth, self.buffers, is_across),

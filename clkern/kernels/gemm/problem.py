@@ -17,10 +17,10 @@ from clkern.formats.panels import QUAD, Depth
 from clkern.kernels.base import Problem, Schedule
 from clkern.kernels.fusion import Fusion
 from clkern.kernels.gemm.dots import INT32_RUN, Dot, float_dot, integer_dots
-from clkern.kernels.gemm.grid import Grid
+from clkern.kernels.gemm.grid import Grid, teams_in_a_group
 from clkern.kernels.gemm.lhs import Lhs
 from clkern.kernels.gemm.merge import Merge
-from clkern.kernels.gemm.rhs import PackedRhs, Rhs, TransposedRhs
+from clkern.kernels.gemm.rhs import PanelRhs, Rhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, Pointer, sizes
 from clkern.kernels.pack.act_order import Reordering
@@ -113,14 +113,14 @@ class Product(Problem):
         return replace(self, m=odd(self.m), n=odd(self.n), k=k)
 
     def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
-        if isinstance(self.rhs, (PackedRhs, TransposedRhs)) and tensor.name == self.rhs.storage.name:
+        if isinstance(self.rhs, PanelRhs) and tensor.name == self.rhs.storage.name:
             return sample_storage(self.rhs.layout, rng)
         return super().sample(tensor, count, rng)
 
     def width(self, device: Device) -> int:
         """The vector width that suits this product."""
         element, strip = self.rhs.format.element, self.rhs.strip
-        is_streamed = "chunk" in self.rhs.defs and self.rhs.order != "col_major"
+        is_streamed = "chunk" in self.rhs.defs and self.rhs.memory_order != "col_major"
         lanes = device.load_lanes(self.accumulator, *([element] if element and is_streamed else []))
         return strip.width or min(lanes, strip.widest, next_power_of_two(self.n))
 
@@ -141,6 +141,14 @@ class Product(Problem):
         names = [known.name for known in self.dots(device, width)]
         return None if dot in names else f"dot is {dot!r}; expected one of {names}"
 
+    def why_not_staged(self, tile: Tile, cols: int) -> str | None:
+        """Why a work-group cannot pass `cols` columns through local memory, which takes one sum for each group."""
+        if cols % (strip := self.rhs.strip.cols(QUAD)):
+            return f"its work-group spans {cols} columns; this weight comes in strips of {strip}"
+        if tile.has_runs:
+            return f"a group of {tile.group} is longer than the {tile.dot.run} that one sum can take"
+        return None
+
     def launches(
         self,
         device: Device,
@@ -148,20 +156,22 @@ class Product(Problem):
         tile: Tile,
         span: tuple[int, int],
         arguments: Mapping[str, Any],
-        params: Iterable[Param],
+        params: Iterable[Param] = (),
         *,
-        groups: tuple[int, int],
+        groups: tuple[int, int] | None = None,
         group_size: int = 1,
-        teams: int = 1,
-        **memory: int,
+        packs_teams: bool = False,
+        local_bytes: int = 0,
+        private_bytes: int | None = None,
     ) -> list[Launch]:
-        """The prologue, the product by the template `schedule`, and the second pass if K is split.
+        """The prologue, the product by the template `schedule`, and Split-K's second pass.
 
-        `span` is the rows and columns that the schedule's edges are cut to. `groups` are the work-groups that lie
-        down and across one output. `memory` is the launch's local and private bytes. With several `teams`,
-        that many such groups are launched as one.
+        The output's edges are cut to `span`, in rows and columns. `groups` are the work-groups down and across one
+        output: by default, one for each span. With `packs_teams`, several that are narrower than a warp become one.
         """
-        grid = Grid(groups[1], groups[0], self.batch, self.splits, self.split_depth, group_size, teams)
+        down, across = groups or (ceil_div(self.m, span[0]), ceil_div(self.n, span[1]))
+        teams = teams_in_a_group(device, group_size, local_bytes) if packs_teams else 1
+        grid = Grid(across, down, self.batch, self.splits, self.split_depth, group_size, teams)
         merge = Merge(grid, tile, self.m, self.n) if grid.code.is_split else None
         epilogue = merge.store if merge else self.epilogue
         loaders = {
@@ -182,7 +192,8 @@ class Product(Problem):
             items=grid.items,
             local_size=(group_size * teams, 1, 1),
             needs_opencl2=tile.dot.name == "khr",
-            **memory,
+            local_bytes=teams * local_bytes,
+            private_bytes=4 * tile.total_bytes if private_bytes is None else private_bytes,
         )
         launches = [*(self.reordering.launches(device) if self.reordering else ()), *self.lhs.prologue(tile, device)]
         launches.append(product)

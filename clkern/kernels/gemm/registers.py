@@ -62,7 +62,7 @@ class Registers(ProductSchedule):
         tiled = cls(rows, vectors, width, dot.name, 16, 16, 32, inputs, "direct", prefetch)
         if not device.is_cpu:
             return replace(tiled, rows=min(rows, 4), vectors=2)
-        if problem.m <= FEW_ROWS and rhs.order == "row_major":
+        if problem.m <= FEW_ROWS and rhs.memory_order == "row_major":
             # Nothing is reused, so walk a few long rows of the weights at a time.
             rows, depth = (
                 min(max(1, problem.m), most),
@@ -126,7 +126,7 @@ class Registers(ProductSchedule):
             return f"block_depth is {self.block_depth}; an integer sum needs its whole group of {tile.group}"
         if self.inputs not in problem.lhs.inputs:
             return f"inputs is {self.inputs!r}; expected one of {list(problem.lhs.inputs)}"
-        if self.inputs == "indexed" and self.weights == "direct" and problem.rhs.order != "panels":
+        if self.inputs == "indexed" and self.weights == "direct" and problem.rhs.memory_order != "panels":
             return "inputs is 'indexed', which takes one k at a time, so it needs packed or copied weights"
         if self.prefetch and "prefetch_rows" not in problem.rhs.defs:
             return "prefetch is True, which needs plain weights whose columns are adjacent"
@@ -155,7 +155,7 @@ class Registers(ProductSchedule):
             "lhs_steps": (row_step, k_step),
             "rhs_size": rhs_size,
             "scaled_first": self._scaled_first(problem, device),
-            "rhs_along_depth": problem.rhs.order != "row_major",
+            "rhs_along_depth": problem.rhs.memory_order != "row_major",
             "rhs_has_stage": "stage" in problem.rhs.defs,
             "prefetch": self.prefetch,
         }
@@ -190,7 +190,7 @@ class Registers(ProductSchedule):
 
 def reads_in_place(rhs: Rhs) -> bool:
     """Whether a CPU's hot loop reads `rhs` as fast as it would a private copy. fp8 is too slow to decode twice."""
-    return rhs.order == "panels" and (rhs.format.is_integer or not rhs.format.is_quantized)
+    return rhs.memory_order == "panels" and (rhs.format.is_integer or not rhs.format.is_quantized)
 
 
 def _transposes(problem: Product, tile: Tile) -> bool:

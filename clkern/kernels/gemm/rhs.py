@@ -17,7 +17,7 @@ from clkern.kernels.view import Accessor, View
 from clkern.layout import Tensor
 
 # How the matrix lies in memory. "col_major" is any plain array whose columns are not adjacent.
-Order = Literal["row_major", "col_major", "panels", "gathered"]
+MemoryOrder = Literal["row_major", "col_major", "panels", "gathered"]
 
 QUAD_DEFS = ("functions", "locate", "fetch", "value")  # all that a schedule needs to load floats, a quad at a time
 _PACKED_LOADERS = {4: "nibbles", 8: "bytes"}
@@ -43,7 +43,7 @@ class Strip(NamedTuple):
 
 
 class Rhs(ABC):
-    """A schedule chooses its way from `order`, `strip` and `defs`."""
+    """A schedule chooses its way from `memory_order`, `strip` and `defs`."""
 
     @property
     @abstractmethod
@@ -56,7 +56,7 @@ class Rhs(ABC):
 
     @property
     @abstractmethod
-    def order(self) -> Order: ...
+    def memory_order(self) -> MemoryOrder: ...
 
     @property
     def strip(self) -> Strip:
@@ -107,12 +107,12 @@ class StridedRhs(Rhs):
 
     @property
     def defs(self) -> tuple[str, ...]:
-        is_row_major = self.order == "row_major"
+        is_row_major = self.memory_order == "row_major"
         has_chunks = not self.scales and is_row_major != self.view.accessor.is_unit("depth")
         return QUAD_DEFS + _format_defs(self.format) + ("chunk",) * has_chunks + ("prefetch_rows",) * is_row_major
 
     @property
-    def order(self) -> Order:
+    def memory_order(self) -> MemoryOrder:
         return "row_major" if self.view.accessor.is_unit("col") else "col_major"
 
     @property
@@ -121,7 +121,7 @@ class StridedRhs(Rhs):
 
     @property
     def kind(self) -> str:
-        return f"plain {self.format} along {'n' if self.order == 'row_major' else 'k'}"
+        return f"plain {self.format} along {'n' if self.memory_order == 'row_major' else 'k'}"
 
     def code(self, is_ragged: bool) -> StridedCode:
         return StridedCode(self.view.accessor, self.scales.accessor if self.scales else None, is_ragged)
@@ -145,11 +145,18 @@ class PackedCode(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PackedRhs(Rhs):
-    order = "panels"
+class PanelRhs(Rhs):
+    """Reads a packed weight, one way or the other."""
 
     storage: Tensor
     layout: PackedLayout
+
+    def params(self) -> list[Param]:
+        return storage_params(self.storage, self.layout)
+
+
+class PackedRhs(PanelRhs):
+    memory_order = "panels"
 
     @property
     def template(self) -> str:
@@ -181,20 +188,13 @@ class PackedRhs(Rhs):
     def code(self, is_ragged: bool) -> PackedCode:
         return PackedCode(self.layout.panels, self.layout.batch > 1)
 
-    def params(self) -> list[Param]:
-        return storage_params(self.storage, self.layout)
 
-
-@dataclass(frozen=True)
-class TransposedRhs(Rhs):
+class TransposedRhs(PanelRhs):
     """A packed weight [N, K] read the other way, for dy @ weight. Its values come with their scales applied."""
 
     template = "/gemm/rhs/transposed.mako"
     defs = QUAD_DEFS
-    order = "gathered"
-
-    storage: Tensor
-    layout: PackedLayout
+    memory_order = "gathered"
 
     @property
     def strip(self) -> Strip:
@@ -211,6 +211,3 @@ class TransposedRhs(Rhs):
 
     def code(self, is_ragged: bool) -> Panels:
         return self.layout.panels
-
-    def params(self) -> list[Param]:
-        return storage_params(self.storage, self.layout)

@@ -70,14 +70,9 @@ class Staged(ProductSchedule):
     def why_not(self, problem: Product, device: Device) -> str | None:
         if reason := problem.why_not_dot(device, _WIDTH, self.dot):
             return reason
-        tile = self._tile(problem, device)
-        if tile.has_runs:
-            return f"a group of {tile.group} is longer than the {tile.dot.run} that one sum can take"
-        if self.block[1] % (strip := problem.rhs.strip.cols(_WIDTH)):
-            return f"its work-group spans {self.block[1]} columns; this weight comes in strips of {strip}"
         if self.copy == "async" and not ("async_copy" in problem.rhs.defs and problem.accumulator.size == 4):
             return "copy is 'async', which needs a weight packed as float32 and float32 sums"
-        return None
+        return problem.why_not_staged(self._tile(problem, device), self.block[1])
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = self._tile(problem, device)
@@ -93,20 +88,12 @@ class Staged(ProductSchedule):
             "lhs_step": rows + _ROW_PADDING,
             "loaded": loaded,
             "scales_first": scales_first,
-            "rhs_along_depth": problem.rhs.order == "col_major",
+            "rhs_along_depth": problem.rhs.memory_order == "col_major",
             "fold_step": math.gcd(self.depth, tile.segment),
         }
+        local_bytes = self._local_bytes(tile.dot)
         return problem.launches(
-            device,
-            self.name,
-            tile,
-            (rows, cols),
-            arguments,
-            [],
-            groups=(ceil_div(problem.m, rows), ceil_div(problem.n, cols)),
-            group_size=self.group_size,
-            local_bytes=self._local_bytes(tile.dot),
-            private_bytes=4 * tile.total_bytes,
+            device, self.name, tile, self.block, arguments, group_size=self.group_size, local_bytes=local_bytes
         )
 
     @property

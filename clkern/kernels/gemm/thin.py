@@ -11,7 +11,6 @@ from clkern.dtypes import INT32
 from clkern.formats.panels import QUAD
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.gemm import dots
-from clkern.kernels.gemm.grid import teams_in_a_group
 from clkern.kernels.gemm.problem import Product, ProductSchedule
 from clkern.kernels.launch import Launch, sizes
 from clkern.kernels.occupancy import ITEMS_TO_FILL_A_UNIT
@@ -44,7 +43,7 @@ class Thin(ProductSchedule):
         rows = max(1, ceil_div(problem.m, max(1, ceil_div(problem.m, 4))))
         if device.is_cpu:
             vectors = 4 if 8 * rows <= device.vector_registers else 2
-            if problem.rhs.order == "col_major":
+            if problem.rhs.memory_order == "col_major":
                 vectors = 1  # each lane is a stream of its own
             vectors = max(multiple, min(vectors, next_power_of_two(ceil_div(problem.n, width))))
             thin = cls(rows, vectors, width, dot, 1, 1, "inside", _can_prefetch(problem, device))
@@ -81,14 +80,12 @@ class Thin(ProductSchedule):
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         unit = tile.group or 2 * QUAD
         # Where each column is a stream of its own, neighbouring items take neighbouring stretches of it.
-        interleaves = problem.rhs.order == "col_major" and self.splits > 1
+        interleaves = problem.rhs.memory_order == "col_major" and self.splits > 1
         stretch = unit if interleaves else max(unit, round_up(ceil_div(problem.split_depth, self.splits), unit))
         group = self.columns * self.splits
         groups = ceil_div(problem.n, self.columns * tile.cols)
         row_tiles = ceil_div(problem.m, tile.rows)
         numbers = sizes(INT32, stretch=stretch) if self.splits > 1 else []
-        shares_bytes = group * tile.total_bytes * (self.splits > 1)
-        teams = teams_in_a_group(device, group, shares_bytes)
         walks = device.is_cpu and self._is_lone
         if walks:
             # Each item starts with cold caches, and may quantize the rows again, so a small product has few.
@@ -105,8 +102,8 @@ class Thin(ProductSchedule):
             numbers,
             groups=(row_tiles, groups),
             group_size=group,
-            teams=teams,
-            local_bytes=teams * shares_bytes,
+            packs_teams=True,
+            local_bytes=group * tile.total_bytes * (self.splits > 1),
             private_bytes=4 * tile.total_bytes + problem.lhs.private_bytes(tile),
         )
 
@@ -125,7 +122,9 @@ class Thin(ProductSchedule):
         rows = 1 if problem.n <= cols and problem.k <= _SHORT_K else self.rows
         tile_bytes = problem.tile(device, rows, self.vectors, self.width, self.dot).total_bytes
         room = min(device.fit_group(256)[0], max(1, next_power_of_two(device.local_bytes // 2 // tile_bytes + 1) // 2))
-        columns = min(room, 4 if problem.rhs.order == "col_major" else 8, next_power_of_two(ceil_div(problem.n, cols)))
+        columns = min(
+            room, 4 if problem.rhs.memory_order == "col_major" else 8, next_power_of_two(ceil_div(problem.n, cols))
+        )
         # One item alone reads half of a 32-byte sector, which only a small product can afford.
         fewest = 1 if problem.k < _K_TO_READ_WHOLE_SECTORS else 2
         while columns > fewest and problem.groups(rows, columns * cols) < device.compute_units:

@@ -8,7 +8,7 @@
 ##     scale(tile, col, group)   for quantized weights: a float vector of scales
 ##     minimum(tile, col, group) where the format has them: what is added to `value * scale`
 ##     chunk(span)               declares a pointer `chunk` to `span` adjacent floats, of which `chunk_length` exist;
-##                               they start at `k` and `col`, and run along K if the order is col_major, or else along N
+##                               they start at `k` and `col`, and run along K in a col_major array, or else along N
 ##     async_copy(row, cols)     copies `cols` floats from `k` and `first_col` to the local `row`, in the event `copied`
 ##     prefetch(tile)            asks a CPU for what the tile will fetch some way past `k`
 ##     prefetch_rows(tile, k)    asks a CPU for the tile's columns of the quad at `k`

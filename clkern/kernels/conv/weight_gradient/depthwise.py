@@ -47,7 +47,7 @@ class Depthwise(Schedule[DepthwiseGradient]):
     @classmethod
     def default(cls, problem: DepthwiseGradient, device: Device) -> Depthwise:
         rows = ceil_div(problem.m, ceil_div(problem.m, _MOST_ROWS))
-        lanes, has_channels_last = device.lanes(problem.accumulator), problem.rhs.order == "row_major"
+        lanes, has_channels_last = device.lanes(problem.accumulator), problem.rhs.memory_order == "row_major"
         if device.is_cpu:
             vectors, length = ("channels", problem.n) if has_channels_last else ("pixels", problem.window.out[-1])
             whole = cls(rows, vectors, min(lanes, next_power_of_two(length)), 1, 1, 1)
@@ -59,8 +59,7 @@ class Depthwise(Schedule[DepthwiseGradient]):
             room = next_power_of_two(device.local_bytes // (rows * problem.accumulator.size) + 1) // 2
             whole = cls(rows, "channels", 1, min(columns, room), max(1, min(group, room) // columns), 1)
             most, least = problem.k // (whole.splits * _STEPS_IN_A_SPLIT), 1
-        down, across = whole._groups(problem)
-        filling = ceil_div(_GROUPS_PER_UNIT * device.compute_units, max(1, problem.batch * down * across))
+        filling = ceil_div(_GROUPS_PER_UNIT * device.compute_units, max(1, problem.groups(*whole._block)))
         wanted = max(least, min(most, filling))
         return replace(whole, group_splits=split_count(wanted)) if wanted > 1 else whole
 
@@ -87,10 +86,8 @@ class Depthwise(Schedule[DepthwiseGradient]):
             device,
             self.name,
             tile,
-            (self.rows, self.columns * self._channels),
+            self._block,
             {"depthwise": self, "v": problem.accumulator.vector(self.width)},
-            [],
-            groups=self._groups(problem),
             group_size=group,
             local_bytes=group * tile.total_bytes * (self.splits > 1),
             private_bytes=4 * self.rows * self.width * problem.accumulator.size,
@@ -98,8 +95,9 @@ class Depthwise(Schedule[DepthwiseGradient]):
 
     @property
     def _channels(self) -> int:
-        """That one work-item takes."""
+        """Channels per work-item."""
         return self.width if self.vectors == "channels" else 1
 
-    def _groups(self, problem: DepthwiseGradient) -> tuple[int, int]:
-        return ceil_div(problem.m, self.rows), ceil_div(problem.n, self.columns * self._channels)
+    @property
+    def _block(self) -> tuple[int, int]:
+        return self.rows, self.columns * self._channels
