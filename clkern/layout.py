@@ -29,12 +29,12 @@ def next_power_of_two(size: int) -> int:
 
 
 def coarse(size: int) -> int:
-    """`size` rounded up to four significant bits. An estimate from it serves the neighbouring sizes too."""
+    """`size` rounded up to four significant bits. Nearby sizes then share a cost estimate, and so a kernel."""
     return concrete(round_up(size, 1 << largest(0, size.bit_length() - 4)))  # type: ignore[no-any-return]
 
 
 def odd(size: int) -> int:
-    """`size`, or one less where that takes it off every tile multiple."""
+    """`size` made odd, so that it is no multiple of any tile. Sizes up to 2 are kept."""
     return size - (size > 2 and size % 2 == 0)
 
 

@@ -163,7 +163,10 @@ class _Trace:
         self._observed: set[int] = set()
 
     def knows(self, symbol: Symbol) -> bool:
-        """Whether it is as good as a constant. One that outlives its trace, in some cache, was hashed on its way."""
+        """Whether `symbol` may be treated as a constant, because a guard fixes its value.
+
+        A Symbol outlives its trace only in the key of a cache. Hashing the key set a guard, so that one is safe too.
+        """
         return symbol.register in self._observed or not self.is_open
 
     def compute(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Symbol:

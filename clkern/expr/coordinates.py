@@ -1,4 +1,4 @@
-"""Where an element stands, for `index` and `random`.
+"""An element's coordinates, for `index` and `random`.
 
 A coordinate is a tensor without memory, whose element is its own offset. So whatever transposes, splits or merges
 the axes of a formula's tensors keeps its coordinates right, and no schedule needs to know of them.

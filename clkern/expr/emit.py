@@ -15,7 +15,7 @@ def emit(
     """Statements that compute `roots`, and the C text of each root.
 
     `leaves` has the C text of every Input, as a vector, and of every HostScalar, as a scalar.
-    A subexpression that stands twice is computed once.
+    A subexpression that occurs twice is computed once.
     """
     statements: list[str] = []
     texts: dict[Node, str] = {}

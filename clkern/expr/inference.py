@@ -186,7 +186,7 @@ def _random(seed: Value) -> Node:
 
 
 def _is_rounded(node: Node) -> bool:
-    """Whether a 16-bit value is an array's element, or as good as one. Arithmetic leaves the digits of a float32."""
+    """Whether `node` holds only values of its own 16-bit type. Arithmetic does not: it keeps float32's digits."""
     if not node.type.is_float or isinstance(node, Input):
         return True
     if isinstance(node, Convert):

@@ -81,7 +81,7 @@ def walk(roots: Iterable[Node]) -> list[Node]:
 
 
 def substitute(node: Node, replacements: Mapping[Node, Node]) -> Node:
-    """`node` with each of the keys that stands in it replaced."""
+    """`node`, with each subtree that is a key of `replacements` replaced."""
     if node in replacements:
         return replacements[node]
     if isinstance(node, Apply):

@@ -1,4 +1,4 @@
-"""The one way that expressions enter kernels: as epilogues, on the read side, or on their own."""
+"""The one way that expressions enter kernels: as fused epilogues or prologues, or on their own."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from clkern.layout import Tensor
 
 @dataclass(frozen=True)
 class Formula:
-    """Expressions, the tensors that they read, and the tensors that the first of them are stored to.
+    """Expressions (`roots`), the tensors that they read, and the `sinks` that the first few roots are stored to.
 
     All the tensors have one shape. An Input that is not among `sources` is supplied by the kernel.
     Some sources may be coordinates, which have no memory: see expr/coordinates.py.
@@ -53,6 +53,8 @@ class Formula:
 
 @dataclass(frozen=True)
 class Fusion:
+    """A Formula whose tensors are Views along one kernel's axes."""
+
     label: str
     roots: tuple[Node, ...]
     sources: tuple[View, ...]
@@ -74,7 +76,7 @@ class Fusion:
 
 @dataclass(frozen=True)
 class FusionCode:
-    """The part of a Fusion that a program bakes in."""
+    """The compile-time part of a Fusion."""
 
     label: str
     roots: tuple[Node, ...]

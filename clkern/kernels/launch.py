@@ -15,7 +15,7 @@ from clkern.layout import Tensor, round_up
 from clkern.render import render
 
 WORKSPACE = "workspace"
-MOST_GROUPS = 65535  # along y or z, on NVIDIA's hardware; no query reports it
+MOST_GROUPS = 65535  # NVIDIA's limit on work-groups along y or z, which no OpenCL query reports
 _UNNAMED = "@function@"
 
 
@@ -83,7 +83,7 @@ Param = Pointer | Constant | Variable
 
 
 def sizes(index: ScalarType | None = None, /, **values: int) -> list[Param]:
-    """Integer parameters, all of one type: `index`, or else the narrowest that serves."""
+    """Integer parameters, all of one type: `index`, or else the narrowest index type that holds them."""
     index = index or index_type(*map(abs, values.values()))
     return [Constant(name, value, index) for name, value in values.items()]
 
@@ -112,7 +112,7 @@ class Function(NamedTuple):
 
 
 class Launch:
-    """`arguments` go to the template. They must be hashable and hold no sizes, as they key the source.
+    """`arguments` go to the template. They key the cache of sources, so they must be hashable and hold no sizes.
 
     The keywords declare what the kernel needs. `needs_opencl2` is for sub-group and integer dot built-ins, which some
     compilers declare only from OpenCL C 2.0 on.
@@ -139,7 +139,7 @@ class Launch:
         self.variables = [param for param in unique if isinstance(param, Variable)]
         self.constants = [param for param in unique if isinstance(param, Constant)]
         self.local_size = local_size
-        # Whole groups only, so a kernel must idle the items past the end.
+        # The grid is rounded up to whole work-groups, so a kernel must guard against work-items past the end.
         self.global_size = tuple(map(round_up, items, local_size))
         self.local_bytes = local_bytes
         self.private_bytes = private_bytes
@@ -160,7 +160,7 @@ class Launch:
         return self.template, self.name, self.local_size, declarations, self.arguments
 
     def why_not(self, device: Device) -> str | None:
-        """The device limit that this launch passes, if any."""
+        """The device limit that this launch exceeds, if any."""
         group = math.prod(self.local_size)
         limits = zip(self.local_size, device.max_item_sizes, strict=False)
         if group > device.max_group_size or any(size > limit for size, limit in limits):

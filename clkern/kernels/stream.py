@@ -30,12 +30,12 @@ class StreamProblem(Problem):
 
     @property
     def streamed_types(self) -> Sequence[ScalarType]:
-        """Of the arrays that it walks, if their being narrow should make its vectors longer."""
+        """The element types that it loads and stores. Narrow ones get more lanes, so that each load stays wide."""
         return ()
 
     @property
     def lane_type(self) -> ScalarType:
-        """The type that fills a vector."""
+        """The type whose size sets the lanes of a vector."""
         return self.accumulator
 
     def widths(self, device: Device) -> Sequence[int]:

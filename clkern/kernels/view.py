@@ -15,13 +15,13 @@ from clkern.expr.coordinates import is_coordinate
 from clkern.kernels.launch import Param, Pointer, sizes
 from clkern.layout import Tensor, merge_axes
 
-_UNIT = 0  # in an Accessor: one run, of stride one
-_SUM = re.compile(r"\w+( [+*] \w+)*")  # it needs no brackets as a term of another
+_UNIT = 0  # stands in `Accessor.runs` for an axis whose only stride is 1
+_SUM = re.compile(r"\w+( [+*] \w+)*")  # C text that needs no brackets as a term of a sum
 
 
 @dataclass(frozen=True)
 class Accessor:
-    """The part of a View that a program bakes in. It writes the C that reads and writes the tensor.
+    """The compile-time part of a View. It writes the C that reads and writes the tensor.
 
     A coordinate defaults to the C variable named as its axis; pass `row="row + 1"` for another.
     """
@@ -112,9 +112,9 @@ class Accessor:
 
 @dataclass(frozen=True)
 class CoordinateAccessor(Accessor):
-    """Reads a tensor without memory: where another has an address, this has the value itself."""
+    """Reads a coordinate, which has no memory: the offset of an element is its value."""
 
-    index: ScalarType  # holds every value, and may be quicker to add up than `type`
+    index: ScalarType  # the type that the value is computed in, which may be narrower than `type`
 
     def at(self, **coordinates: Any) -> str:
         return plus(*self._offsets(coordinates))
@@ -168,7 +168,7 @@ class View:
 
     @property
     def _index(self) -> ScalarType:
-        """Of the strides. In 64 bits they make C do the products so too, whatever type the coordinates have."""
+        """The type of the strides. 64-bit strides make C compute addresses in 64 bits, even from int coordinates."""
         low, high = self.tensor.span
         return index_type(high - low, self.tensor.size)
 

@@ -1,4 +1,4 @@
-## For products in which a factor of zero must hide a value that is not finite.
+## For masked attention, where a weight of zero times an infinity or a NaN must give zero.
 
 <%def name="has_true(v)">
 INLINE bool has_true_${v.tag}(${v} flags) {

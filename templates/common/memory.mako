@@ -1,4 +1,4 @@
-## Moves between global memory and registers. Pointers need only their element's alignment.
+## Loads and stores of global memory. Pointers need only their element's alignment.
 ## Types narrower than float are stored as bits, and are floats in registers.
 ## Where the device `needs_alignment` for a wide move, each move tests its address, so one program serves any offset.
 <%page args="needs_alignment"/>
@@ -93,7 +93,7 @@ INLINE ${v} from_bits_${v.tag}(${v.scalar.stored}${v.suffix} bits) {
 ${bits if v.scalar.stored == v.scalar.c else f"from_bits_{v.tag}({bits})"}
 </%def>
 
-## LLVM would make one load of both branches, with the lesser alignment, if the second only gathered 16-bit lanes.
+## If the second branch only gathered 16-bit lanes, LLVM would merge both into one load, with the lesser alignment.
 <%def name="_load_anywhere(v)">\
 % if v.nbytes > 16:
     return ${v.join([v.half.load("p"), v.half.load(f"p + {v.half.width}")])};

@@ -1,4 +1,4 @@
-## Moves between lanes by numbers that are known only at run time.
+## Shuffles of lanes that are known only at run time.
 
 <%def name="permute(v)">
 // Lane i is lane picks[i] of `a`. Only the low bits of a pick count. PoCL's own shuffle goes lane by lane.

@@ -1,4 +1,4 @@
-## The sum of exp(x - peak) in one pass, where `peak` is an element at or near the largest.
+## Online softmax: the sum of exp(x - peak) in one pass, where `peak` is an element at or near the largest.
 ## It starts at the lowest finite value, so that -inf gives exp(-inf) and not exp(NaN).
 <%namespace name="record" file="/reduce/record.mako"/>
 

@@ -1,4 +1,4 @@
-## Moves between the lanes of vectors.
+## Shuffles of lanes that are known at compile time.
 
 <%def name="transpose_block(v)">
 // Transposes ${v.width} vectors. Each round swaps one bit of the row's number with that bit of the lane's.

@@ -1,4 +1,5 @@
-## Keys, entries and masses. The type in an entry helper's name is the key's; clkern/kernels/sorting/keys.py has more.
+## Sort keys, entries (a key with its column) and masses (probabilities in fixed point), as in sorting/keys.py.
+## The type in the name of an entry's helper is that of its key.
 
 <%def name="float_key(v)">
 // An integer that rises with the float whose bits it is given. The two zeros are equal, and every NaN is largest.

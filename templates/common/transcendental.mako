@@ -17,7 +17,7 @@ ${f32.literal(first)}
     const ${v} shifted = a * M_LOG2E_F + 0x1.8000fep23f, n = shifted - 0x1.8000fep23f;\
 </%def>
 
-## What is left of `a` after `n` octaves. The first product is exact, so it does not matter whether it is fused.
+## Range reduction: a - n ln 2, in two parts. The first product is exact, so it does not matter whether it is fused.
 <%def name="_remainder(v)">\
     const ${v} coarse = a - n * 0x1.62e4p-1f, r = coarse - n * 0x1.7f7d1cp-20f;\
 </%def>

@@ -79,25 +79,25 @@ ${window.is_inside(axis, f"in_{axis.name}", tile.reach(axis))}\
 % endif
 </%def>\
 ## Loops over the taps along the axes `left`, from the pointer `at`. A shared cell is read once for all its windows.
-## It `tests` nothing, or which "lines" of the tile are padding, or besides that whether its "cells" are in the array.
+## `tests` is its bounds checks: none, "lines" for padding along the tile, or "cells" for the array's ends as well.
 <%def name="each_tap(left, at, count, tests)">\
 % if not left:
     % for r in range(tile.pixels):
     const ${v} cell${r} = ${read(at, "cell", tile.shift(tile.axis, r) if r else 0, count, tests)};
     % endfor
-    % for member in range(tile.group):
+    % for in_group in range(tile.group):
     {
-        ${take(count, member, range(tile.pixels))}\
+        ${take(count, in_group, range(tile.pixels))}\
     }
     % endfor
 % elif left[0] == tile.axis and tile.shared_cells:
     % for shift in tile.shared_cells:
     const ${v} cell${shift} = ${read(at, "in", shift, count, tests)};
     % endfor
-    % for member, tap in ((member, tap) for member in range(tile.group) for tap in range(tile.axis.taps)):
+    % for in_group, tap in ((in_group, tap) for in_group in range(tile.group) for tap in range(tile.axis.taps)):
     {
         const int tap_${tile.axis.name} = ${tap};
-        ${take(count, member, [tile.shift(tile.axis, r) + tap * tile.axis.dilation for r in range(tile.pixels)])}\
+        ${take(count, in_group, [tile.shift(tile.axis, r) + tap * tile.axis.dilation for r in range(tile.pixels)])}\
     }
     % endfor
 % else:
@@ -120,14 +120,14 @@ ${window.is_inside(axis, f"in_{axis.name}", tile.reach(axis))}\
         ${each_tap(inner, f"at_{axis.name}", count, tests)}\
     }
 </%def>\
-## One tap of every window. In a narrow group, it is the tap of one `member` channel.
-<%def name="take(count, member, cells)">\
+## One tap of every window. In a narrow group, it is the tap of the channel `in_group`.
+<%def name="take(count, in_group, cells)">\
 % if w:
-    const int tap = ${plus(times(tap_number(tile.axes), tile.group), member)};
+    const int tap = ${plus(times(tap_number(tile.axes), tile.group), in_group)};
 % endif
     ${fold.fetch(count)}\
 % for r, cell in enumerate(cells):
-    ${fold.step(r, f"cell{cell}{tile.members[member]}")}\
+    ${fold.step(r, f"cell{cell}{tile.swizzles[in_group]}")}\
 % endfor
 </%def>\
 <%def name="tap_number(axes)" filter="trim" buffered="True">

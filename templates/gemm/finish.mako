@@ -24,8 +24,8 @@
     }\
 </%def>
 
-## A whole tile goes straight from the registers to the output. Any other goes to the array `kept`, from where
-## one short loop finishes it. So does one that is not done, by the C condition `is_done`, or whose stores scatter.
+## A full tile with contiguous stores goes straight from registers to the output. Any other goes through the array
+## `kept` and one short loop. Until the C condition `is_done` holds, a tile is only kept, for the next block of K.
 <%def name="on_cpu(kept, is_done=None)">\
 % if tile.width == 1 or epilogue.sinks[0].is_unit("col"):
     if (${f"{is_done} && " if is_done else ""}row + ${tile.rows} <= M && col + ${tile.cols} <= N) {

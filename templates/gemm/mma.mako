@@ -158,7 +158,7 @@ convert_ushort4(encode_f16x4(${f32.vector(4).join(pieces)}))
 ${next(pieces)}
 % endif
 </%def>\
-## Where the output's rows are adjacent, as with channels first, a `column` of a lane's rows is one vector.
+## Where the output's rows are adjacent, as with NCHW, a `column` of a lane's rows is one vector.
 <%def name="finish_columns(column)">\
 % for c, offset in enumerate(patch.lane_cols):
     % for first in range(0, tile.rows, column.width):

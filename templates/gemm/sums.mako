@@ -19,7 +19,9 @@
 % endif
 </%def>
 
-<%def name="_start(r)" buffered="True">${lhs.excess(plus("row", r), "group") if tile.cancels_first else 0}</%def>
+<%def name="_start(r)" filter="trim" buffered="True">
+${lhs.compensation(plus("row", r), "group") if tile.compensates_first else 0}
+</%def>
 
 ## Piece j of vector v, from what rhs.fetch has loaded.
 <%def name="unpacked(tile, v, j)" filter="trim" buffered="True">${dot.piece(rhs, tile, v, j)}</%def>
@@ -138,7 +140,7 @@ for (int quad = 0; quad < ${length // 4}; quad++, k += 4)
 % endfor
 </%def>
 
-## The product that a total over all of K, which is at (row, col), stands for.
+## The output at (row, col), from its `total` over all of K: applies the scales that are still missing.
 <%def name="product(total, row, col)" filter="trim" buffered="True">
 % if not tile.is_scaled_last:
 ${total}
@@ -166,8 +168,8 @@ ${tile.exact.convert(dot.as_integer(f"sum{r}_{v}"), i32)}
 <%def name="_of_group(r, v)" buffered="True">${f"runs{r}_{v}" if tile.has_runs else _exact(r, v)}</%def>
 
 <%def name="_rescaled(exact, row, group, scale)" filter="trim" buffered="True">
-% if tile.has_excess and not tile.cancels_first:
-convert_${tile.result}(${exact} - ${lhs.excess(row, group)}) * (${scale} * ${lhs.scale(row, group)})
+% if tile.needs_compensation and not tile.compensates_first:
+convert_${tile.result}(${exact} - ${lhs.compensation(row, group)}) * (${scale} * ${lhs.scale(row, group)})
 % else:
 convert_${tile.result}(${exact}) * (${scale} * ${lhs.scale(row, group)})
 % endif

@@ -21,7 +21,7 @@
 % else:
     ${v.of(i8).vstore(f"convert_{v.of(i8)}(codes)", f"({space} char *)pieces")};
 % endif
-% if t.cancels_first:
+% if t.compensates_first:
     sum += lane_sum_${v.mask.tag}(codes << ${v.mask.join(["0", "0", "16", "16"] * (v.width // 4))});\
 % elif needs_sum:
     sum += lane_sum_${v.mask.tag}(codes);\
@@ -32,14 +32,14 @@
 % if t.dot.is_integer:
     x_scales[group * x_group_step + ${place}] = scale;
 % endif
-% if t.cancels_first:
+% if t.compensates_first:
     const int low = (short)sum, high = (sum - low) >> 16;
-    x_excess[group * x_group_step + ${place}] = as_int(convert_short2((int2)(low, high) * -${t.weights.offset}));
+    x_compensation[group * x_group_step + ${place}] = as_int(convert_short2((int2)(low, high) * -${t.weights.offset}));
 % endif
 % if t.dot.is_integer and t.has_minimum:
-    x_sums[group * x_group_step + ${place}] = scale * ${"(low + high)" if t.cancels_first else "sum"};
+    x_sums[group * x_group_step + ${place}] = scale * ${"(low + high)" if t.compensates_first else "sum"};
 % endif
-% if t.has_excess and not t.cancels_first:
-    x_excess[group * x_group_step + ${place}] = ${t.weights.offset} * sum;\
+% if t.needs_compensation and not t.compensates_first:
+    x_compensation[group * x_group_step + ${place}] = ${t.weights.offset} * sum;\
 % endif
 </%def>

@@ -24,7 +24,7 @@ from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
 from clkern.layout import Shape, Tensor, contiguous_strides
 
-_LEAST_PRODUCT_COLUMNS = 8  # with so many outputs for its one channel, a group fills the vectors of a product
+_LEAST_PRODUCT_COLUMNS = 8  # a one-channel group with so many outputs fills a GEMM's vectors, so it is not depthwise
 
 
 class FilterLayout(NamedTuple):
@@ -116,7 +116,7 @@ class Filter:
         )
 
     def spread(self) -> Filter:
-        """In the depthwise layout. A group must fit one panel."""
+        """This filter, to be repacked in the depthwise layout. A group must fit one panel."""
         taps = self.in_memory
         return Filter(taps.transposed([0, *range(2, taps.ndim)]), self.layout._replace(panels=None), is_packed=False)
 

@@ -1,4 +1,4 @@
-"""The left-hand loader of a convolution: a row is an output pixel, and K runs over [*kernel, C / groups]."""
+"""The im2col matrix, which is never stored: a row is an output pixel, and K runs over [*kernel, C / groups]."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Im2colLhs(ArrayLhs):
     def params(self, tile: Tile) -> list[Param]:
         channels = self.view.size("channel")
         run = channels * (self.window.axes[-1].taps if self.joins_taps else 1)
-        # The corners whose whole windows lie in the array's memory, whatever is padding.
+        # A window whose corner lies in this range of offsets can be read whole, padding and all, inside the array.
         strides = self.view.tensor.strides
         reaches = [(axis.reach - 1) * step for axis, step in zip(self.window.axes, strides[1:], strict=False)]
         reaches.append((channels - 1) * strides[-1])

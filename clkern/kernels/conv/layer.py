@@ -24,7 +24,7 @@ class Layer:
     window: Window
     formula: Formula  # on [N, *S, *groups, *columns]; it is given the sum as `y`
     accumulator: ScalarType
-    bakes_taps: bool = True  # else a product takes the kernel's sizes at run time
+    bakes_taps: bool = True  # whether the filter's sizes are compiled in, or else passed at run time
 
     @property
     def group_axes(self) -> range:
@@ -44,7 +44,7 @@ class Layer:
 
     @property
     def channels(self) -> int:
-        """Of the input, in one group."""
+        """The input's channels in one group."""
         return self.x.shape[-1]
 
     @property
@@ -79,7 +79,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class LayerProblem(Problem):
-    """What the schedules that are convolution's own are given."""
+    """What `pixels` and the Winograd schedules take: a layer, and not its GEMM."""
 
     layer: Layer
 

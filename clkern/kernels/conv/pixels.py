@@ -1,6 +1,6 @@
 """A layer as a product the other way round: a row for each output channel, and a column for each pixel.
 
-With channels first, a CPU then stores whole vectors, and reads a plain filter where it lies.
+With NCHW, a CPU then stores whole vectors, and reads a plain filter where it lies.
 """
 
 from __future__ import annotations
@@ -90,7 +90,7 @@ class Pixels(Schedule[LayerProblem]):
 
     @classmethod
     def suits(cls, layer: Layer, device: Device) -> bool:
-        """Whether the output has its channels first too, and enough pixels to fill a tile's vectors."""
+        """Whether the output is NCHW too, and has enough pixels to fill a tile's vectors."""
         if not cls.applies(layer, device) or layer.epilogue.code.sinks[0].is_unit("col"):
             return False
         return layer.images * math.prod(layer.window.out) > 1.5 * device.lanes(layer.accumulator)

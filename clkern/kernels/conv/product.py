@@ -1,4 +1,4 @@
-"""A layer as a product: a batch for each group, a row for each pixel, a column for each output channel."""
+"""A layer as an implicit GEMM: a batch for each group, a row for each pixel, a column for each output channel."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from clkern.kernels.gemm.lhs import Lhs, StridedLhs
 from clkern.kernels.gemm.rhs import PackedRhs, Rhs, StridedRhs
 from clkern.kernels.view import View
 
-PIXELS_TO_STAND_ALONE = 128  # an image so large is worth its own pass over the filter
+PIXELS_TO_STAND_ALONE = 128  # an image with so many output pixels is worth its own pass over the filter
 
 
 def as_product(layer: Layer) -> Gemm:
@@ -20,7 +20,7 @@ def as_product(layer: Layer) -> Gemm:
     depth = layer.window.taps * layer.channels
     batch, rows = [*layer.group_axes], [*range(rank + 1)]
     view = layer.input
-    # With channels first, an image's pixels are adjacent rows only if each image is a product of its own.
+    # With NCHW, an image's pixels are adjacent rows only if each image is a product of its own.
     if layer.groups == 1 and layer.x.strides[rank] == 1 and pixels >= PIXELS_TO_STAND_ALONE:
         batch, rows = [0], rows[1:]
         view = View.of(layer.x, "x", **{**dict(view.axes), "image": (), "batch": batch})

@@ -57,7 +57,7 @@ class Sliding(Problem):
 
     @property
     def tile_axis(self) -> Axis | None:
-        """Along which a work-item takes several outputs, so that they share their loads."""
+        """The axis along which a work-item takes several outputs, so that they share their loads."""
         return next((axis for axis in reversed(self.window.axes) if axis.name != self.vector_axis), None)
 
     @property
@@ -107,7 +107,7 @@ class Pool(Schedule[Sliding]):
 
     width: int = option(*WIDTHS)
     pixels: int = option(*range(1, 9))  # neighbouring outputs that are computed together
-    ahead: int = option(0, 2, 4, 8, 16)  # how many outputs early a CPU is told of the memory that it will need
+    ahead: int = option(0, 2, 4, 8, 16)  # a CPU's prefetch distance, in outputs
     vectors: int = option(*GROUP_SIZES)  # for each work-item
     local_size: int = option(*GROUP_SIZES)
 

@@ -18,7 +18,7 @@ _MOST_SHARED_CELLS = 12
 
 @dataclass(frozen=True)
 class Tile:
-    """`pixels` vectors of outputs, side by side along `axis`. Programs bake this in."""
+    """`pixels` vectors of outputs, side by side along `axis`. It is known at compile time."""
 
     axes: tuple[Axis, ...]
     axis: Axis | None
@@ -46,16 +46,16 @@ class Tile:
         return shared_cells(self.axis, self.pixels) if self.axis and self.axis == self.tap_order[-1] else ()
 
     @property
-    def members(self) -> tuple[str, ...]:
+    def swizzles(self) -> tuple[str, ...]:
         """For each channel of a group, the swizzle that hands it to all the lanes of its group."""
         if self.group == 1:
             return ("",)
         firsts = [lane - lane % self.group for lane in range(self.width)]
-        return tuple(".s" + "".join(f"{first + member:x}" for first in firsts) for member in range(self.group))
+        return tuple(".s" + "".join(f"{first + channel:x}" for first in firsts) for channel in range(self.group))
 
     @property
     def skipping_axes(self) -> list[Axis]:
-        """Those whose taps in the padding are left out. Along the tile they take a test, along the vectors a mask."""
+        """The axes whose loops skip the padding. The tile's axis tests for it, and the vectors' axis masks it."""
         return [axis for axis in self.axes if axis.name != self.along and axis != self.axis]
 
     def reach(self, axis: Axis) -> int:

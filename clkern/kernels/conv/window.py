@@ -11,11 +11,11 @@ from clkern.kernels.launch import Constant, Param, sizes
 from clkern.kernels.view import View
 from clkern.layout import Shape, Tensor, odd
 
-MOST_LANES = 16  # so many outputs past the last may have their place worked out, though they read nothing
+MOST_LANES = 16  # a vector may compute the addresses of so many outputs past the last, without reading them
 
 
 class Axis(NamedTuple):
-    """The filter along one spatial axis. Programs bake this in."""
+    """The filter along one spatial axis. It is known at compile time."""
 
     name: str  # "d", "h" or "w"
     taps: int
@@ -29,7 +29,7 @@ class Axis(NamedTuple):
 
 
 class OpenAxis(NamedTuple):
-    """An Axis whose taps are not baked in. It has the names of their parameters instead."""
+    """An Axis whose taps are passed at run time. It has the names of those parameters in place of numbers."""
 
     name: str
     taps: str
@@ -75,7 +75,7 @@ class Window:
         return "".join(label + "x".join(str(getattr(axis, part)) for axis in self.axes) for label, part in parts)
 
     def without_unseen_cells(self) -> Window:
-        """The cells past the last window count as padding."""
+        """This window with the input cut off after the last cell that any output sees."""
         seen = (max(0, covered - before) for covered, before in zip(self.covered, self.before, strict=True))
         return replace(self, size=tuple(map(min, self.size, seen)))
 
@@ -102,7 +102,7 @@ class Window:
         return tuple(OpenAxis(a.name, f"taps_{a.name}", a.stride, a.dilation, f"reach_{a.name}") for a in self.axes)
 
     def tap_params(self) -> list[Param]:
-        """What `open_axes` name."""
+        """The parameters that `open_axes` name."""
         reaches = sizes(INT32, **{f"reach_{axis.name}": axis.reach for axis in self.axes})
         return [*divisors(**{f"taps_{axis.name}": axis.taps for axis in self.axes}), *reaches]
 

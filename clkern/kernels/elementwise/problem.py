@@ -52,7 +52,7 @@ class Expressions(StreamProblem):
 
     @property
     def lane_type(self) -> ScalarType:
-        """A seed or a coordinate has 64 bits, which is no reason to move narrower arrays in half vectors."""
+        """The accumulator, unless it has 64 bits only for a seed or a coordinate: that would halve every load."""
         arrays = [tensor for formula in self.formulas for tensor in formula.arrays + formula.sinks]
         is_narrow = not self.accumulator.is_float and all(tensor.type.size <= 4 for tensor in arrays)
         return INT32 if is_narrow else self.accumulator

@@ -2,5 +2,5 @@
 
 Loaders (`lhs`, `rhs`) say where the numbers are, a `dot` says how they are multiplied, and a schedule
 (`registers`, `staged`, `thin`) says who does which part. Any of each goes with any of the others.
-In the schedule `mma`, a GPU's matrix instruction takes the place of the dot.
+In the schedule `mma`, a GPU's tensor cores take the place of the dot.
 """

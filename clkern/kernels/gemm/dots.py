@@ -9,8 +9,8 @@ from clkern.dtypes import FLOAT32, INT32, UINT32, ScalarType
 from clkern.formats.panels import QUAD
 from clkern.formats.table import Format
 
-INT32_RUN = 1 << 16  # products of 255 and 127 that an int32 holds
-_FLOAT_RUN = 1024  # products of 128 and 127 that a float32 sums exactly; it also bounds a float sum's error
+INT32_RUN = 1 << 16  # how many products of 255 and 127 an int32 can sum
+_FLOAT_RUN = 1024  # how many products of 128 and 127 a float32 sums exactly; it also bounds a float sum's error
 _SHORT_BITS = 9  # half of a run goes to each int16 lane, which holds 2 ** (8 - b) products of 127 and a code of b bits
 
 
@@ -32,7 +32,7 @@ class Dot:
 
     @property
     def takes_codes(self) -> bool:
-        """Whether it multiplies the weights' unsigned codes, which leaves their offset to be taken out."""
+        """Whether it multiplies the weights' unsigned codes, which calls for zero-point compensation."""
         return self.pieces < QUAD
 
 

@@ -1,4 +1,4 @@
-"""A product with its schedules."""
+"""A product, with the heuristic that ranks its schedules."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from clkern.kernels.gemm.staged import Staged
 from clkern.kernels.gemm.thin import Thin
 from clkern.kernels.occupancy import groups_wanted
 
-_CACHED_WEIGHTS = 1 << 16
-_THIN_VECTORS = 2  # any thin tile spans so many
+_CACHED_WEIGHTS = 1 << 16  # elements that stay in a CPU's cache in any order of reading
+_THIN_VECTORS = 2  # the fewest that a GEMV tile spans
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,12 @@ class Gemm(Product):
     def _is_worth_blocking(self, device: Device) -> bool:
         if self.m > (Thin.CPU_ROWS if reads_in_place(self.rhs) else FEW_ROWS):
             return True
-        # Of wide weights that run across K, a thin tile would read a line or two from each page.
+        # Walking down wide row-major weights, a GEMV tile would read only a cache line or two from each page.
         is_wide = self.n > _THIN_VECTORS * device.vector_width and self.n * self.k > _CACHED_WEIGHTS
         return is_wide and self.rhs.memory_order == "row_major"
 
     def _is_worth_staging(self, device: Device) -> bool:
-        """The thin schedules put several small outputs in one work-group, and share a short K among its items."""
+        """Small products do better under the GEMV schedules, which pack several outputs into one work-group."""
         if self.m <= FEW_ROWS:
             return False
         staged = Staged.default(self, device)

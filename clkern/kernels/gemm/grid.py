@@ -10,17 +10,17 @@ from clkern.dtypes import INT32, ScalarType, index_type
 from clkern.kernels.launch import MOST_GROUPS, Param, sizes
 from clkern.layout import next_power_of_two
 
-_PACKED_GROUP = 64  # items; a compute unit holds too few groups to be filled by single warps
+_PACKED_GROUP = 64  # work-items; a compute unit holds too few work-groups to be filled by groups of one warp
 
 
 class GridCode(NamedTuple):
-    """The part of a Grid that a program bakes in."""
+    """The compile-time part of a Grid."""
 
     is_flat: bool  # whether all the groups lie along x
-    is_split: bool  # whether each takes only a stretch of K
+    is_split: bool  # Split-K: whether each takes only a part of K
     teams: int = 1
     team_size: int = 1
-    counter: ScalarType = INT32  # counts the teams of all groups, where each has several
+    counter: ScalarType = INT32  # the type of a team's number in the whole launch
 
     @property
     def first_k(self) -> str:
@@ -37,7 +37,7 @@ class GridCode(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """Each of `batch` outputs has `across` by `down` teams of work-items for each of its `splits` stretches of K.
+    """Each of `batch` outputs has `across` by `down` teams of work-items for each of its `splits` parts of K.
 
     A team is a whole work-group, unless it is narrower than a warp. Then a group holds several `teams`.
     """

@@ -1,4 +1,4 @@
-"""The schedule for a few rows against plain weights whose K is contiguous: vectors lie along K."""
+"""GEMV as inner products, for a few rows against plain weights whose K is contiguous: vectors lie along K."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Inner(ProductSchedule):
         if device.is_cpu:
             return cls(rows, cols, width, 1)
         most = next_power_of_two(ceil_div(problem.split_depth, width * _VECTORS_PER_ITEM))
-        # Where a column is one short read, neighbouring items do best with neighbouring columns.
+        # With very short columns, one column for each item lets neighbouring items read neighbouring memory.
         cols = min(cols, 2) if most > 2 and problem.groups(rows, 2) >= device.compute_units else 1
         wanted = ceil_div(device.compute_units * ITEMS_TO_FILL_A_UNIT, max(1, problem.groups(rows, cols)))
         return cls(rows, cols, width, *device.fit_group(min(most, 256, max(64, next_power_of_two(wanted) // 2))))

@@ -1,4 +1,4 @@
-"""The schedule for a GPU's matrix unit: warps multiply fragments of blocks that pass through a ring of buffers.
+"""The schedule for a GPU's tensor cores: warps multiply fragments of blocks that pass through a ring of buffers.
 
 Nothing is rounded on the way in. A quantized weight goes in as its codes, and its scales are applied to float32 sums.
 """
@@ -38,7 +38,7 @@ class Mma(ProductSchedule):
 
     @staticmethod
     def fragment(problem: Product, device: Device) -> Fragment | None:
-        """The one that holds both operands exactly, and whose depth does not straddle two scales."""
+        """The fragment that holds both operands exactly and never spans two quantization groups, if there is one."""
         fragment, weights = Fragment.of(device, problem.lhs.element), problem.rhs.format
         if not fragment or problem.accumulator is not FLOAT32:
             return None
@@ -124,7 +124,7 @@ class Mma(ProductSchedule):
         return sum(block.nbytes for block in self._blocks(problem, fragment))
 
     def _tile(self, problem: Product, device: Device) -> Tile:
-        """A lane's sums, which are neighbouring rows of vectors that lie a fragment apart."""
+        """One lane's sums as a tile. Its rows are adjacent, and its vectors lie a fragment apart."""
         fragment = self._fragment(problem, device)
         width, patch = fragment.instruction.width, self._patch(fragment)
         tile = problem.tile(device, patch.lane_rows, patch.across, width, problem.dots(device, width)[-1].name)
@@ -156,5 +156,5 @@ def _least(fragment: Fragment) -> dict[str, int]:
 
 
 def _folds(tile: Tile) -> bool:
-    """Whether one sum cannot take all of K."""
+    """Whether the sums are added to totals along the way: at each new scale, or before they would overflow."""
     return bool(tile.group) or tile.is_long

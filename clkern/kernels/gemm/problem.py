@@ -29,7 +29,7 @@ from clkern.layout import Tensor, ceil_div, next_power_of_two, odd, round_up
 
 FEW_ROWS = 8
 _MULTIPLICATIONS_PER_MOVE = 8
-SPLIT_UNIT = 128  # of K; every schedule's step divides it
+SPLIT_UNIT = 128  # Split-K cuts K at multiples of this, which every schedule's step divides
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Product(Problem):
     rhs: Rhs
     epilogue: Fusion
     accumulate_in: ScalarType
-    group_splits: int = field(default=1, kw_only=True)  # the most work-groups that share the K of one output
+    group_splits: int = field(default=1, kw_only=True)  # Split-K: the most work-groups that share one output
     reordering: Reordering | None = field(default=None, kw_only=True)  # fills the array that `lhs` reads
     rows_are_tokens: bool = field(default=False, kw_only=True)  # if so, `m` is likely to change from call to call
 
@@ -72,17 +72,17 @@ class Product(Problem):
 
     @property
     def splits(self) -> int:
-        """How many work-groups share the K of one output. None of them is left without any."""
+        """How many work-groups share the K of one output: `group_splits`, less those that would get none of it."""
         return ceil_div(self.padded_k, self.split_depth) if self.group_splits > 1 and self.k else 1
 
     @property
     def work(self) -> int:
-        """In elements moved, with the multiplications counted as the moves that take as long."""
+        """An estimate of its time, in units of one element loaded or stored."""
         moved = self.k * (self.m + self.n) + self.m * self.n
         return self.batch * (moved + self.m * self.n * self.k // _MULTIPLICATIONS_PER_MOVE)
 
     def groups(self, rows: int, cols: int) -> int:
-        """How many blocks of `rows` by `cols` there are to compute, over all batches and stretches of K."""
+        """How many blocks of `rows` by `cols` there are to compute, over all batches and splits of K."""
         return self.batch * self.splits * ceil_div(self.m, rows) * ceil_div(self.n, cols)
 
     @property

@@ -35,14 +35,14 @@ class PrivateRoom(NamedTuple):
 @dataclass(frozen=True)
 class QuantizedLhs(Lhs):
     template = "/gemm/lhs/quantized.mako"
-    defs = (*QUAD_DEFS, "chunk", "prepare", "scale", "sum", "excess")
+    defs = (*QUAD_DEFS, "chunk", "prepare", "scale", "sum", "compensation")
     inputs = ("direct",)
 
     view: View
     to: ScalarType
     weights: Format
     depth: Depth
-    is_inside: bool = False
+    is_inside: bool = False  # whether each work-item of the product quantizes its own rows
 
     @property
     def tag(self) -> str:
@@ -54,13 +54,13 @@ class QuantizedLhs(Lhs):
 
     @property
     def code(self) -> PrivateRoom | None:
-        """Room for the longest row that is taken inside, so that no size is baked in."""
+        """Private arrays for the longest row that `inside` accepts, so that the source is the same for every K."""
         groups = _MAX_PRIVATE_K // (self.depth.padded_group or _MAX_PRIVATE_K) + 1
         return PrivateRoom(_MAX_PRIVATE_K + _LINE, groups) if self.is_inside else None
 
     @property
     def is_integer(self) -> bool:
-        """Otherwise one side is fp8, and the rounded activations are multiplied as floats."""
+        """False if either side is fp8. The rounded activations are then multiplied as floats."""
         return self.to is INT8 and self.weights.is_integer
 
     @property
@@ -92,8 +92,8 @@ class QuantizedLhs(Lhs):
         tensors = {"x_pieces": workspace("pieces", tile.dot.piece, rows, row_step)}
         if tile.dot.is_integer:
             tensors["x_scales"] = workspace("scales", FLOAT32, groups_in_row, group_step)
-        if tile.has_excess:
-            tensors["x_excess"] = workspace("excess", tile.exact.scalar, groups_in_row, group_step)
+        if tile.needs_compensation:
+            tensors["x_compensation"] = workspace("compensation", tile.exact.scalar, groups_in_row, group_step)
         if tile.dot.is_integer and tile.has_minimum:
             tensors["x_sums"] = workspace("sums", FLOAT32, groups_in_row, group_step)
         pointers = (Pointer(name, tensor, writes) for name, tensor in tensors.items())
@@ -121,13 +121,13 @@ class QuantizedLhs(Lhs):
             "t": tile.resized(1, 1, 1),
             "to": self.to,
             "truncates": False,
-            "needs_sum": tile.has_excess or (tile.dot.is_integer and tile.has_minimum),
+            "needs_sum": tile.needs_compensation or (tile.dot.is_integer and tile.has_minimum),
             "space": "private" if self.is_inside else "global",
             "place": "place" if self.is_inside else "row",
         }
 
     def _width(self, device: Device) -> int:
-        """A vector that passed the end of its group would overwrite the next."""
+        """The widest vector that divides a group, as one that passed its end would overwrite the next."""
         return next(w for w in (16, 8, QUAD) if w <= device.vector_width and (self.depth.padded_group or w) % w == 0)
 
     @property

@@ -9,21 +9,21 @@ from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.formats.panels import QUAD
 from clkern.kernels.base import MANY_TOKENS, WIDTHS, option
-from clkern.kernels.blocks import share_out
 from clkern.kernels.gemm import dots
 from clkern.kernels.gemm.problem import FEW_ROWS, Product, ProductSchedule
 from clkern.kernels.gemm.rhs import Rhs
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, sizes
+from clkern.kernels.partition import partition
 from clkern.layout import ceil_div, next_power_of_two, round_up
 
 BLOCKS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MAX_TILE_VECTORS = 32
 _ROWS_TO_REPAY_A_COPY = 12
-# A small tile feels each look at the table of offsets, and rows that fall in one cache set.
+# With few registers, table look-ups and cache-set conflicts cost enough that a copy pays once so many tiles reuse it.
 _TILES_TO_REPAY_A_COPY = {"indexed": 2, "direct": 4}
 _LEAST_WORK_TO_SHARE = 1 << 17  # multiplications; waking another thread costs about as much
-_LOADING_COST = 8  # products that take as long as loading one row or column of a block
+_LOADING_COST = 8  # of loading one row or column of a block, in multiplications
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class Registers(ProductSchedule):
     vectors: int = option(1, 2, 3, 4, 6, 8)
     width: int = option(*WIDTHS)
     dot: str = option(*dots.NAMES)
-    # The most that a work-item takes. The blocks that run are cut to share the product out evenly.
+    # Upper limits on a work-item's cache block. `lower` cuts smaller blocks where that balances the cores.
     block_rows: int = option(*BLOCKS)
     block_cols: int = option(*BLOCKS)
     block_depth: int = option(*BLOCKS)
     # Whether the hot loop reads each operand where it lies, or from a private copy in the loop's own order.
     inputs: str = option("direct", "indexed", "copied")
     weights: str = option("direct", "copied")
-    prefetch: bool = option(False, True)  # whether a block of plain weights asks for the rows of the next
+    prefetch: bool = option(False, True)  # whether a block of row-major weights prefetches the next block's rows
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Registers:
@@ -72,16 +72,16 @@ class Registers(ProductSchedule):
         if rhs.format.is_quantized and reads_in_place(rhs):
             if dot.is_integer:
                 tiled = replace(tiled, block_rows=256, block_cols=256 if problem.k <= 1024 else 64, block_depth=4096)
-                if rhs.format.high_bits and problem.m > _ROWS_TO_REPAY_A_COPY:  # it joins a code's two planes once
+                if rhs.format.high_bits and problem.m > _ROWS_TO_REPAY_A_COPY:  # a copy merges the high bits once
                     return replace(tiled, weights="copied", block_cols=64)
                 return tiled
-            # Beside minimums, the sums of the rows would crowd the registers.
+            # Minimums need a sum of each row too, which crowds the registers, so those formats copy sooner.
             if problem.m <= (rows if rhs.format.has_minimum else _ROWS_TO_REPAY_A_COPY):
                 return replace(tiled, block_rows=256, block_cols=256, block_depth=1024 if inputs == "direct" else 512)
         shrink, is_direct = problem.accumulator.size // 4, reads_in_place(rhs) and not rhs.format.is_quantized
         return replace(
             tiled,
-            # A copy is repaid by many rows. Without one, short blocks let a core that starts late take fewer.
+            # A copy of the weights needs many rows to pay. Without one, short blocks balance the cores better.
             block_rows=(128 if is_direct else 512) // shrink,
             block_cols=256 // shrink,
             block_depth=256 * QUAD // dot.pieces,
@@ -182,7 +182,7 @@ class Registers(ProductSchedule):
         return replace(tile, has_whole_groups=is_whole, is_one_segment=is_one_segment)
 
     def _scaled_first(self, problem: Product, device: Device) -> Tile | None:
-        """The tile as it is loaded, where the copy takes the scales and leaves a plain product of floats."""
+        """The tile that loads the weights, if they are dequantized as they are copied. The product is then plain."""
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         repays = self.weights == "copied" and not (tile.dot.is_integer or tile.is_scaled_last)
         return tile if tile.is_scaled and repays else None
@@ -194,7 +194,7 @@ def reads_in_place(rhs: Rhs) -> bool:
 
 
 def _transposes(problem: Product, tile: Tile) -> bool:
-    """Whether the output is written down its columns."""
+    """Whether the output is column-major, as with NCHW, so that a tile is transposed before it is stored."""
     has_adjacent_rows = problem.epilogue.code.sinks[0].is_unit("row") and problem.splits == 1
     return has_adjacent_rows and 1 < tile.rows <= tile.width and problem.n > 1
 
@@ -203,7 +203,7 @@ def _most_rows(problem: Product, device: Device, vectors: int, width: int, dot: 
     """The tallest tile that leaves registers for a row of weights, a broadcast and the unpacking."""
     registers = device.vector_registers // ceil_div(width, device.lanes(problem.accumulator))
     spare = 2 if dot.pieces == QUAD else 4
-    # With channels first, a tile's rows are the lanes of one vector.
+    # With NCHW, a tile's rows are the lanes of one vector.
     most = 12 if device.has_wide_vectors else 2 * device.lanes(problem.accumulator)
     return max(1, min(most, (registers - vectors - spare) // vectors))
 
@@ -218,4 +218,4 @@ def _blocks(problem: Product, device: Device, tile: Tile, most: tuple[int, int])
         rows, cols = down * tile.rows, across * tile.cols
         return rows * cols + _LOADING_COST * (rows + cols)
 
-    return share_out(tiles, most, problem.batch * problem.splits, device.compute_units, cost)[1:]
+    return partition(tiles, most, problem.batch * problem.splits, device.compute_units, cost)[1:]

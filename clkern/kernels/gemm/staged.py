@@ -16,7 +16,7 @@ from clkern.kernels.launch import Launch
 from clkern.layout import ceil_div, next_power_of_two
 
 _WIDTH = 4
-_ROW_PADDING = 4  # spreads a column of the left block over the memory banks, and keeps its rows aligned
+_ROW_PADDING = 4  # avoids bank conflicts in the left block, and keeps its rows aligned
 _LEAST_GROUP_TO_SHARE_LOADS = 128
 _MANY_REGISTERS = ("nvidia", "amd")
 
@@ -31,7 +31,7 @@ class Staged(ProductSchedule):
     items_down: int = option(1, 2, 4, 8, 16, 32, 64)
     items_across: int = option(1, 2, 4, 8, 16, 32)
     depth: int = option(4, 8, 16, 32, 64, 128)  # of K in each step
-    buffers: int = option(1, 2)  # with two, a step loads the next blocks before it multiplies its own
+    buffers: int = option(1, 2)  # 2 is double buffering
     copy: str = option("loads", "async")  # how the weights reach local memory
 
     @classmethod
@@ -105,7 +105,7 @@ class Staged(ProductSchedule):
         return self.items_down * self.items_across
 
     def _filling(self, problem: Product, device: Device, strip: int) -> Staged:
-        """With its block halved until each compute unit has one. An item's tile saves most loads, so it goes late."""
+        """This config with its block halved until each compute unit has one. The register tile shrinks last."""
         rows, cols = self.block
         if problem.groups(rows, cols) >= device.compute_units:
             return self

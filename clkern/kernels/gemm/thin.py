@@ -1,4 +1,4 @@
-"""The schedule for a few rows: it streams the weights once, and on a GPU splits K over the work-group."""
+"""GEMV, for the few rows of decoding: it streams the weights once, and on a GPU splits K over the work-group."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ class Thin(ProductSchedule):
     vectors: int = option(1, 2, 4, 6, 8)
     width: int = option(*WIDTHS)
     dot: str = option(*dots.NAMES)
-    columns: int = option(*GROUP_SIZES)  # work-items of a group that stand side by side
+    columns: int = option(*GROUP_SIZES)  # work-items of a group that take different tiles
     splits: int = option(*GROUP_SIZES)  # work-items that share the K of one tile
-    # Quantizing the rows again in each of a few work-items saves a launch, which is much of a small product.
+    # "inside" quantizes the activations again in every work-item. That saves a launch, which matters to a small GEMV.
     quantize: str = option("before", "inside")
     prefetch: bool = option(False, True)  # whether a tile asks for its weights ahead of reading them
 
@@ -79,7 +79,7 @@ class Thin(ProductSchedule):
             problem = replace(problem, lhs=problem.lhs.inside() or problem.lhs)
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         unit = tile.group or 2 * QUAD
-        # Where each column is a stream of its own, neighbouring items take neighbouring stretches of it.
+        # Where K is the contiguous axis, neighbouring items take neighbouring parts of it, so their reads coalesce.
         interleaves = problem.rhs.memory_order == "col_major" and self.splits > 1
         stretch = unit if interleaves else max(unit, round_up(ceil_div(problem.split_depth, self.splits), unit))
         group = self.columns * self.splits
@@ -116,9 +116,9 @@ class Thin(ProductSchedule):
         return self.splits
 
     def _filling(self, problem: Product, device: Device) -> Thin:
-        """With the work-group that suits a GPU."""
+        """This config with `columns` and `splits` chosen to fill a GPU."""
         cols = self.vectors * self.width
-        # Where a whole row is one short read, neighbouring items do best with neighbouring rows.
+        # With very short rows, one row for each item lets neighbouring items read neighbouring memory.
         rows = 1 if problem.n <= cols and problem.k <= _SHORT_K else self.rows
         tile_bytes = problem.tile(device, rows, self.vectors, self.width, self.dot).total_bytes
         room = min(device.fit_group(256)[0], max(1, next_power_of_two(device.local_bytes // 2 // tile_bytes + 1) // 2))

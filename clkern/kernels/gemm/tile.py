@@ -24,11 +24,11 @@ class Tile:
     depth: Depth
     is_scaled: bool  # whether the sums still lack the weights' scales
     is_long: bool  # whether a row's integer sum can pass 32 bits
-    has_whole_groups: bool  # whether every stretch of K that it is given is made of whole groups
+    has_whole_groups: bool  # whether every range of K that it is given is made of whole quantization groups
     weights: Format
     bundle: int  # as in Strip
     broadcasts_from_memory: bool  # whether a scalar is better read where it is used than kept in a register
-    is_one_segment: bool = False  # whether one sum can take every such stretch
+    is_one_segment: bool = False  # whether every such range is short enough for one sum
 
     @property
     def cols(self) -> int:
@@ -44,12 +44,12 @@ class Tile:
 
     @property
     def group(self) -> int | None:
-        """The K that shares one scale, where that is less than the row."""
+        """The values of k that share a scale, or None if the whole row does."""
         return self.depth.padded_group if self.is_scaled else None
 
     @property
     def is_scaled_last(self) -> bool:
-        """Whether the totals still lack the scales, of which each row and column has one."""
+        """Whether the scales are applied once, to the finished totals. Each row and column then has just one."""
         return self.is_scaled and not self.group and not self.sums_rows
 
     @property
@@ -59,19 +59,22 @@ class Tile:
 
     @property
     def sums_rows(self) -> bool:
-        """Whether it adds up the rows as it goes. Those quantized for an integer dot come with their sums."""
+        """Whether the hot loop also sums each row, for the minimums. Quantized activations bring their sums."""
         return self.has_minimum and not self.dot.is_integer
 
     @property
-    def has_excess(self) -> bool:
-        """Whether the offset of the weights' codes is still in the sums."""
+    def needs_compensation(self) -> bool:
+        """Zero-point compensation: whether the dot takes unsigned codes, so that offset * sum(x) is subtracted."""
         return self.dot.takes_codes
 
     @property
-    def cancels_first(self) -> bool:
-        """Whether a group's sum starts at minus its excess. Halves that wrap then end as sums of signed values,
-        which are half as large as codes, so a run can be twice as long."""
-        return self.has_excess and self.dot.has_halves and bool(self.group) and self.segment <= 2 * self.dot.run
+    def compensates_first(self) -> bool:
+        """Whether a group's sum starts at minus its compensation, in place of subtracting that at the end.
+
+        A 16-bit sum may then wrap on the way, and still ends as a sum of signed weights. Those are half as large as
+        codes, so it can take twice as much of K.
+        """
+        return self.needs_compensation and self.dot.has_halves and bool(self.group) and self.segment <= 2 * self.dot.run
 
     @property
     def unrolls_groups(self) -> bool:
@@ -83,8 +86,8 @@ class Tile:
 
     @property
     def has_runs(self) -> bool:
-        """Whether a group is too long for one sum."""
-        return self.dot.is_integer and self.segment > self.dot.run and not self.cancels_first
+        """Whether one integer sum could overflow within a group, so that the group is summed in several runs."""
+        return self.dot.is_integer and self.segment > self.dot.run and not self.compensates_first
 
     @property
     def result(self) -> Vector:
@@ -114,7 +117,7 @@ class Tile:
         return self.size * self.width * self.total.scalar.size
 
     def row(self, r: int | str) -> str:
-        """A row past the edge stands for the last one, so the hot loop tests nothing."""
+        """The C for row `r`, clamped to the last row so that the hot loop needs no bounds check."""
         return f"min({plus('row', r)}, M - 1)"
 
     def col(self, v: int, lane: int = 0) -> str:

@@ -1,4 +1,4 @@
-## A patch is one cell of `dy`, and a point is a tap. Every method of blocks.mako has these defs.
+## A patch is one cell of `dy`, and a point is a tap. Every method of cpu.mako has these defs.
 <%page args="s, axes, points"/>
 <%namespace name="window" file="/conv/window.mako"/>
 

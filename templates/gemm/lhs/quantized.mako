@@ -1,5 +1,5 @@
-## Rows quantized into the dot's own pieces, with a scale, a sum and an excess for each group. Either a launch before
-## the product has put them in a workspace, or `prepare` puts the tile's rows in private memory of the size `room`.
+## Rows quantized into the dot's own pieces, with a scale, a sum and a compensation for each group. Either a launch
+## before the product puts them in a workspace, or `prepare` puts the tile's rows in private memory of the size `room`.
 <%page args="room, space"/>
 <%namespace name="one_group" file="/quantize/group.mako"/>
 <%namespace name="to_pieces" file="/quantize/to_pieces.mako"/>
@@ -15,8 +15,8 @@
 % if tile.dot.is_integer and tile.has_minimum:
     float x_sums[${room.groups * tile.rows}];
 % endif
-% if tile.has_excess:
-    ${tile.exact.scalar.c} x_excess[${room.groups * tile.rows}];
+% if tile.needs_compensation:
+    ${tile.exact.scalar.c} x_compensation[${room.groups * tile.rows}];
 % endif
     for (int place = 0; place < ${tile.rows}; place++) {
         const int row = min(top + place, M - 1), member = 0;
@@ -49,12 +49,12 @@
 
 <%def name="scale(row, group)" buffered="True">${_of_group("x_scales", row, group)}</%def>
 
-## Of a group's rounded values, with their scale.
+## The sum of a group's quantized values, times their scale.
 <%def name="sum(row, group)" buffered="True">${_of_group("x_sums", row, group)}</%def>
 
-## What the offset of the weights' codes adds to a group's sum.
-## For a tile that `cancels_first`, the halves that undo it.
-<%def name="excess(row, group)" buffered="True">${_of_group("x_excess", row, group)}</%def>
+## Zero-point compensation: what the offset of the weights' codes adds to a group's sum.
+## For a tile that `compensates_first`, it is negated, as two 16-bit halves.
+<%def name="compensation(row, group)" buffered="True">${_of_group("x_compensation", row, group)}</%def>
 
 <%def name="_of_group(array, row, group)" filter="trim" buffered="True">
 ${grouped(plus(array, times(group, "x_group_step")))}[(long)${f"{row} - top" if room else row}]

@@ -8,7 +8,7 @@
 ##     chunk(tile)                    declares a pointer `chunk` to the first row at `k`, with `chunk_length` values
 ##
 ## im2col.mako describes index, locate_indexed and indexed, which read the rows in place through a table of offsets.
-## quantized.mako describes prepare, scale, sum and excess.
+## quantized.mako describes prepare, scale, sum and compensation.
 <%page args="x, reads_in_place"/>
 
 <%def name="functions()"></%def>

@@ -1,4 +1,4 @@
-## What the loaders of packed weights share. A strip past the edge stands for the last one.
+## What the loaders of packed weights share. A strip past the edge is clamped to the last one.
 <%page args="w"/>
 <%namespace name="panels" file="/pack/panels.mako"/>
 

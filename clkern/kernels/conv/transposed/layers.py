@@ -78,7 +78,10 @@ class TransposedLayer:
         return Layer(x, self._filter(place, groups, columns, device), window, formula, self.accumulator, bakes_taps)
 
     def _group_and_column_axes(self, last: Phases) -> tuple[list[int], list[int]]:
-        """Deals out the axes [*phases, groups, columns]. Phases along a line fill the vectors of few columns."""
+        """Splits the axes [*phases, groups, columns] into a GEMM's batch and its columns.
+
+        With few columns, the phases along the last axis count as columns too, to fill the vectors.
+        """
         *others, phase, group, column = range(self.window.rank + 2)
         (_, cell_stride), _, (columns, column_stride) = self.formula.sinks[0].dims[-3:]
         if last.number > 1 and columns < _FEW_COLUMNS:

@@ -30,12 +30,12 @@ class Phases(NamedTuple):
 
 
 def tap_step(axis: Axis) -> int:
-    """From one tap of a phase to its next."""
+    """The distance in the filter from one tap of a phase to its next."""
     return axis.stride // math.gcd(axis.stride, axis.dilation)
 
 
 def window_axis(axis: Axis, taps: int) -> Axis:
-    """That of the dense convolution of a phase with so many taps."""
+    """The Axis of the dense convolution that computes a phase of `taps` taps."""
     return Axis(axis.name, taps, 1, axis.dilation // math.gcd(axis.stride, axis.dilation))
 
 

@@ -23,7 +23,7 @@ _CPU_WORK_TO_REPAY_A_PASS = 1 << 18  # multiplications
 
 @dataclass(frozen=True)
 class DepthwiseGradient(Product):
-    """A column is a group, so the left loader's rows differ for each. A batch is one of a group's outputs."""
+    """A row is a tap, a column is a group, and a batch is one of a group's outputs. Each column has its own x."""
 
     family = "depthwise_gradient"
 
@@ -40,9 +40,9 @@ class Depthwise(Schedule[DepthwiseGradient]):
     rows: int = option(*range(1, 17))  # taps that one pass over the pixels serves
     vectors: str = option("channels", "pixels")  # what a vector's lanes are
     width: int = option(*WIDTHS)
-    columns: int = option(*GROUP_SIZES)  # work-items of a group that stand side by side
+    columns: int = option(*GROUP_SIZES)  # work-items of a group that take different channels
     splits: int = option(*GROUP_SIZES)  # work-items of a group that share the pixels
-    group_splits: int = option(1, *SPLIT_COUNTS)  # work-groups that do
+    group_splits: int = option(1, *SPLIT_COUNTS)  # Split-K: work-groups that share the pixels
 
     @classmethod
     def default(cls, problem: DepthwiseGradient, device: Device) -> Depthwise:

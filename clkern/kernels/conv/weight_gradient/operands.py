@@ -32,7 +32,7 @@ class Operands(Problem):
 
     @property
     def channels(self) -> int:
-        """Of the input, in one group."""
+        """The input's channels in one group."""
         return self.x.shape[-1]
 
     @property

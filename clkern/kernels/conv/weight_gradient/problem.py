@@ -10,7 +10,7 @@ from typing import Any
 from clkern.device import Device
 from clkern.kernels.base import Schedule, ScheduleKind, heuristics
 from clkern.kernels.conv.delegated import DelegatingProblem
-from clkern.kernels.conv.weight_gradient.blocks import Blocks, WinogradBlocks
+from clkern.kernels.conv.weight_gradient.cpu import Blocks, WinogradBlocks
 from clkern.kernels.conv.weight_gradient.operands import Operands
 from clkern.kernels.conv.weight_gradient.product import as_product
 from clkern.kernels.gemm.problem import Product

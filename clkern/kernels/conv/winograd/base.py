@@ -1,6 +1,7 @@
-"""What the two schedules share. Times are counted in multiplications.
+"""What the two Winograd schedules share. Times are counted in multiplications.
 
-A patch is the outputs of one transform. A register tile holds the sums of `rows` patches, at one point, for one panel.
+A patch (the literature's tile) is the outputs of one transform, and a point is one element of the transformed domain.
+A register tile holds the sums of `rows` patches, at one point, for one panel of output channels.
 """
 
 from __future__ import annotations
@@ -14,10 +15,10 @@ from typing import Any, TypeVar
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, INT32
 from clkern.kernels.base import Schedule, option
-from clkern.kernels.blocks import Blocks, share_out
 from clkern.kernels.conv.layer import Layer, LayerProblem
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.storage import storage_params
+from clkern.kernels.partition import Partition, partition
 from clkern.layout import ceil_div
 
 W = TypeVar("W", bound="Winograd")
@@ -34,7 +35,7 @@ _LEAST_GAIN = 1.15  # a smaller gain is not worth rounding differently
 class Winograd(Schedule[LayerProblem]):
     side: int = option(2, 3, 4, 5, 6)  # a patch's outputs along an axis
     rows: int = option(*range(1, _MOST_ROWS + 1))  # patches whose sums are in registers together
-    # The most that a work-item takes. The blocks that run are cut to share the work out evenly.
+    # Upper limits on a work-item's cache block. Smaller blocks are cut where that balances the cores.
     block_tiles: int = option(8, 16, 24, 32, 48, 64, 96, 256)  # counted in patches
     block_cols: int = option(32, 64, 128, 256, 512)
     block_depth: int = option(16, 32, 48, 64, 128)
@@ -61,7 +62,7 @@ class Winograd(Schedule[LayerProblem]):
 
     @abstractmethod
     def cost(self, layer: Layer, device: Device, down: int, across: int) -> float:
-        """Of a block with so many register tiles."""
+        """The time of a block of `down` by `across` register tiles."""
 
     @classmethod
     def default(cls: type[W], problem: LayerProblem, device: Device) -> W:
@@ -72,18 +73,18 @@ class Winograd(Schedule[LayerProblem]):
         return self._blocks(layer.roughly, device).time if fits else math.inf
 
     def pays(self, layer: Layer, device: Device, columns: int) -> bool:
-        """Whether it beats a direct sum that takes as long as that of so many `columns`."""
+        """Whether it beats a direct sum, whose time is taken as that of `columns` output channels."""
         pixels = layer.groups * layer.roughly.images * math.prod(layer.roughly.window.out)
         direct = pixels * layer.window.taps * layer.channels * columns
         return (self.time(layer, device) + _LAUNCH_COST) * _LEAST_GAIN < direct / device.compute_units + _LAUNCH_COST
 
     @property
     def sweep_cost(self) -> float:
-        """Of taking a register tile through one k of one column."""
+        """The time of one k and one column of a register tile."""
         return max(self.rows, _ROWS_TO_HIDE_LATENCY) + _SWEEP_COST
 
     def most(self, device: Device) -> tuple[int, int]:
-        """The register tiles down and across a block."""
+        """The most register tiles down and across a block."""
         return ceil_div(self.block_tiles, self.rows), ceil_div(self.block_cols, panel_of(device))
 
     def launches(
@@ -102,7 +103,7 @@ class Winograd(Schedule[LayerProblem]):
             "epilogue": epilogue.code,
             "is_transposed": sink.is_unit("w") and not sink.is_unit("col") and self.side <= panels.lanes,
         }
-        window = layer.window.without_unseen_cells()  # which the last patch would mix into its outputs
+        window = layer.window.without_unseen_cells()  # the last patch would mix those cells into its outputs
         operands = [*window.params(layer.input), *storage_params(layer.filter.storage, panels)]
         tiles_down, tiles_across = self._tiles(layer, device)
         grid = sizes(
@@ -134,9 +135,9 @@ class Winograd(Schedule[LayerProblem]):
         """The register tiles down and across one group's output."""
         return ceil_div(self.patches(layer), self.rows), ceil_div(layer.columns, panel_of(device))
 
-    def _blocks(self, layer: Layer, device: Device) -> Blocks:
+    def _blocks(self, layer: Layer, device: Device) -> Partition:
         grid = self._tiles(layer, device)
-        return share_out(
+        return partition(
             grid, self.most(device), layer.groups, device.compute_units, lambda *block: self.cost(layer, device, *block)
         )
 

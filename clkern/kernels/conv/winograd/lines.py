@@ -1,4 +1,4 @@
-"""Patches along the last axis alone, for wide filters, strides and any rank."""
+"""1-D Winograd, along the last axis alone: for wide filters, strides and any rank."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from clkern.layout import ceil_div, next_power_of_two
 _MOST_SIDE = 6
 # What it costs to transform one value, counted in multiplications.
 _TAP_COST, _INPUT_COST, _OUTPUT_COST = 6, 8, 8
-_LANES_IN_A_GATHER = 3  # that cost as much as a piece of adjacent ones
+_LANES_IN_A_GATHER = 3  # a gather of so many lanes costs as much as a load of adjacent ones
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Lines(Winograd):
 
     @classmethod
     def choices(cls, layer: Layer, device: Device) -> Iterable[Lines]:
-        # A short K is one block, so that no sums wait and the taps serve many patches.
+        # A short K is one block, so no partial sums are kept and the transformed taps serve many patches.
         blocks = next(((256, 128, depth) for depth in (48, 128) if _depth(layer) <= depth), (64, 128, 64))
         for side in _sides(layer):
             yield from (cls(side, rows, *blocks) for rows in heights(device))
@@ -89,12 +89,12 @@ class Lines(Winograd):
         return self.side + _taps(layer) - 1
 
     def _waiting(self, layer: Layer, device: Device) -> int:
-        """The register tiles whose sums wait for the next block of K."""
+        """The register tiles whose partial sums are kept from one block of K to the next."""
         return math.prod(self.most(device)) * (_depth(layer) > self.block_depth)
 
 
 def _taps(layer: Layer) -> int:
-    """A stride deals the filter's last axis out to phases, each with a stride of one and so many taps."""
+    """The taps of one phase. A stride s splits the filter's last axis into s phases, each with a stride of one."""
     return ceil_div(layer.window.axes[-1].taps, layer.window.axes[-1].stride)
 
 
@@ -112,6 +112,6 @@ def _depth(layer: Layer) -> int:
 
 
 def _adjacent(layer: Layer, device: Device) -> int:
-    """The K that is read as one stretch. Few channels share a vector with those of the next phases."""
+    """The values of k that are adjacent in memory. With few channels, they include those of the next phases."""
     is_one_run = layer.input.accessor.is_unit("channel") and layer.x.strides[layer.window.rank] == layer.channels
     return _run(layer) if is_one_run and layer.channels < device.vector_width else layer.channels

@@ -1,4 +1,4 @@
-"""Square patches, for 3 x 3 filters at stride 1."""
+"""2-D Winograd, for 3 x 3 filters at stride 1."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Scratch(NamedTuple):
     input_step: int
     tap_step: int
     sum_step: int
-    panels: int  # whose sums wait for the next block of channels
+    panels: int  # whose partial sums are kept from one block of channels to the next
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Squares(Winograd):
     @classmethod
     def choices(cls, layer: Layer, device: Device) -> Iterable[Squares]:
         for side in _SIDES:
-            # Few channels are one block, so that no sums wait and the block may be as wide as the filter.
+            # Few channels are one block, so no partial sums are kept and the block may be as wide as the filter.
             blocks = (48, 512, 64) if layer.channels <= 64 else (32, 128, 32)
             # With few patches, reading and transforming the filter is most of the work.
             is_filter_bound = _patches(layer, side) <= 16 and layer.channels > 64

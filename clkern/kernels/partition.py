@@ -9,24 +9,24 @@ from clkern.layout import ceil_div, round_up
 from clkern.symbolic import smallest
 
 
-class Blocks(NamedTuple):
-    time: float
-    down: int
+class Partition(NamedTuple):
+    time: float  # estimated, in the units of `cost`
+    down: int  # blocks
     across: int
 
 
-def share_out(
+def partition(
     tiles: tuple[int, int], most: tuple[int, int], batch: int, cores: int, cost: Callable[[int, int], float]
-) -> Blocks:
-    """The fastest cut of `batch` grids. `tiles`, the `most` in a block and what `cost` takes are (down, across)."""
+) -> Partition:
+    """The fastest cut of `batch` grids of `tiles`, with at `most` so many in a block. Pairs are (down, across)."""
 
     def counts(size: int, limit: int) -> list[int]:
         least = ceil_div(size, limit)
         doublings = (least << shift for shift in range(cores.bit_length()))
         return [smallest(size, count) for count in (least + 1, round_up(least, cores), *doublings)]
 
-    def cut(down: int, across: int) -> Blocks:
+    def cut(down: int, across: int) -> Partition:
         waves = ceil_div(batch * down * across, cores)
-        return Blocks(waves * cost(ceil_div(tiles[0], down), ceil_div(tiles[1], across)), down, across)
+        return Partition(waves * cost(ceil_div(tiles[0], down), ceil_div(tiles[1], across)), down, across)
 
     return min(cut(down, across) for down in counts(tiles[0], most[0]) for across in counts(tiles[1], most[1]))

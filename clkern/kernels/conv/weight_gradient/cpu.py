@@ -1,4 +1,4 @@
-"""The CPU schedules. A work-item keeps the sums of a block of the filter in its caches, and passes the images by.
+"""The CPU schedules. A work-item keeps the sums of a block of the filter in cache, and streams the images past them.
 
 A patch is the cells of `dy` that are taken together: one, or a square of them under Winograd's method. It gives each
 channel a value at each point: a tap, or a point of the transform. At each point, the block is a product over patches.
@@ -42,8 +42,8 @@ class Blocks(Schedule[Operands]):
 
     block_channels: int = option(*_BLOCKS)
     block_outputs: int = option(*_BLOCKS)
-    block_patches: int = option(16, 32, 64, 128, 256)  # that are held at a time
-    group_splits: int = option(1, *SPLIT_COUNTS)  # work-items that share the patches of one block
+    block_patches: int = option(16, 32, 64, 128, 256)  # patches that are copied to private memory at a time
+    group_splits: int = option(1, *SPLIT_COUNTS)  # Split-K: work-items that share the patches of one block
 
     @classmethod
     def applies(cls, problem: Operands, device: Device) -> bool:
@@ -119,7 +119,7 @@ class Blocks(Schedule[Operands]):
         held = self.block_patches * (self.block_channels + self.block_outputs) + 2 * v.width
         lines = points // spans[-1].taps * line_cells * v.width
         launch = Launch(
-            "conv/weight_gradient/blocks",
+            "conv/weight_gradient/cpu",
             f"{OP}_{x.type.tag}_{'x'.join(str(axis.taps) for axis in window.axes)}_{self.name}",
             arguments,
             params,
@@ -160,7 +160,7 @@ class WinogradBlocks(Blocks):
 
     @classmethod
     def pays(cls, problem: Operands, device: Device) -> bool:
-        """The transforms of the operands count as some more outputs, and that of the sums as some more patches."""
+        """Compares multiplications. The input transforms count as 16 more outputs, and the last as 2 more patches."""
         channels = round_up(problem.channels, _VECTORS * device.lanes(problem.sums))
         own = cls._points(problem) * (cls._patches(problem) + 2) * channels * (problem.outputs + 16)
         return _LEAST_GAIN * own * problem.groups < problem.dy.size * problem.channels * problem.window.taps
