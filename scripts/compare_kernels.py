@@ -1,7 +1,7 @@
 """Shows how a change alters the generated kernels: `python -m scripts.compare_kernels OLD [NEW]`.
 
 Each tree lowers its standard workloads for its described devices, in a process of its own. Nothing is built.
-The exit status is 1 if any source, grid or config differs.
+The exit status is 1 if any source, grid, use of memory or config differs.
 """
 
 from __future__ import annotations
@@ -54,6 +54,7 @@ def _lines(problem: Any, schedule: Any, device: Any) -> Iterator[str]:
     yield f"config {schedule.config}"
     for launch in schedule.lower(problem, device):
         yield f"launch {launch.name}, global {launch.global_size}, local {launch.local_size}"
+        yield f"bytes: local {launch.local_bytes}, private {launch.private_bytes}"
         yield " ".join(["constants", *(f"{constant.name}={constant.value}" for constant in launch.constants)])
         yield link([launch.text(device)], device)
 
