@@ -49,7 +49,9 @@ def main() -> int:
         os.environ["CLKERN_TUNING_DIR"] = no_records  # the figures are those of a user who never tunes
         os.environ.pop("CLKERN_AUTOTUNE", None)
         ceilings = Ceilings(queue)
-        prepared = lru_cache(maxsize=2)(lambda row: row.prepare(queue))  # a row stays while its neighbours run
+        prepared = lru_cache(maxsize=2)(
+            lambda row: row.prepare(queue)
+        )  # keeps a row for its neighbours to compare with
         for row in rows:
             if any(fnmatch.fnmatch(row.name, pattern) for pattern in options.rows):
                 try:

@@ -11,7 +11,7 @@ import pyopencl as cl
 from benchmarks.harness import round_median
 from clkern.runtime.commands import enqueue
 from clkern.runtime.target import state_of
-from clkern.tuner.ceilings import Load, multiply_add, reads
+from clkern.tuner.ceilings import Microbenchmark, multiply_add, reads
 
 
 class Ceilings:
@@ -20,7 +20,7 @@ class Ceilings:
         self.flops_per_s = 0.0
 
     def sample(self, result: Mapping[str, Any]) -> dict[str, float]:
-        """Call it just after each row: a shared machine's memory changes speed, and its best arithmetic is rare."""
+        """Call it just after each row: on a shared machine bandwidth drifts, and peak arithmetic is seldom reached."""
         self.flops_per_s = max(self.flops_per_s, self._rate(multiply_add(self._state)))
         # It depends on the size, since a small array comes from a cache.
         return {"read_bytes_per_s": result["bytes"] and max(map(self._rate, reads(self._state, int(result["bytes"]))))}
@@ -33,6 +33,8 @@ class Ceilings:
         floor = floors[bound]
         return {"bound_by": bound, "share": floor / result["seconds"], "peer_share": floor / result["peer_seconds"]}
 
-    def _rate(self, load: Load) -> float:
+    def _rate(self, microbenchmark: Microbenchmark) -> float:
         queue = self._state.queue
-        return load.amount / min(round_median(partial(enqueue, [load.command], queue, []), queue) for _ in range(2))
+        return microbenchmark.amount / min(
+            round_median(partial(enqueue, [microbenchmark.command], queue, []), queue) for _ in range(2)
+        )

@@ -129,5 +129,18 @@ def round_median(
     return statistics.median(samples)
 
 
+def host_seconds(queue: cl.CommandQueue, side: Callable[[], Any], calls: int = 1) -> float:
+    """The time to enqueue a call, with the queue held shut so that the device's threads do not compete for cores."""
+    gate = cl.UserEvent(queue.context)
+    cl.enqueue_marker(queue, wait_for=[gate])
+    start = time.perf_counter()
+    for _ in range(calls):
+        side()
+    seconds = time.perf_counter() - start
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    queue.finish()
+    return seconds / calls
+
+
 def as_numpy(result: Any) -> np.ndarray:
     return to_host(result) if isinstance(result, cl.array.Array) else np.asarray(result)

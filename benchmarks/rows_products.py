@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from benchmarks.harness import SIXTEEN_BIT, Contest, Row
+from benchmarks.harness import SIXTEEN_BIT, Contest, Row, host_seconds
 from benchmarks.peers import dynamic_int8_matmul, matmul_nbits
 from clkern import to_device, to_host
 from clkern.selftest.case import mismatch
@@ -156,7 +154,6 @@ def requantize(
 
 
 def host_cost(queue: cl.CommandQueue, through_plan: bool) -> Contest:
-    """The time to enqueue, with the queue held shut so that the device's threads do not compete for the cores."""
     x, out = to_device(_normal(1, 64), queue), cl.array.empty(queue, (1, 64), np.float32)
     weight = ck.pack_weight(to_device(_normal(64, 64), queue), "int4")
     call = ck.plan(ck.linear, x, weight, out=out) if through_plan else ck.linear
@@ -165,23 +162,12 @@ def host_cost(queue: cl.CommandQueue, through_plan: bool) -> Contest:
     bare.set_scalar_arg_dtypes([None, None, None, np.int32])
     buffers = x.data, weight.dequantize().data, out.data
 
-    def timer(side: Callable[[], Any], calls: int = 50) -> float:
-        gate = cl.UserEvent(queue.context)
-        cl.enqueue_marker(queue, wait_for=[gate])
-        start = time.perf_counter()
-        for _ in range(calls):
-            side()
-        seconds = time.perf_counter() - start
-        gate.set_status(cl.command_execution_status.COMPLETE)
-        queue.finish()
-        return seconds / calls
-
     def check() -> None:
         expected = to_host(x) @ to_host(weight.dequantize()).T
         np.testing.assert_allclose(to_host(call(x, weight, out=out)), expected, atol=1e-4)
 
     peers = {"a bare launch": lambda: bare(queue, (1,), (1,), *buffers, 64)}
-    return Contest(lambda: call(x, weight, out=out), peers, check=check, timer=timer)
+    return Contest(lambda: call(x, weight, out=out), peers, check=check, timer=partial(host_seconds, queue, calls=50))
 
 
 _ODD = ("4097 x 4095", {"n": 4097, "k": 4095})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,21 +11,9 @@ import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from benchmarks.harness import Contest, Row
+from benchmarks.harness import Contest, Row, host_seconds
 
 _STREAMED_BYTES = 80 << 20  # more than a last cache holds
-
-
-def _host_seconds(queue: cl.CommandQueue, side: Callable[[], Any]) -> float:
-    """The time to enqueue, with the queue held shut so that the device's threads do not compete for the cores."""
-    gate = cl.UserEvent(queue.context)
-    cl.enqueue_marker(queue, wait_for=[gate])
-    start = time.perf_counter()
-    side()
-    seconds = time.perf_counter() - start
-    gate.set_status(cl.command_execution_status.COMPLETE)
-    queue.finish()
-    return seconds
 
 
 def replay(queue: cl.CommandQueue, calls: int = 100) -> Contest:
@@ -48,7 +35,7 @@ def replay(queue: cl.CommandQueue, calls: int = 100) -> Contest:
         graph()
         assert (graph.launches, ck.to_host(x)[0]) == (calls, 2 * calls)
 
-    return Contest(graph, {"bare launches": bare_launches}, check=check, timer=partial(_host_seconds, queue))
+    return Contest(graph, {"bare launches": bare_launches}, check=check, timer=partial(host_seconds, queue))
 
 
 def new_size(queue: cl.CommandQueue) -> Contest:
@@ -61,7 +48,7 @@ def new_size(queue: cl.CommandQueue) -> Contest:
         return ck.attention(q, keys, keys, causal=True)
 
     peers = {"a cached call": lambda: attend(views[0])}
-    return Contest(lambda: attend(next(unseen)), peers, timer=partial(_host_seconds, queue))
+    return Contest(lambda: attend(next(unseen)), peers, timer=partial(host_seconds, queue))
 
 
 def small_products(queue: cl.CommandQueue, n: int, k: int) -> Contest:

@@ -67,7 +67,7 @@ class Network:
         loss, dy = ck.cross_entropy(logits, labels)
         ck.elementwise("steps + 1", {"steps": self.steps}, out=self.steps)
         for layer, x in zip(reversed(self.layers), reversed(inputs), strict=True):
-            # Straight through: the gradient for the rounded weight serves as the latent's.
+            # The straight-through estimator: the rounded weight's gradient serves as the latent's.
             ck.matmul(dy.T, x, out=layer.latent.grad)
             ck.reduce("sum", dy, axis=0, out=layer.bias.grad)
             if layer is not self.layers[0]:

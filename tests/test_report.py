@@ -113,7 +113,7 @@ def test_ctrl_c_leaves_what_was_found(tmp_path, tuning_dir, monkeypatch):
 
 
 def test_what_time_does_not_reach_is_said_so(tmp_path, tuning_dir, capsys, monkeypatch):
-    monkeypatch.setattr(survey.Survey, "_raise_ceilings", lambda self: None)
+    monkeypatch.setattr(survey.Survey, "_measure_ceilings", lambda self: None)
     assert main(["report", "--minutes", "1e-6", "--out", str(tmp_path / "r.json")]) == 0
     output = capsys.readouterr().out
     assert "time ran out in" in output and f"0 of {len(workloads.standard_calls())} timed" in output

@@ -113,7 +113,7 @@ def _layer_of(path: Path, wanted: str | None) -> tuple[str, NDArray[Any]]:
 
 
 def _median_seconds(call: Callable[[], object]) -> float:
-    time.sleep(0.25)  # the other side's threads keep spinning for a while
+    time.sleep(0.25)  # the threads of the library that was timed last keep spinning for a while
     samples: list[float] = []
     deadline = time.perf_counter() + _TIMING_S
     while len(samples) < 3 or time.perf_counter() < deadline:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from clkern.cli.flags import naming
@@ -43,29 +43,29 @@ def adopt(device: Device, source: Path) -> None:
         file = record_file.parse(read_bounded(source, record_file.MAX_FILE_BYTES))
     if file.is_newer or file.damage:
         raise InvalidProblemError(f"{source} cannot be imported: {file.damage or 'a newer clkern wrote it'}")
-    if record_file.remoteness(file.device, device) == record_file.FOREIGN:
+    if record_file.distance(file.device, device) == record_file.FOREIGN:
         raise InvalidProblemError(
             f"{source} is for the class {file.device.get('class')!r}, but {device.name} is {device.device_class!r}"
         )
-    if file.strays:
-        warnings.warn(f"{source} has {len(file.strays)} damaged record(s); they are left out", stacklevel=1)
-    held = record_file.by_bucket(records.user_records(device))
-    origin = {key: file.device.get(key) for key in record_file.KINSHIP}
+    if file.invalid:
+        warnings.warn(f"{source} has {len(file.invalid)} damaged record(s); they are left out", stacklevel=1)
+    stored = record_file.by_bucket(records.user_records(device))
+    origin = {key: file.device.get(key) for key in record_file.IDENTITY}
     offered = ({**record, "tuned_on": record.get("tuned_on", origin)} for record in file.records)
     adopted = [
-        new for new in offered if all(_yields(old, new, device) for old in held.get(record_file.bucket(new), []))
+        new for new in offered if all(_gives_way(old, new, device) for old in stored.get(record_file.bucket(new), []))
     ]
-    replaced = [old for new in adopted for old in held.get(record_file.bucket(new), [])]
+    replaced = [old for new in adopted for old in stored.get(record_file.bucket(new), [])]
     save(device, adopted, replaced.__contains__)
     print(f"Adopted {len(adopted)} record(s) for {device.name}")
     if others := len(file.records) - len(adopted):
         print(f"Left out {others} whose problems have a record; to replace those, run `clkern tune --clear` first")
 
 
-def save(device: Device, new: Sequence[Record] = (), falls: Callable[[Record], bool] = lambda held: False) -> None:
-    """For a command, records that would last only as long as the process are lost."""
+def save(device: Device, new: Sequence[Record] = (), is_replaced: records.RecordFilter = lambda stored: False) -> None:
+    """Unlike `records.store`, it raises if the file cannot be written: a command's unsaved records would be lost."""
     try:
-        records.save(device, new, falls)
+        records.save(device, new, is_replaced)
     except OSError as error:
         raise ClkernError(
             f"cannot save records in {records.path_for(device.slug).parent}: {error.strerror or error}; "
@@ -73,11 +73,11 @@ def save(device: Device, new: Sequence[Record] = (), falls: Callable[[Record], b
         ) from None
 
 
-def _yields(old: Record, new: Record, device: Device) -> bool:
-    if old.get("trials") == 1:  # a bare default, which had no rivals
+def _gives_way(old: Record, new: Record, device: Device) -> bool:
+    if old.get("trials") == 1:  # only the default was timed
         return True
     old_source = old.get("tuned_on", record_file.header(device))
-    return record_file.remoteness(new["tuned_on"], device) < record_file.remoteness(old_source, device)
+    return record_file.distance(new["tuned_on"], device) < record_file.distance(old_source, device)
 
 
 def _row(record: Record) -> list[str]:

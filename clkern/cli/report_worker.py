@@ -25,7 +25,7 @@ from clkern.tuner.bench import DeviceBench
 from clkern.tuner.ceilings import Ceilings
 from clkern.tuner.choose import choose
 
-_LEAST_BUDGET_S, MOST_BUDGET_S = 3, 30  # of one search; with less, it would only build a candidate or two
+_LEAST_BUDGET_S, MOST_BUDGET_S = 3, 30  # for one search; in less time it would build only a candidate or two
 _ROUNDS = 3
 _REFUSALS = ClkernError, MemoryError, cl.Error
 

@@ -21,7 +21,7 @@ FLAGS = ("--dtype", *_WEIGHT_FLAGS, "--activations")
 class _Shaped:
     sizes: str
     arguments: Callable[..., dict[str, Any]]
-    flags: tuple[str, ...] = ()  # those that it obeys, beside --dtype
+    flags: tuple[str, ...] = ()  # the flags that affect this op, beside --dtype
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def calls_for(options: argparse.Namespace) -> dict[str, StoredCall]:
-    """Each call, by the words of the command line that ask for it."""
+    """Each call, keyed by the command line that would ask for it alone."""
     ops = options.ops or ["linear"]
     if unknown := [op for op in ops if op not in _SHAPED]:
         raise InvalidProblemError(

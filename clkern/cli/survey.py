@@ -41,10 +41,10 @@ class Survey:
 
     def run(self, seconds: float) -> None:
         start = time.time()
-        self._raise_ceilings()
+        self._measure_ceilings()
         self._check(start + _SELFTEST_END * seconds)
         self._measure("timing", _interleaved(self._rows), start + _TIMING_END * seconds)
-        self._raise_ceilings()
+        self._measure_ceilings()
         timed = [row for row in self._rows if "default_seconds" in row]
         # Time may run out, so products come first, and of those the furthest from their ceiling.
         timed.sort(key=lambda row: (not row["flops"], self._shares(row).get("default_share", 0)))
@@ -54,7 +54,7 @@ class Survey:
     def rows(self) -> list[Row]:
         return [row | self._shares(row) for row in self._rows]
 
-    def _raise_ceilings(self) -> None:
+    def _measure_ceilings(self) -> None:
         """Measures the ceilings and keeps the best so far: the device may have been busy, or below its full clock."""
         self._show("the ceilings")
         for message in self._measured("ceilings", [], math.inf):

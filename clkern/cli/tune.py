@@ -23,7 +23,7 @@ from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.target import state_of
 from clkern.tuner.records import path_for
 
-Workloads = dict[str, StoredCall]  # by where the user would look for each
+Workloads = dict[str, StoredCall]  # each by its place in a file or on the command line, for messages
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -99,10 +99,8 @@ def _checked(place: str, stored: StoredCall, queue: cl.CommandQueue) -> tuple[Op
         op, call = decode_call(stored, queue)
         problem, args = op.describe(call, state)
         for slot in args.slots:
-            if (
-                slot.tensor
-                and (slot.tensor.span[1] - slot.tensor.span[0]) * slot.tensor.type.size > device.max_allocation
-            ):
+            tensor = slot.tensor
+            if tensor and (tensor.span[1] - tensor.span[0]) * tensor.type.size > device.max_allocation:
                 raise UnsupportedError(f"{slot.label} is larger than a buffer of {device.name} can be")
         if call.config is not None:
             schedule_from(call.config, problem, device)

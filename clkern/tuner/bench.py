@@ -19,7 +19,7 @@ from clkern.kernels.base import Config, Problem, schedule_from
 from clkern.runtime.build.parallel import build_threads, together
 from clkern.runtime.commands import Command
 from clkern.runtime.executable import Executable
-from clkern.tuner.inputs import Copies, bytes_past_the_cache
+from clkern.tuner.inputs import RotatingBuffer, bytes_past_the_cache
 from clkern.tuner.timing import seconds_per_call, timing_state
 
 _TOLERANCE = {FLOAT64: 1e-11, FLOAT32: 1e-4, FLOAT16: 2e-3, BFLOAT16: 1.6e-2}
@@ -37,7 +37,7 @@ class DeviceBench:
         self._upcoming: Sequence[Config] = ()
         self._warm: dict[str, float] = {}
         self._scalars = {name: values[position] for name, position in default.wiring.scalars}
-        self._memory: dict[str, Copies] = {}
+        self._memory: dict[str, RotatingBuffer] = {}
         self._turns = itertools.count()
         self._outputs: list[tuple[ScalarType, NDArray[Any], Any]] = []
         self._expected: dict[Problem, list[NDArray[Any]]] = {}
@@ -48,7 +48,7 @@ class DeviceBench:
             is_result = tensor.name in results
             content = _poison(tensor.type, count) if is_result else default.problem.sample(tensor, count, rng)
             spread = bytes_past_the_cache(default.target.device) if tensor.name in cold else 0
-            self._memory[tensor.name] = copies = Copies.of(tensor, content, self._state.queue, spread)
+            self._memory[tensor.name] = copies = RotatingBuffer.of(tensor, content, self._state.queue, spread)
             if tensor.name in default.lowered.written and content.size:
                 self._outputs.append((tensor.type, content, copies.buffer))
         self._input_types = [slot.tensor.type for slot in default.args.inputs.values() if slot.tensor]
@@ -111,7 +111,7 @@ class DeviceBench:
         return seconds_per_call(self._state.queue, [self._commands(executable) for _ in range(calls)])
 
     def _commands(self, executable: Executable) -> list[Command]:
-        """One call, on the copy of each cold input that has lain untouched the longest."""
+        """One call. Of each input that must come from memory, it reads the least recently used copy."""
         lowered, turn = executable.lowered, next(self._turns)
         memory = [self._memory[slot.name] for slot in lowered.given] + [self._memory[t.name] for t in lowered.fresh]
         scratch = self._state.scratch([*executable.workspace, *[4] * len(executable.wiring.faults)])
@@ -121,7 +121,7 @@ class DeviceBench:
 
 
 def tolerance(result: ScalarType, inputs: Iterable[ScalarType]) -> float:
-    """As a share of the largest result. Two right configs may differ by what the coarsest type rounds away."""
+    """The error allowed, as a share of the largest result. Right configs differ by the coarsest type's rounding."""
     return max(_TOLERANCE.get(scalar, 0) for scalar in (result, *inputs)) if result in _TOLERANCE else 0
 
 

@@ -1,4 +1,4 @@
-"""The two limits of a device: a loop of float32 multiply-adds, and a streaming read."""
+"""The two ceilings of a device's roofline, measured by a loop of float32 multiply-adds and by a streaming read."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from clkern.tuner.timing import seconds_per_call, timing_state
 _CHAINS = 12
 _CPU_STEPS, _GPU_STEPS = 20_000, 2000
 _GROUPS_PER_UNIT = 16
-_STREAMS = (1, 4)  # devices differ in which they read faster
+_STREAMS = (1, 4)  # sequential streams for each work-item; which count is faster depends on the device
 _LEAST_READ = 64 << 20
 _ROUNDS = 10
 
 
-class Load(NamedTuple):
+class Microbenchmark(NamedTuple):
     command: Command
     amount: int  # of flops, or of bytes
 
@@ -36,28 +36,32 @@ class Ceilings(NamedTuple):
     def measure(target: Target) -> Ceilings:
         state = timing_state(target)
 
-        def rate(load: Load) -> float:
-            return load.amount / min(seconds_per_call(state.queue, [[load.command]]) for _ in range(_ROUNDS))
+        def rate(microbenchmark: Microbenchmark) -> float:
+            return microbenchmark.amount / min(
+                seconds_per_call(state.queue, [[microbenchmark.command]]) for _ in range(_ROUNDS)
+            )
 
         nbytes = max(_LEAST_READ, bytes_past_the_cache(target.device))
         return Ceilings(rate(multiply_add(state)), max(map(rate, reads(state, nbytes))))
 
     def floor(self, flops: float, nbytes: float) -> tuple[float, str]:
-        """The least seconds that so much work can take, and the ceiling that says so."""
+        """The least seconds that so much work can take, and which ceiling sets that."""
         return max((flops / self.flops_per_s, "arithmetic"), (nbytes / self.bytes_per_s, "memory"))
 
 
-def multiply_add(state: QueueState) -> Load:
+def multiply_add(state: QueueState) -> Microbenchmark:
     steps = _CPU_STEPS if state.target.device.is_cpu else _GPU_STEPS
     command = _command(state, "multiply_add", {"chains": _CHAINS}, "seeds", _filled(state, _CHAINS + 1), steps)
-    return Load(command, 2 * _lanes(state) * _CHAINS * steps)
+    return Microbenchmark(command, 2 * _lanes(state) * _CHAINS * steps)
 
 
-def reads(state: QueueState, nbytes: int) -> list[Load]:
+def reads(state: QueueState, nbytes: int) -> list[Microbenchmark]:
     """Each way of reading an array of about `nbytes`."""
     steps = max(1, nbytes // (FLOAT32.size * _lanes(state) * max(_STREAMS))) * max(_STREAMS)
     data = _filled(state, steps * _lanes(state))
-    return [Load(_command(state, "read", {"streams": n}, "data", data, steps // n), data.size) for n in _STREAMS]
+    return [
+        Microbenchmark(_command(state, "read", {"streams": n}, "data", data, steps // n), data.size) for n in _STREAMS
+    ]
 
 
 def _group(state: QueueState) -> int:
@@ -65,7 +69,7 @@ def _group(state: QueueState) -> int:
 
 
 def _lanes(state: QueueState) -> int:
-    """Of all work-items' vectors."""
+    """The lanes of the whole launch: work-items times the vector width."""
     device = state.target.device
     return device.compute_units * _GROUPS_PER_UNIT * _group(state) * device.vector_width
 

@@ -30,7 +30,7 @@ def choose(
     with_records: bool = True,
     device: Device | None = None,
 ) -> Executable:
-    """Compiles the first choice that the device takes. `device` is the target's, under a limit met on the way."""
+    """Compiles the first choice that the device takes. `device` is given to retry with a lower work-group limit."""
     device = device or target.device
     failures: list[BuildError | UnsupportedError] = []
     for schedule, origin in choices(problem, device, config, with_records):
@@ -74,12 +74,12 @@ def default_config(problem: Problem, device: Device) -> Config | None:
 def is_own(record: Record, problem: Problem, default: Config | None, is_shipped: bool = False) -> bool:
     """Whether a record of the problem's kind was measured on this very problem.
 
-    Equal sizes can hide different shapes, which the default config tells apart, unless another device chose it.
+    Two shapes can have equal `sizes`, so the default config must match too. That of another device's record cannot.
     """
     if "measured_at" not in record:
         return bool(record["sizes"] == records.rounded_sizes(problem))
-    is_foreign = is_shipped or "tuned_on" in record
-    return record["measured_at"] == problem.sizes and (is_foreign or record.get("default", default) == default)
+    is_from_elsewhere = is_shipped or "tuned_on" in record
+    return record["measured_at"] == problem.sizes and (is_from_elsewhere or record.get("default", default) == default)
 
 
 def _recorded(problem: Problem, device: Device) -> Iterator[Choice]:

@@ -15,18 +15,18 @@ from clkern.runtime.transfer import to_device
 
 _PAGE = 4096
 _CACHE_FILLS = 4  # a cache keeps a part of a stream that is only twice its size
-_LEAST_GPU_BYTES = 256 << 20  # its driver reports only the first cache, and the last one may hold 100 MB
+_LEAST_GPU_BYTES = 256 << 20  # a GPU's driver reports only its L1 cache, and the last level may hold 100 MB
 _MOST_BYTES = 512 << 20
 
 
 def bytes_past_the_cache(device: Device) -> int:
-    """After so many others have been read, a byte is no longer in any cache."""
+    """How many bytes must be read to evict everything from the device's caches."""
     wanted = max(_CACHE_FILLS * device.cache_bytes, 0 if device.is_cpu else _LEAST_GPU_BYTES)
     return min(wanted, _MOST_BYTES, device.max_allocation // 2)
 
 
 @dataclass(frozen=True)
-class Copies:
+class RotatingBuffer:
     """A tensor's memory, `count` times over in one buffer. Calls take the copies in turn."""
 
     buffer: Any
@@ -35,14 +35,14 @@ class Copies:
     count: int
 
     @staticmethod
-    def of(tensor: Tensor, content: NDArray[Any], queue: cl.CommandQueue, least_bytes: int = 0) -> Copies:
+    def of(tensor: Tensor, content: NDArray[Any], queue: cl.CommandQueue, least_bytes: int = 0) -> RotatingBuffer:
         step = round_up(content.nbytes, _PAGE)
         count = max(1, ceil_div(least_bytes, step)) if step else 1
         if count > 1:
             pages = np.zeros((count, step), np.uint8)
             pages[:, : content.nbytes] = content.view(np.uint8)
             content = pages
-        return Copies(to_device(content, queue).base_data, -tensor.span[0] * tensor.type.size, step, count)
+        return RotatingBuffer(to_device(content, queue).base_data, -tensor.span[0] * tensor.type.size, step, count)
 
     def offset(self, turn: int) -> int:
         return self.first + turn % self.count * self.step

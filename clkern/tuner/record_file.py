@@ -16,8 +16,8 @@ from clkern.files import read_bounded, saving
 FORMAT = "clkern-tuning"
 VERSION = 1
 MAX_FILE_BYTES = 16 << 20
-KINSHIP = ("slug", "architecture", "class")  # the keys of a header, the closest first
-FOREIGN = len(KINSHIP)
+IDENTITY = ("slug", "architecture", "class")  # what two devices may have in common, the most specific first
+FOREIGN = len(IDENTITY)
 _MAX_NUMBER = 1 << 64
 _RECORD_START = re.compile(r'\{\s*"family"')
 
@@ -36,7 +36,7 @@ class RecordFile:
         return list(filter(is_record, self.entries))
 
     @property
-    def strays(self) -> list[Any]:
+    def invalid(self) -> list[Any]:
         return [entry for entry in self.entries if not is_record(entry)]
 
 
@@ -71,16 +71,16 @@ def header(device: Device) -> dict[str, Any]:
     return {**kin, "name": device.name, "driver": device.driver}
 
 
-def remoteness(source: object, device: Device) -> int:
-    """Of the device with the header `source`: 0 for this one, 1 for its architecture, 2 for its class, else FOREIGN."""
+def distance(source: object, device: Device) -> int:
+    """0 if the header `source` is of `device`, 1 if of its architecture, 2 if of its class, and else FOREIGN."""
     own = header(device)
     if not isinstance(source, Mapping) or source.get("class") != own["class"]:
         return FOREIGN
-    return next(step for step, key in enumerate(KINSHIP) if own[key] and source.get(key) == own[key])
+    return next(step for step, key in enumerate(IDENTITY) if own[key] and source.get(key) == own[key])
 
 
 def write(path: Path, device: Mapping[str, Any], entries: Iterable[Any], **more: object) -> None:
-    """One record on each line, so that a file cut short loses only its end. A reader passes over `more`."""
+    """One record on each line, so that a file cut short loses only its end. `more` adds keys that readers ignore."""
     lines = ",\n".join(f"  {json.dumps(entry)}" for entry in entries)
     head = f'"format": "{FORMAT}", "version": {VERSION},\n "device": {json.dumps(device)}'
     tail = "".join(f',\n "{key}": {json.dumps(value, indent=1)}' for key, value in more.items())

@@ -12,7 +12,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import lru_cache
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 import filelock
 import platformdirs
@@ -26,69 +25,45 @@ from clkern.tuner import record_file
 from clkern.tuner.record_file import Record, RecordFile, by_bucket
 
 SHIPPED = TUNING / "db"
-# How many doublings of each size a record reaches. The heuristic knows the exact sizes, so a record that the user
-# never asked for must be close to beat it.
+# How far a neighbour's sizes may be from a record's, in doublings. Shipped records come from another machine, so they
+# are trusted less far.
 USER_REACH, SHIPPED_REACH = 3, 1
 _LOCK_TIMEOUT_S = 30
 
+RecordFilter = Callable[[Record], bool]
 _Buckets = dict[str, list[Record]]
 
 _unsaved: dict[Path, _Buckets] = {}  # what could not be written still serves this process
-_changes = 0  # by this process: two writes within one tick of the file system's clock can look alike
+_changes = 0  # counts this process's writes, since two within one tick of the file system's clock look alike
 _warned: set[object] = set()
 
 
-class Records:
-    """The records of one file, indexed so that a look-up touches only those that are near."""
+class Records(list[Record]):
+    """The records of one file, indexed so that a look-up touches only those of its family and kind."""
 
     def __init__(self, records: Iterable[Record]) -> None:
-        self._records = list(records)
-        # By family and version, by kind, by the names of the sizes, then by each size's doublings in turn.
-        self.tree: dict[Any, Any] = {}
-        for position, record in enumerate(self._records):
-            names = tuple(sorted(record["sizes"]))
-            branches = (
-                (record["family"], record["family_version"]),
-                frozenset(record["kind"].items()),
-                names,
-                *(_doublings(record["sizes"][name]) for name in names),
-            )
-            node = self.tree
-            for branch in branches[:-1]:
-                node = node.setdefault(branch, {})
-            node.setdefault(branches[-1], []).append(position)
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def __iter__(self) -> Iterator[Record]:
-        return iter(self._records)
-
-    def __getitem__(self, position: int) -> Record:
-        return self._records[position]
+        super().__init__(records)
+        self.by_family: dict[tuple[str, int], dict[Hashable, list[tuple[dict[str, int], Record]]]] = {}
+        for record in self:
+            by_kind = self.by_family.setdefault((record["family"], record["family_version"]), {})
+            by_kind.setdefault(frozenset(record["kind"].items()), []).append((_log_sizes(record["sizes"]), record))
 
 
 def nearby(records: Records, problem: Problem, reach: int) -> list[Record]:
-    """The records that may serve `problem`, the nearest first.
+    """The records whose sizes are each within `reach` doublings of the problem's, the nearest first.
 
-    `problem.kind` is read only if its family has records, and `problem.sizes` only if its kind has.
+    Reading a traced problem's kind or sizes narrows the trace, so each is read only if a record could match.
     """
-    kinds = records.tree.get((problem.family, problem.version))
-    of_kind = kinds and kinds.get(frozenset(_kind(problem).items()))
-    if not of_kind:
+    by_kind = records.by_family.get((problem.family, problem.version))
+    if not (alike := by_kind and by_kind.get(frozenset(_kind(problem).items()))):
         return []
-    sizes = problem.sizes
-    names = tuple(sorted(sizes))
-    found = [(0, of_kind[names])] if names in of_kind else []
-    for name in names:
-        wanted = _doublings(sizes[name])
-        found = [
-            (distance + abs(gap), node[wanted + gap])
-            for distance, node in found
-            for gap in range(-reach, reach + 1)
-            if wanted + gap in node
-        ]
-    return [records[position] for _, positions in sorted(found) for position in positions]
+    wanted, found = _log_sizes(problem.sizes), []
+    for sizes, record in alike:
+        if sizes.keys() == wanted.keys():
+            gaps = [abs(sizes[name] - wanted[name]) for name in wanted]
+            if max(gaps, default=0) <= reach:
+                found.append((sum(gaps), record))
+    return [record for _, record in sorted(found, key=itemgetter(0))]
 
 
 def make_record(problem: Problem, config: Config, **measured: object) -> Record:
@@ -104,8 +79,8 @@ def stamp(device: Device) -> Hashable:
     """Changes whenever the records that serve `device` may have. It is cheap enough to ask for each new plan."""
     path = _usual_path_of(device, *_settings())
     usual = _file_stamp(path)
-    stand_in = _file_stamp(_beside_newer(path)) if usual and _read(path, usual).is_newer else None
-    return path, usual, stand_in, _changes, SHIPPED
+    beside = _file_stamp(_beside_newer(path)) if usual and _read(path, usual).is_newer else None
+    return path, usual, beside, _changes, SHIPPED
 
 
 def user_records(device: Device) -> Records:
@@ -124,10 +99,10 @@ def path_for(slug: str) -> Path:
     return _beside_newer(path) if _read(path, _file_stamp(path)).is_newer else path
 
 
-def save(device: Device, records: Sequence[Record], falls: Callable[[Record], bool] = lambda held: True) -> None:
+def save(device: Device, records: Sequence[Record], is_replaced: RecordFilter = lambda stored: True) -> None:
     """Merges `records` into the user's file: lock, reread, merge, rename. Raises OSError if it cannot.
 
-    A record that is held for the same problem stays, ahead of the new one, unless it `falls`.
+    An old record for the same problem stays ahead of the new one, unless `is_replaced` is true of it.
     """
     path = path_for(device.slug)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -135,20 +110,20 @@ def save(device: Device, records: Sequence[Record], falls: Callable[[Record], bo
         current = record_file.read(path)
         if current.damage:
             shutil.copyfile(path, path.with_suffix(".damaged"))
-        buckets = _held(path, current)
-        buckets |= _contested(buckets, records, falls)
+        buckets = _stored_buckets(path, current)
+        buckets |= _merged(buckets, records, is_replaced)
         kept = [record for name in sorted(buckets) for record in buckets[name]]
-        record_file.write(path, record_file.header(device), kept + current.strays)
+        record_file.write(path, record_file.header(device), kept + current.invalid)
     _note_change(path, unsaved={})
 
 
-def store(device: Device, records: Sequence[Record], falls: Callable[[Record], bool] = lambda held: True) -> None:
+def store(device: Device, records: Sequence[Record], is_replaced: RecordFilter = lambda stored: True) -> None:
     """As `save`, but records that cannot be saved last for this process."""
     path = path_for(device.slug)
     try:
-        save(device, records, falls)
+        save(device, records, is_replaced)
     except OSError as error:
-        changed = _contested(by_bucket(user_records(device)), records, falls)
+        changed = _merged(by_bucket(user_records(device)), records, is_replaced)
         _note_change(path, unsaved=_unsaved.get(path, {}) | changed)
         warn_once((path, "write"), f"cannot save tuning records in {path} ({error}); they last for this process")
 
@@ -169,22 +144,22 @@ def _kind(problem: Problem) -> Mapping[str, str | int | bool]:
     return {name: value if isinstance(value, (str, bool)) else int(value) for name, value in problem.kind.items()}
 
 
-def _doublings(size: int) -> int:
-    return int(next_power_of_two(size)).bit_length()
+def _log_sizes(sizes: Mapping[str, int]) -> dict[str, int]:
+    return {name: int(next_power_of_two(size)).bit_length() for name, size in sizes.items()}
 
 
-def _held(path: Path, file: RecordFile) -> _Buckets:
+def _stored_buckets(path: Path, file: RecordFile) -> _Buckets:
     return by_bucket(file.records) | _unsaved.get(path, {})
 
 
-def _contested(held: _Buckets, records: Iterable[Record], falls: Callable[[Record], bool]) -> _Buckets:
-    """The buckets that `records` belong in, with them in the place of the first record that falls."""
+def _merged(stored: _Buckets, records: Iterable[Record], is_replaced: RecordFilter) -> _Buckets:
+    """The buckets that `records` belong in. They take the place of the first record that they replace, or go last."""
     changed = {}
     for name, new in by_bucket(records).items():
-        old, verdicts = held.get(name, []), [(record["config"], record.get("default")) for record in new]
-        fallen = [record for record in old if (record["config"], record.get("default")) in verdicts or falls(record)]
-        place = old.index(fallen[0]) if fallen else len(old)
-        changed[name] = [*old[:place], *new, *(record for record in old[place:] if record not in fallen)]
+        old, repeats = stored.get(name, []), [(record["config"], record.get("default")) for record in new]
+        replaced = [each for each in old if (each["config"], each.get("default")) in repeats or is_replaced(each)]
+        place = old.index(replaced[0]) if replaced else len(old)
+        changed[name] = [*old[:place], *new, *(record for record in old[place:] if record not in replaced)]
     return changed
 
 
@@ -201,11 +176,12 @@ def _settings() -> Iterator[str | None]:
 
 @lru_cache(maxsize=32)
 def _usual_path(slug: str, *settings_in_force: str | None) -> Path:
+    """The settings, like the stamps and counts below, are only there to key the cache."""
     folder = settings.folder("CLKERN_TUNING_DIR") or platformdirs.user_cache_path("clkern") / "tuning"
     return folder / f"{slug}.json"
 
 
-@lru_cache(maxsize=32)  # spares `stamp` the making of a slug
+@lru_cache(maxsize=32)  # `stamp` runs for each new size, and making a slug is slow
 def _usual_path_of(device: Device, *settings_in_force: str | None) -> Path:
     return _usual_path(device.slug, *settings_in_force)
 
@@ -224,14 +200,14 @@ def _file_stamp(path: Path) -> Hashable:
 
 @lru_cache(maxsize=32)
 def _user_records(path: Path, file_stamp: Hashable, changes: int) -> Records:
-    return Records(record for bucket in _held(path, _read(path, file_stamp)).values() for record in bucket)
+    return Records(record for bucket in _stored_buckets(path, _read(path, file_stamp)).values() for record in bucket)
 
 
 @lru_cache(maxsize=32)
 def _shipped_records(shipped: Path, device: Device, changes: int) -> list[Records]:
     files = [_read(path, _file_stamp(path)) for path in sorted(shipped.glob("*.json"))]
-    ranked = sorted(((record_file.remoteness(file.device, device), file) for file in files), key=itemgetter(0))
-    return [Records(file.records) for remoteness, file in ranked if remoteness < record_file.FOREIGN]
+    ranked = sorted(((record_file.distance(file.device, device), file) for file in files), key=itemgetter(0))
+    return [Records(file.records) for distance, file in ranked if distance < record_file.FOREIGN]
 
 
 @lru_cache(maxsize=64)
@@ -242,6 +218,6 @@ def _read(path: Path, file_stamp: Hashable) -> RecordFile:
         warn_once(path, f"{path} was written by a newer clkern; it is ignored and left as it is")
     elif file.damage:
         warn_once(path, f"{path} is damaged ({file.damage}); {len(file.records)} tuning record(s) can be read")
-    elif file.strays:
+    elif file.invalid:
         warn_once(path, f"{path} has entries that are damaged or are not tuning records; they are ignored")
     return file

@@ -12,9 +12,9 @@ Config = dict[str, Any]
 
 _FINALISTS = 3
 _FINAL_ROUNDS = 5
-_HOPELESS = 1.5  # a candidate this much slower than the best after one run gets no more
-_MARGIN = 0.02  # the least that counts as a win
-_SEARCH_SHARE = 0.8  # of the budget; the rest is for the final
+_RETIME_WITHIN = 1.5  # a candidate that is this many times slower than the best is timed only once
+_MARGIN = 0.02  # the least share of the time that counts as a win
+_SEARCH_SHARE = 0.8  # of the budget; the rest is for timing the finalists again
 
 
 class Bench(Protocol):
@@ -22,7 +22,7 @@ class Bench(Protocol):
         """Builds and runs `config` once, and says whether its result is right."""
 
     def check_off_tile(self, config: Config) -> bool:
-        """The same, on sizes that are not tile multiples."""
+        """As `check`, on sizes that are not multiples of the tile."""
 
     def time(self, config: Config) -> float:
         """Seconds for one call."""
@@ -39,9 +39,10 @@ class TuneResult:
 
 
 class Search:
-    """Climbs from the best config so far to its untried neighbours. `result` is valid at any moment.
+    """Hill climbing: tries the untried neighbours of the best config so far. `result` may be called at any moment.
 
-    `recorded` is the config of a record that serves the problem now. It is timed whatever the budget.
+    The incumbent is `recorded`, the config of the record that serves the problem, or else `default`. Both are timed
+    whatever the budget.
     """
 
     def __init__(
@@ -55,8 +56,8 @@ class Search:
         self._try(default)
         if recorded and recorded != default:
             self._try(recorded)
-        self._holder = recorded if recorded and self._trials[-1][1] is not None else default
-        self.has_begun = False  # whether any of the budget was left after these
+        self._incumbent = recorded if recorded and self._trials[-1][1] is not None else default
+        self.has_begun = False  # whether any budget was left after those two trials
 
     def run(
         self,
@@ -74,7 +75,7 @@ class Search:
         total = len(tried) + len([config for config in (*first, *others) if config not in tried])
         while (spent := (self._clock() - self._started) / (_SEARCH_SHARE * budget_s)) < 1:
             self.has_begun = True
-            order = partial(_remoteness, best=self._ranked()[0][0], tried=tried)
+            order = partial(_distance, best=self._ranked()[0][0], tried=tried)
             untried = [c for c in first if c not in tried] or sorted((c for c in others if c not in tried), key=order)
             if not untried:
                 break
@@ -84,34 +85,34 @@ class Search:
             self._try(untried[0])
 
     def result(self) -> TuneResult:
-        """Times the leaders in turn with the record's config, or else the default. One wins by more than the noise."""
-        leaders = self._leaders() if self.has_begun else []
-        if not leaders:
-            holder_s, default_s = (
-                next(s for c, s in self._ranked() if c == own) for own in (self._holder, self._default)
+        """Times the finalists in turn with the incumbent, which stays unless one beats it by more than the noise."""
+        finalists = self._finalists() if self.has_begun else []
+        if not finalists:
+            incumbent_s, default_s = (
+                next(s for c, s in self._ranked() if c == own) for own in (self._incumbent, self._default)
             )
-            return TuneResult(self._holder, holder_s, default_s, self._trials)
-        entrants = [self._holder, *leaders]
-        if self._default not in entrants:
-            entrants.append(self._default)
-        rounds = [[self._bench.time(config) for config in entrants] for _ in range(_FINAL_ROUNDS)]
+            return TuneResult(self._incumbent, incumbent_s, default_s, self._trials)
+        timed = [self._incumbent, *finalists]
+        if self._default not in timed:
+            timed.append(self._default)
+        rounds = [[self._bench.time(config) for config in timed] for _ in range(_FINAL_ROUNDS)]
         times = [sorted(column) for column in zip(*rounds, strict=True)]
-        winner = min(range(len(entrants)), key=lambda entrant: times[entrant][1])
-        # Even its middle time must beat the holder's best.
+        winner = min(range(len(timed)), key=lambda n: times[n][1])
+        # The challenger's median must beat the incumbent's best time.
         if times[winner][_FINAL_ROUNDS // 2] >= times[0][0] * (1 - _MARGIN):
             winner = 0
-        return TuneResult(entrants[winner], times[winner][0], times[entrants.index(self._default)][0], self._trials)
+        return TuneResult(timed[winner], times[winner][0], times[timed.index(self._default)][0], self._trials)
 
-    def _leaders(self) -> list[Config]:
-        leaders: list[Config] = []
+    def _finalists(self) -> list[Config]:
+        finalists: list[Config] = []
         for config, _ in self._ranked():
-            if config == self._holder or len(leaders) == _FINALISTS:
+            if config == self._incumbent or len(finalists) == _FINALISTS:
                 break
             if config == self._default or self._bench.check_off_tile(config):
-                leaders.append(config)
+                finalists.append(config)
             else:
                 self._trials = [(c, None if c == config else seconds) for c, seconds in self._trials]
-        return leaders
+        return finalists
 
     def _ranked(self) -> list[tuple[Config, float]]:
         return sorted(((c, seconds) for c, seconds in self._trials if seconds is not None), key=lambda t: t[1])
@@ -120,15 +121,15 @@ class Search:
         seconds = None
         if config == self._default or self._bench.check(config):
             seconds = self._bench.time(config)
-            if not self._trials or seconds < _HOPELESS * self._ranked()[0][1]:
+            if not self._trials or seconds < _RETIME_WITHIN * self._ranked()[0][1]:
                 seconds = min(seconds, self._bench.time(config), self._bench.time(config))
         self._trials.append((config, seconds))
 
 
-def _remoteness(config: Config, best: Config, tried: Sequence[Config]) -> tuple[float, int]:
+def _distance(config: Config, best: Config, tried: Sequence[Config]) -> tuple[float, int]:
     """How many numbers differ from the best config's, then how often those values have been tried already."""
     if config["schedule"] != best["schedule"]:
-        # Another schedule gets one foothold, once the best config's own neighbours are tried.
+        # Each other schedule gets one trial, after the configs that differ from the best in a single number.
         return float("inf") if any(other["schedule"] == config["schedule"] for other in tried) else 1.5, 0
     changed = [key for key, value in config.items() if value != best[key]]
     return len(changed), sum(other.get(key) == config[key] for other in tried for key in changed)

@@ -34,8 +34,8 @@ def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, la
         for schedule in candidates(problem, device)
         if device.has_sound_groups or all(math.prod(each.local_size) == 1 for each in schedule.lower(problem, device))
     ]
-    # The heuristic's second choice is worth an early trial. The rest suit other devices, and can be very slow.
-    footholds = list({config["schedule"]: config for config in reversed(configs)}.values())[::-1]
+    # Only the two likeliest schedules are tried early. The others suit other devices, and can be very slow.
+    one_of_each = list({config["schedule"]: config for config in reversed(configs)}.values())[::-1]
 
     def conclude() -> TuneResult:
         result = search.result()
@@ -50,7 +50,7 @@ def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, la
         bench = DeviceBench(default, values)
         search = Search(bench, default.schedule.config, recorded=recorded)
         try:
-            first = [current.schedule.config, *footholds[:2]]
+            first = [current.schedule.config, *one_of_each[:2]]
             search.run(first, configs, budget_s, lambda done: progress.update(task, completed=done), bench.expect)
             return conclude()
         except KeyboardInterrupt:
@@ -62,14 +62,14 @@ def _store(problem: Problem, device: Device, result: TuneResult) -> None:
     sizes = {name: int(size) for name, size in problem.sizes.items()}
     tried, default = [config for config, _ in result.trials], default_config(problem, device)
 
-    def falls(held: Record) -> bool:
-        """A record that the search did not try stays: another process has just stored it."""
+    def is_replaced(stored: Record) -> bool:
+        """A record that the search did not try stays, as another process may have stored it meanwhile."""
         try:
-            return is_own(held, problem, default) and schedule_from(held["config"], problem, device).config in tried
+            return is_own(stored, problem, default) and schedule_from(stored["config"], problem, device).config in tried
         except InvalidProblemError:
             return True
 
     times = {"seconds": float(f"{result.best_s:.4g}"), "default_seconds": float(f"{result.default_s:.4g}")}
     verdict = {"default": default, "won": result.best_s < result.default_s}
     record = records.make_record(problem, result.config, **verdict, **times, measured_at=sizes, trials=len(tried))
-    records.store(device, [record], falls)
+    records.store(device, [record], is_replaced)

@@ -19,7 +19,7 @@ from language_model.text import Text
 
 _PASSAGE, _MOST_PASSAGES = 512, 16  # tokens; passages
 _FEWEST_TOKENS = 32
-_MOST_CHARACTERS = 200_000  # more than enough for them
+_MOST_CHARACTERS = 200_000  # more than those passages need
 
 
 def read_passages(name: str, text: Text, context: int) -> np.ndarray:
@@ -62,7 +62,7 @@ def load_calibrated(
 
 
 class _MeasuringPass(Pass):
-    """Sums `X.T @ X` over the inputs X of each matrix."""
+    """Sums GPTQ's Hessian, `X.T @ X`, over the inputs X of each matrix."""
 
     def __init__(self, model: Model, positions: cla.Array) -> None:
         super().__init__(model, positions)

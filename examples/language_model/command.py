@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _chunk(prompts: list[list[int]]) -> int:
-    """A few tokens are read about as fast one at a time, and then need no kernels but those of decoding."""
+    """A very short prompt is prefilled one token at a time. That is about as fast, and builds no prefill kernels."""
     return 1 if len(prompts) == 1 and len(prompts[0]) <= _FEW_TOKENS else CHUNK
 
 

@@ -1,4 +1,4 @@
-"""Reads prompts into the caches, and then decodes by replaying one graph."""
+"""Prefills the KV caches with prompts, and then decodes by replaying one graph."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from language_model.model import Cache, Model
 from language_model.sampling import GREEDY, Sampling
 from language_model.settings import BadInput
 
-CHUNK = 256  # a prompt goes through the model in pieces of at most this many tokens
-_FEWEST = 16  # below this, each count of tokens has kernels of its own, which take seconds to build
+CHUNK = 256  # prefill takes a prompt in chunks of at most this many tokens
+_FEWEST = 16  # shorter prompts are padded to this, as each smaller count would build kernels of its own
 
 
 class Generator:
@@ -37,7 +37,8 @@ class Generator:
     def read(self, ids: list[int], position: int = 0, sequence: int = 0) -> cla.Array:
         """Puts `ids` in one sequence's cache from `position` on. Gives the logits `[1, V]` of the token after them."""
         queue, caches = self.model.queue, [cache.of_sequence(sequence) for cache in self.caches]
-        # A short prompt is padded, and a long one cut evenly. Later tokens overwrite the padding before they see it.
+        # A short prompt is padded, and a long one cut into equal chunks. Later tokens overwrite the padding's cache
+        # entries before any query can attend to them.
         least = min(_FEWEST, self.context - position) if len(ids) > 1 and self.chunk >= _FEWEST else 1
         count = max(len(ids), least)
         both = np.array([np.resize(ids, count), range(position, position + count)], np.int64)[:, None]

@@ -11,7 +11,7 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4  # types of token
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # SentencePiece's
 _LLAMA3 = "llama-bpe", "llama3", "llama-v3", "falcon3"
 _QWEN = "qwen2", "deepseek-r1-qwen"
-_WORDS = (  # of Llama 3 and Qwen, which differ only in how many digits make one
+_WORDS = (  # how Llama 3 and Qwen split text; they differ only in the longest run of digits
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,%d}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -77,7 +77,7 @@ def _byte_pairs(settings: Settings, tokens: list[str], rule: str) -> Tokenizer:
 
 
 def _sentence_piece(settings: Settings, tokens: list[str], types: list[int]) -> Tokenizer:
-    """It joins first the neighbours that make the token of highest score, which a list of merges can say too."""
+    """SentencePiece first merges the pair whose token scores highest, so merges in order of score make BPE match it."""
     ids = {token: n for n, token in enumerate(tokens)}
     scored = zip(settings.list_of("ggml.scores", float), tokens, types, strict=True)
     ranked = [token for _, token, kind in sorted(scored, key=lambda each: -each[0]) if kind == _NORMAL]

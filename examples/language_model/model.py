@@ -16,7 +16,7 @@ Weights = dict[str, Any]  # arrays and PackedWeights, by name
 
 
 class Cache(NamedTuple):
-    """The keys and values of one layer, as views that are made once, because slicing is slow."""
+    """One layer's KV cache. Its views are made once, because slicing is slow."""
 
     both: cla.Array  # [B, 2 * kv_heads, context, head_size]
     keys: cla.Array
@@ -48,7 +48,7 @@ class Model:
         return x
 
     def logits(self, states: cla.Array, out: cla.Array | None = None) -> cla.Array:
-        """Of the token that follows each state."""
+        """The logits of the token that follows each hidden state."""
         normed = ck.rms_norm(states, self.ends["output_norm.weight"], self.architecture.eps)
         return self.linear(normed, self.ends, "token_embd" if self.architecture.is_tied else "output", out=out)
 
@@ -58,7 +58,7 @@ class Model:
         return ck.linear(x, weight, weights.get(f"{name}.bias"), activations=activations, **options)
 
     def bytes_by_format(self) -> Counter[str | None]:
-        """Under None are the norms and the biases."""
+        """The weights' bytes in each format. The norms and the biases count under None."""
         sizes: Counter[str | None] = Counter()
         for weights in self.ends, *self.layers:
             for weight in weights.values():

@@ -13,7 +13,7 @@ from language_model.settings import Settings
 @dataclass(frozen=True)
 class Rope:
     frequencies: list[float]  # radians for each position, one for each pair of a head's columns
-    gain: float = 1.0  # of queries and of keys
+    gain: float = 1.0  # multiplies queries and keys: YaRN's attention factor
     interleaved: bool = False
 
 
@@ -26,7 +26,7 @@ def rope_of(settings: Settings, head_size: int, context: int) -> Rope:
     if kind in ("default", "dynamic"):  # dynamic scaling starts only past the model's context
         return Rope(frequencies.tolist())
 
-    # Each kind slows a share of each frequency by `factor`: all of a slow one, and none of a fast one.
+    # Each kind blends a frequency with that frequency over `factor`: low ones are scaled wholly, high ones not at all.
     trained = settings.count("original_max_position_embeddings", context)
     factor, gain = settings.positive("factor", context / trained if kind == "yarn" else None), 1.0
     if kind == "linear":
@@ -36,7 +36,7 @@ def rope_of(settings: Settings, head_size: int, context: int) -> Rope:
         slowed = 1 - _ramp(revolutions, settings.positive("low_freq_factor"), settings.positive("high_freq_factor"))
     else:
         turns = np.array([settings.positive("beta_fast", 32), settings.positive("beta_slow", 1)])
-        first, last = head_size / 2 * np.log(trained / (turns * math.tau)) / math.log(theta)  # the pairs that make them
+        first, last = head_size / 2 * np.log(trained / (turns * math.tau)) / math.log(theta)  # as indices of pairs
         if settings.one_of("truncate", True, False):
             first, last = math.floor(first), math.ceil(last)
         slowed = _ramp(pairs, max(first, 0), min(last, head_size - 1))

@@ -34,7 +34,7 @@ class Sampling:
         if temperature == 0:
             ck.reduce("argmax", logits, axis=-1, out=out)
             return
-        # Each position has a seed of its own, so a replay draws anew. The rows of one seed differ anyway.
+        # Each position has its own seed, so every replay draws anew. `random` already differs between a batch's rows.
         uniform = ck.elementwise("random(seed + position)", {"seed": self.seed << 31, "position": positions})
         ck.sample(logits, uniform, temperature=temperature, top_k=self.top_k, top_p=self.top_p, out=out)
 

@@ -145,9 +145,7 @@ def test_shipped_records_go_by_device_then_architecture_then_class(tuning_dir, m
 
 def test_an_unknown_architecture_is_not_a_shared_one():
     one, other = card("one", ""), card("other", "")
-    assert record_file.remoteness(record_file.header(one), other) == record_file.remoteness(
-        {"class": "gpu-nvidia"}, one
-    )
+    assert record_file.distance(record_file.header(one), other) == record_file.distance({"class": "gpu-nvidia"}, one)
 
 
 @pytest.mark.parametrize("order", [*itertools.permutations(KIN, 2)], ids="-".join)

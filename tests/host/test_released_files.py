@@ -35,7 +35,7 @@ def test_released_records_serve_released_workloads(name, tuning_dir, monkeypatch
 @pytest.mark.parametrize("path", sorted(records.SHIPPED.glob("*.json")), ids=lambda path: path.stem[-24:])
 def test_every_shipped_record_is_the_first_choice_for_a_standard_workload(path, monkeypatch):
     file = record_file.read(path)
-    assert file.records and not file.strays
+    assert file.records and not file.invalid
     device = next(device for device in DEVICES.values() if device.device_class == file.device["class"])
     used = []
     for label, problem, _ in standard_problems(device, monkeypatch):

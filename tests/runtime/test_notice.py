@@ -18,7 +18,7 @@ def slow_driver(monkeypatch):
         return build(*arguments, **keywords)
 
     monkeypatch.setattr(cl.Program, "build", slow_build)
-    monkeypatch.setattr(programs, "_notice", notice.BuildNotice(patience=0))
+    monkeypatch.setattr(programs, "_notice", notice.BuildNotice(delay_s=0))
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
@@ -31,6 +31,6 @@ def test_only_a_terminal_hears_of_slow_builds_and_only_once(queue, slow_driver, 
 
 def test_builds_that_end_in_time_say_nothing(queue, monkeypatch, capsys):
     monkeypatch.setattr(notice.os, "isatty", lambda descriptor: True)
-    monkeypatch.setattr(programs, "_notice", notice.BuildNotice(patience=3600))
+    monkeypatch.setattr(programs, "_notice", notice.BuildNotice(delay_s=3600))
     programs.build(queue.context, queue.device, "kernel void idle() {}", [])
     assert not capsys.readouterr().err

@@ -14,10 +14,10 @@ _CACHED_SECONDS = 0.05  # a build that ends sooner came from the driver's cache
 
 
 class BuildNotice:
-    """Prints one line, once builds that the driver had not cached have taken `patience` seconds in all."""
+    """Prints one line, once builds that the driver had not cached have taken `delay_s` in all."""
 
-    def __init__(self, patience: float) -> None:
-        self._patience = patience
+    def __init__(self, delay_s: float) -> None:
+        self._delay_s = delay_s
         self._counted_until = 0.0  # builds that overlap count their common time once
         self._given = threading.Lock()  # taken by the one thread that prints, and never released
 
@@ -27,14 +27,14 @@ class BuildNotice:
             yield
             return
         start = time.monotonic()
-        timer = threading.Timer(max(self._patience, _CACHED_SECONDS), self._give, [device_name])
+        timer = threading.Timer(max(self._delay_s, _CACHED_SECONDS), self._give, [device_name])
         timer.start()
         try:
             yield
         finally:
             timer.cancel()
             if (end := time.monotonic()) - start > _CACHED_SECONDS:
-                self._patience -= end - max(start, self._counted_until)
+                self._delay_s -= end - max(start, self._counted_until)
                 self._counted_until = end
 
     def _give(self, device_name: str) -> None:

@@ -17,7 +17,7 @@ from clkern.render import link
 from clkern.runtime.build.built_ins import SKIP_HEADER, declarations
 from clkern.runtime.build.notice import BuildNotice
 
-_notice = BuildNotice(patience=0.7)
+_notice = BuildNotice(delay_s=0.7)
 # Oclgrind crashes when two threads build at once.
 _SERIAL_PLATFORMS = {"Oclgrind": threading.Lock()}
 _FLOAT64_TYPES = ("double", "double2", "double3", "double4", "double8", "double16")

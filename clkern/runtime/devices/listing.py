@@ -14,7 +14,7 @@ from clkern.errors import NoDeviceError, UnsupportedError
 from clkern.runtime.devices.probe import probe, vendor_of
 from clkern.runtime.fork import use_opencl
 
-_LANES_IN_A_UNIT = {"nvidia": 128, "apple": 128, "amd": 64, "intel": 8}  # roughly: a compute unit is no fixed size
+_LANES_IN_A_UNIT = {"nvidia": 128, "apple": 128, "amd": 64, "intel": 8}  # roughly, the ALUs of a compute unit
 _LAYERS = ("OpenCLOn12", "clvk", "ANGLE Platform")  # platforms that run on Direct3D or Vulkan
 _MESA = ("rusticl", "Clover")
 
