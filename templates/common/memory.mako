@@ -90,7 +90,12 @@ INLINE ${v} from_bits_${v.tag}(${v.scalar.stored}${v.suffix} bits) {
 </%def>
 
 <%def name="_from_bits(v, bits)" filter="trim" buffered="True">
+% if v.scalar.kind == "b":
+## Any byte but zero is true, as in a view of other data.
+min((${v})(${bits}), (${v})1)
+% else:
 ${bits if v.scalar.stored == v.scalar.c else f"from_bits_{v.tag}({bits})"}
+% endif
 </%def>
 
 ## If the second branch only gathered 16-bit lanes, LLVM would merge both into one load, with the lesser alignment.

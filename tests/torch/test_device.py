@@ -3,21 +3,25 @@
 import copy
 import io
 import pickle
+import re
 import subprocess
 import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import clkern as ck
 import clkern.torch
 from clkern.runtime.devices.probe import probe
+from clkern.torch.aten import autocast
 from clkern.torch.runtime.memory import pool
 from tests.support import ROOT
 from tests.torch.support import assert_same, on_device
@@ -174,6 +178,20 @@ def test_autocast(host, x):
     total.backward()
     assert (y.dtype, total.dtype, ours.weight.grad.dtype) == (torch.bfloat16, torch.float32, torch.float32)
     assert_same(y.float(), layer(host), 0.1)
+
+
+def test_autocast_has_the_lists_of_pytorchs_header(x):
+    header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text().replace("\\\n", "")
+    macros = dict(re.findall(r"#define AT_FORALL_(\w+)\(_\)(.*)", header))
+
+    def names(*lists):
+        return {name for each in lists for name in re.findall(r" _\((?:ADD_NS\()?(\w+)", macros[each])}
+
+    assert set(autocast.NARROW.split()) == names("LOWER_PRECISION_FP")
+    assert set(autocast.FLOAT32.split()) == names("FP32", "FP32_SET_OPT_DTYPE", "DIFFERENT_REDISPATCH_SIGNATURE")
+    assert set(autocast.WIDEST.split()) == names("PROMOTE")
+    with torch.autocast("opencl"):
+        assert F.interpolate(x.half()[None], scale_factor=2).dtype is torch.float32
 
 
 @pytest.mark.filterwarnings("ignore:.*has no opencl kernel")

@@ -9,4 +9,5 @@ from clkern.torch.aten.lowerings import (  # noqa: F401
     pointwise,
     products,
     reductions,
+    scans,
 )

@@ -6,16 +6,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 import clkern as ck
-from clkern.torch.aten.lowerings.table import blank, call, lowers, on_meta, per_axis, require
+from clkern.torch.aten.lowerings.table import blank, call, lowers, on_meta, per_axis, require, sum_type
 from clkern.torch.compat.private_api import Op, aten, memory_format
+from clkern.torch.runtime.memory import NUMPY_TYPES
 
 Sizes = Sequence[int]
 
-# The first cell of an adaptive pool's window, and the one after its last.
-_START, _END = "index({0}) * cells // windows", "((index({0}) + 1) * cells + windows - 1) // windows"
+# Output `i` of an adaptive pool from `n` cells to `m` covers the cells from floor(i * n / m) to ceil((i + 1) * n / m).
+# With `n` and `m` swapped, these are the outputs that cover cell `i`, which is what the gradient needs.
+_START, _END = "({i} * {n} // {m})", "((({i} + 1) * {n} + {m} - 1) // {m})"
 
 
 def _batched(rank: int, *tensors: Tensor) -> list[Tensor]:
@@ -69,23 +72,27 @@ def _avg_pool_backward(rank: int, out: Tensor, dy: Tensor, x: Tensor, *options: 
 def _adaptive_avg_pool(rank: int, is_gradient: bool, out: Tensor, source: Tensor, _: Any) -> None:
     require(source.is_floating_point() and source.numel())
     x, y = _batched(rank, *((out, source) if is_gradient else (source, out)))
-    sizes = list(zip(x.shape[2:], y.shape[2:], strict=True))
-    if not any(cells % windows for cells, windows in sizes):
-        kernel = tuple(cells // windows for cells, windows in sizes)
+    axes = list(zip(x.shape[2:], y.shape[2:], strict=True))
+    if not any(cells % windows for cells, windows in axes):
+        kernel = tuple(cells // windows for cells, windows in axes)
         if is_gradient:
             call(ck.avg_pool_backward, y, tuple(x.shape), kernel, out=x)
         else:
             call(ck.avg_pool, x, kernel, out=y)
         return
-    window, cell = (-1, -2) if is_gradient else (-2, -1)
-    start, end = _START.format(window), _END.format(window)
-    share = f"where((index({cell}) >= {start}) & (index({cell}) < {end}), x / ({end} - {start}), 0)"
-    for axis, (cells, windows) in enumerate(sizes, -rank):  # an axis at a time, each cell against each window
-        lines = source.movedim(axis, -1).unsqueeze(-2)
-        lines = lines.expand(*lines.shape[:-2], out.shape[axis], -1)
-        source = lines.new_empty(lines.shape[:-1])
-        call(ck.reduce, "sum", share, -1, operands={"x": lines, "cells": cells, "windows": windows}, out=source)
-        source = source.movedim(-1, axis)
+    start, end = (bound.format(i="index(0)", n="n", m="m") for bound in (_START, _END))
+    place = f"({start} + index(1))"
+    window = {"i": place, "n": "m", "m": "n"} if is_gradient else {"i": "index(0)", "n": "n", "m": "m"}
+    size = f"where({place} < {end}, {_END.format(**window)} - {_START.format(**window)}, 0)"
+    for axis in range(-rank, 0):  # each output gathers its few inputs along this axis
+        n, m = source.shape[axis], out.shape[axis]
+        places, sizes = (source.new_empty(m, -(-n // m) + 1, dtype=torch.int64) for _ in range(2))
+        call(ck.elementwise, [f"minimum({place}, n - 1)", size], {"n": n, "m": m}, out=(places, sizes))
+        taken = call(ck.take, source, places, axis, out_of_range="ignore")
+        source = source.new_empty(taken.shape[:axis] + taken.shape[axis:][1:], dtype=sum_type(source.dtype))
+        operands = {"x": taken, "size": sizes[(..., *[None] * (-1 - axis))]}
+        terms = f"where(size > 0, x / {NUMPY_TYPES[source.dtype]}(size), 0)"
+        call(ck.reduce, "sum", terms, axis, operands=operands, out=source)
     out.copy_(source)
 
 
