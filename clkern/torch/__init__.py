@@ -1,5 +1,7 @@
 """The PyTorch device "opencl". Importing this package registers it."""
 
+import sys
+
 from clkern.torch.compat import private_api  # isort: skip  # first, since it refuses a missing or other PyTorch
 from clkern.torch import compiler
 from clkern.torch.aten import autocast, composites, dispatch, optimizers
@@ -24,3 +26,6 @@ patches.install()
 accelerator.install()
 huggingface.install()
 private_api.register_backend("clkern", compiler.backend)
+
+# A model that version 0.1 pickled whole names its classes by these paths.
+sys.modules.update({f"{__name__}.layers": layers, f"{__name__}.packed": packed, f"{__name__}.patches": patches})

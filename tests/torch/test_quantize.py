@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import pickle
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 import clkern as ck
 from clkern.torch import quantize
 from clkern.torch.quantization.layers import QuantizedLinear
+from tests.support import run_python
 from tests.torch import models
 from tests.torch.support import assert_same, gradients, on_device
 from tests.torch.test_models import without_dropout
@@ -134,3 +136,65 @@ def test_bad_inputs_of_a_layer_are_named():
         model(torch.ones(2, 63).to("opencl"))
     with pytest.raises(RuntimeError, match="runs only on 'opencl'"):
         model.cpu()(torch.ones(2, 64))
+
+
+def test_hooks_and_attributes_are_kept():
+    model, x, seen = on_device(network()), torch.randn(5, 64).to("opencl").requires_grad_(), []
+    model[2].register_buffer("shift", torch.tensor(10.0))
+    model[2].note = "mine"
+    handles = [
+        model[2].register_forward_hook(lambda layer, inputs, y: y + layer.shift),
+        model[0].register_forward_pre_hook(lambda *_: seen.append("before"), with_kwargs=True),
+        model[0].register_full_backward_hook(lambda *_: seen.append("backward")),
+        model[0].register_load_state_dict_pre_hook(lambda layer, *_: seen.append(type(layer))),
+    ]
+    hooked = quantize(model)(x)
+    hooked.sum().backward()
+    model.load_state_dict(model.state_dict())
+    for handle in handles:
+        handle.remove()
+    assert_same(hooked, model(x) + 10)
+    assert (seen, model[2].note) == (["before", "backward", QuantizedLinear], "mine")
+
+
+def test_a_layer_whose_forward_was_replaced_is_left():
+    model = on_device(network())
+    model[0].forward = torch.neg
+    assert [type(layer) for layer in quantize(model)[::2]] == [nn.Linear, QuantizedLinear]
+
+
+@pytest.mark.parametrize(("format", "start"), [("int4", 0), ("int4", 1e-7), ("int8", 0)])
+def test_weights_that_start_at_zero_learn(format, start):
+    model, x = nn.Sequential(nn.Linear(64, 32, bias=False)), torch.randn(256, 64).to("opencl")
+    target = x @ model[0].weight.detach().T.to("opencl")
+    model[0].weight.data[1:] *= start
+    ours = quantize(on_device(model), format, trainable=True)
+    scales, optimizer, losses = ours.state_dict()["0.scales"], torch.optim.SGD(ours.parameters(), 4), []
+    for _ in range(15):
+        optimizer.zero_grad()
+        losses.append(nn.functional.mse_loss(ours(x), target))
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < 0.05 * losses[0]
+    assert ours.state_dict()["0.scales"][0].equal(scales[0])
+
+
+def test_a_model_pickled_by_version_0_1_opens(tmp_path):
+    model, x = quantize(on_device(network()), trainable=True), torch.randn(5, 64).to("opencl")
+    data = pickle.dumps((model, x, model(x).detach(), torch.Generator("opencl").manual_seed(3)), protocol=2)
+    data = data.replace(b"torch.quantization.layers", b"torch.layers").replace(b"byte_order", b"not_stored")
+    assert data.count(b"ctorch\nGenerator") == data.count(b"clkern.torch.layers") == 1
+    (path := tmp_path / "old.pkl").write_bytes(data.replace(b"ctorch\nGenerator", b"cclkern.torch.patches\nGenerator"))
+    done = run_python(f"""
+        import pickle
+        model, x, y, generator = pickle.load(open({str(path)!r}, "rb"))
+        assert model(x).equal(y) and generator.initial_seed() == 3 and generator.device == x.device
+    """)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_model_pickled_on_another_kind_of_device_is_refused(monkeypatch):
+    data = pickle.dumps(quantize(on_device(network())))
+    monkeypatch.setattr("clkern.torch.quantization.packed.byte_order", lambda text: (1, 2))
+    with pytest.raises(ck.UnsupportedError, match="save its state_dict"):
+        pickle.loads(data)

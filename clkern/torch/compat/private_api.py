@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from importlib import metadata
@@ -177,6 +178,20 @@ def traced_order(tensor: torch.Tensor) -> tuple[int, ...]:
 
 def pytorchs_decomposition(op: Op) -> Any:
     return torch._decomp.decomposition_table.get(op)
+
+
+def inherit_module_state(new: torch.nn.Module, old: torch.nn.Module) -> None:
+    """Gives a module's replacement its hooks, mode and attributes, and whatever it holds beside its weight."""
+    own, others = vars(new), vars(old)
+    for name, value in others.items():
+        if name in ("_parameters", "_buffers", "_modules"):
+            own[name] |= {key: held for key, held in value.items() if key != "weight" and key not in own[name]}
+        elif name == "_non_persistent_buffers_set":
+            own[name] |= value
+        elif name == "training" or "_hook" in name or name not in (*own, "_compiled_call_impl"):
+            own[name] = value  # the very dicts of hooks, so that their handles can still remove them
+    for hook in new._load_state_dict_pre_hooks.values():
+        hook.module = weakref.ref(new)
 
 
 def elementwise_strides(*tensors: torch.Tensor) -> tuple[int, ...]:

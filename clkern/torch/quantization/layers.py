@@ -17,6 +17,7 @@ from clkern.torch.runtime.memory import array_of, as_tensor
 from clkern.weights.exchange import _from_codes, _to_codes
 
 _PARTS = ("codes", "scales")
+_SMALL = 0.01  # of the bound that nn.Linear draws its weights within
 
 
 class _Packed(nn.Module):
@@ -29,6 +30,18 @@ class _Packed(nn.Module):
         self.register_buffer("weight", data, persistent=False)
         self.layout = layout
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "byte_order": packed.byte_order(self.layout)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        own = packed.byte_order(state["layout"])
+        if state.pop("byte_order", own) != own:
+            raise ck.UnsupportedError(
+                "this quantized layer was pickled on a device that packs weights in another order; "
+                "save its state_dict() there, which opens on any device"
+            )
+        super().__setstate__(state)
+
     @property
     def packed(self) -> ck.PackedWeight:
         """The weight as clkern's ops take it, on the same memory."""
@@ -40,6 +53,10 @@ class _Packed(nn.Module):
     def _parts(self) -> dict[str, Tensor]:
         arrays = _to_codes(packed.put_together(self.weight.to(NAME), self.layout))
         return {name: as_tensor(array) for name, array in zip(_PARTS, arrays, strict=False)}
+
+    def _set_parts(self, codes: Tensor, scales: Tensor) -> None:
+        layout = packed.put_together(self.weight.to(NAME), self.layout)._layout
+        self.weight.copy_(packed.taken_apart(_from_codes(array_of(codes), array_of(scales), layout))[0])
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -60,9 +77,7 @@ class _Packed(nn.Module):
         ]
         errors += faults
         if not faults:
-            codes, scales = (part.to(NAME) for part in given.values())
-            layout = packed.put_together(self.weight.to(NAME), self.layout)._layout
-            self.weight.copy_(packed.taken_apart(_from_codes(array_of(codes), array_of(scales), layout))[0])
+            self._set_parts(*(part.to(NAME) for part in given.values()))
 
 
 class QuantizedLinear(_Packed, nn.Linear):
@@ -80,12 +95,28 @@ class QuantizedLinear(_Packed, nn.Linear):
 
 
 class TrainableQuantizedLinear(QuantizedLinear):
-    """The optimizer moves the floats `latent`. After each of its steps they are rounded again, by the same scales."""
+    """The optimizer moves the floats `latent`. After each of its steps they are rounded again, by the same scales.
+
+    A group that starts at or near zero has no usable scale, so its scale follows its values instead.
+    """
+
+    _rescaled: Tensor | None = None  # [N, groups], true for those groups; None if there are none
 
     def __init__(self, data: Tensor, layout: str, bias: Any, activations: str | None, latent: Any) -> None:
         super().__init__(data, layout, bias, activations)
         self.latent = latent
+        self._find_small_groups()
         _trainable.add(self)
+
+    def _find_small_groups(self) -> None:
+        size, magnitudes = json.loads(self.layout)["group_size"], self.latent.detach().abs().to(NAME)
+        largest = nn.functional.pad(magnitudes, (0, -self.in_features % size)).unflatten(1, (-1, size)).amax(-1)
+        if (is_small := largest < _SMALL * self.in_features**-0.5).any():
+            self._rescaled = is_small if self._rescaled is None else is_small | self._rescaled.to(NAME)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        self._find_small_groups()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -93,7 +124,13 @@ class TrainableQuantizedLinear(QuantizedLinear):
 
     def requantize(self) -> None:
         """Call it after changing `latent` by any other means than an optimizer."""
-        ck.requantize(array_of(self.latent.detach()), self.packed)
+        latent = array_of(self.latent.detach())
+        if self._rescaled is not None:
+            kept = self._parts()["scales"]
+            ck.requantize(latent, self.packed, refresh_scales=True)
+            codes, fresh = self._parts().values()
+            self._set_parts(codes, fresh.where(self._rescaled.to(NAME), kept))
+        ck.requantize(latent, self.packed)
         torch.autograd.graph.increment_version(self.weight)
 
 

@@ -1,4 +1,4 @@
-"""The operators on a packed weight, which a tensor of its bytes and a text of its layout stand for."""
+"""The operators on a packed weight. They take it as a tensor of its bytes, and its layout as JSON."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from clkern.weights.weight import described_layout
 
 
 def taken_apart(weight: ck.PackedWeight) -> tuple[Tensor, str]:
-    """Its bytes, in the device's pool, and its layout."""
+    """A copy of its bytes as a tensor, and its layout as JSON."""
     data = torch.empty(weight.nbytes, dtype=torch.int8, device=NAME)
     text = json.dumps(weight._description())
     ck.copy(weight._storage, out=put_together(data, text)._storage)
@@ -35,6 +35,11 @@ def put_together(data: Tensor, text: str) -> ck.PackedWeight:
     if (data.dtype, data.shape, data.stride(), data.storage_offset()) != (torch.int8, (4 * layout.words,), (1,), 0):
         raise RuntimeError(f"a quantized layer's weight was replaced, by {data.dtype} of shape {tuple(data.shape)}")
     return ck.PackedWeight(array_on(locate(data)[0].buffer, 0, np.dtype(np.uint32), (layout.words,), (4,)), layout)
+
+
+def byte_order(text: str) -> tuple[int, int]:
+    """All that a layout takes from the device."""
+    return _layout(text).lanes, _layout(text).panel
 
 
 @cache
@@ -90,7 +95,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _gradients(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
-    """The latent weight gets the gradient that the rounded one would."""
+    """The straight-through estimator: the latent weight gets the gradient that the rounded one would."""
     (x, data), rows = ctx.saved_tensors, dy.reshape(-1, dy.shape[-1])
     dx = linear_backward(dy, data, ctx.layout) if ctx.needs[0] else None
     dbias = rows.sum(0) if ctx.needs[3] else None

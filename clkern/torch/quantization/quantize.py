@@ -1,4 +1,4 @@
-"""`quantize`."""
+"""`quantize`: finds a model's linear layers, calibrates them, and replaces them with packed ones."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import clkern as ck
 from clkern.ops.checks.common import one_of
 from clkern.torch.aten.lowerings.table import call
 from clkern.torch.aten.schemas import mapped
-from clkern.torch.compat.private_api import NAME
+from clkern.torch.compat.private_api import NAME, inherit_module_state
 from clkern.torch.quantization import packed
 from clkern.torch.quantization.layers import QuantizedEmbedding, QuantizedLinear, TrainableQuantizedLinear
 
@@ -80,22 +80,23 @@ def quantize(
                 options = {"group_size": group_size, "calibration": moments.pop(0)}
                 result = call(ck.pack_weight, weight.matrix, "int8" if weight.is_table else format, **options)
                 _replace(model, weight, result, activations, trainable, options["calibration"] is not None)
-                torch.opencl.synchronize()  # so that the bar tells the truth, and the floats go one by one
+                torch.opencl.synchronize()  # so the bar follows the device, and each float weight is freed at once
                 progress.advance(packing)
     torch.opencl.empty_cache()
     return model
 
 
 def _is_layer(module: nn.Module) -> bool:
-    """A subclass that computes otherwise, or whose parent reads its weight, is none."""
+    """Whether it can be replaced. One with its own `forward`, or whose parent reads its weight, cannot."""
     kind = type(module)
     is_gpt2s = kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
     is_plain = kind.forward is nn.Linear.forward and kind is not nn.modules.linear.NonDynamicallyQuantizableLinear
-    return (is_gpt2s or is_plain) and isinstance(module.weight, nn.Parameter) and module.weight.numel() > 0
+    is_linear = (is_gpt2s or is_plain) and "forward" not in vars(module)
+    return is_linear and isinstance(module.weight, nn.Parameter) and module.weight.numel() > 0
 
 
 def _is_table(module: nn.Module) -> bool:
-    return type(module).forward is nn.Embedding.forward and module.max_norm is None
+    return type(module).forward is nn.Embedding.forward and "forward" not in vars(module) and module.max_norm is None
 
 
 def _weights(model: nn.Module, skip: Sequence[str]) -> list[_Weight]:
@@ -140,7 +141,7 @@ def _batches(calibration: Iterable[Any]) -> list[Any]:
 
 
 def _leading(weights: Sequence[_Weight]) -> Iterator[_Weight]:
-    """As many as there is room for the moments of."""
+    """The first of `weights`, as many as have room for their Hessians."""
     room = _MOMENTS_BYTES
     for weight in weights:
         yield weight
@@ -149,7 +150,7 @@ def _leading(weights: Sequence[_Weight]) -> Iterator[_Weight]:
 
 
 def _moments(model: nn.Module, weights: Sequence[_Weight], batches: Iterable[Any]) -> list[Tensor | None]:
-    """`X.T @ X` for the first of `weights`, or None for one that no batch reaches."""
+    """The Hessians `X.T @ X` of the leading `weights`. One that no batch reaches has None."""
     leading = list(_leading(weights))
     moments: list[Tensor | None] = [None] * len(leading)
 
@@ -189,10 +190,13 @@ def _replace(
             call(result.dequantize, out=latent.detach())
     made: dict[int, nn.Module] = {}
     for name, module in weight.modules.items():
-        if _is_table(module):
-            new: nn.Module = QuantizedEmbedding(data, layout, matrix.dtype, module.padding_idx)
+        if id(module) in made:
+            new = made[id(module)]
+        elif _is_table(module):
+            new = QuantizedEmbedding(data, layout, matrix.dtype, module.padding_idx)
         elif latent is None:
             new = QuantizedLinear(data, layout, module.bias, activations)
         else:
             new = TrainableQuantizedLinear(data, layout, module.bias, activations, latent)
-        model.set_submodule(name, made.setdefault(id(module), new.train(module.training)))
+        inherit_module_state(new, module)
+        model.set_submodule(name, made.setdefault(id(module), new))
