@@ -92,13 +92,9 @@ class Filter:
         return view if view and view.accessor.is_unit("depth") else None
 
     @property
-    def is_readable(self) -> bool:
-        """Whether `in_memory` shows the taps without the prologue."""
-        return True
-
-    @property
     def readable(self) -> Filter:
-        return self if self.is_readable else Filter(self.storage, self.layout, is_packed=True)
+        """A filter whose `in_memory` shows the taps: this one, or else what its prologue packs."""
+        return self
 
     @property
     def in_memory(self) -> Tensor:

@@ -119,7 +119,7 @@ class Pixels(Schedule[LayerProblem]):
 
     def lower(self, problem: LayerProblem, device: Device) -> list[Launch]:
         product, taps = _product(problem.layer), problem.layer.filter
-        prologue = [] if taps.is_readable else taps.prologue(device)
+        prologue = [] if taps.readable is taps else taps.prologue(device)
         return [*prologue, *self._registers(product, device).lower(product, device)]
 
     @classmethod

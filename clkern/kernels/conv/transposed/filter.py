@@ -27,8 +27,8 @@ class PhaseFilter(Filter):
         return None
 
     @property
-    def is_readable(self) -> bool:
-        return False
+    def readable(self) -> Filter:
+        return Filter(self.storage, self.layout, is_packed=True)
 
     def spread(self) -> PhaseFilter:
         return replace(self, layout=self.layout._replace(panels=None))
