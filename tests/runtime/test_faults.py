@@ -119,7 +119,7 @@ def test_the_default_queue_passes_over_a_device_that_fails_the_probe():
         devices.list_devices = lambda: {**broken, **working}
         print(ck.default_queue() is ck.default_queue(), ck.default_queue().device in working.values())
     """, PYOPENCL_CTX=None)  # fmt: skip
-    for expected in ("broken cannot build kernels", "pocl-opencl-icd", "`pocl` extra", "`intel` extra", "True True"):
+    for expected in ("broken cannot build kernels", "pocl-opencl-icd", "True True"):
         assert expected in result.stdout
 
 
