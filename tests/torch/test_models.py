@@ -5,6 +5,7 @@ import torch
 import transformers as hf
 from torch import nn
 
+from tests.support import run_python
 from tests.torch import models
 from tests.torch.support import assert_same, gradients, on_device
 
@@ -29,6 +30,24 @@ def test_outputs_and_gradients(architecture):
     assert_same(ours.state_dict(), model.state_dict())
     with torch.inference_mode():
         assert_same(ours.eval()(**on_device(inputs))["logits"], model.eval()(**inputs)["logits"])
+
+
+def test_a_model_on_the_gpu_schedules(gpu_queue):
+    """The device keeps its first queue, so this takes a process of its own."""
+    done = run_python(
+        """
+        import torch, clkern, clkern.torch
+        from tests.support import GPU_FACTS, queue_as
+        from tests.torch import models, test_models
+
+        clkern.torch.runtime.memory.default_queue = lambda: queue_as(clkern.default_queue(), **GPU_FACTS)
+        assert torch.opencl.get_device_name() == GPU_FACTS["name"]
+        torch.manual_seed(0)
+        test_models.test_outputs_and_gradients(models.vit)
+    """,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(

@@ -198,3 +198,12 @@ def test_a_model_pickled_on_another_kind_of_device_is_refused(monkeypatch):
     monkeypatch.setattr("clkern.torch.quantization.packed.byte_order", lambda text: (1, 2))
     with pytest.raises(ck.UnsupportedError, match="save its state_dict"):
         pickle.loads(data)
+
+
+def test_a_latent_that_is_changed_by_hand_is_rounded_again():
+    model, x = quantize(on_device(network()), trainable=True), torch.randn(5, 64).to("opencl")
+    assert model(x).any()
+    model[2].latent.data.zero_()
+    assert not model(x).any()
+    model[2].latent.data = torch.ones(32, 32, device="opencl")
+    assert model.state_dict()["2.codes"].ne(0x88).all()  # 8 is the code of zero

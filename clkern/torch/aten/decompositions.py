@@ -123,7 +123,7 @@ def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> T
 
 @_decomposes(aten.histc.default)
 def _histogram(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
-    """As on CUDA it takes integers, by which mixtures of experts count their tokens."""
+    """It takes integers, as on CUDA. Mixture-of-experts layers count each expert's tokens with it."""
     if low == high and x.numel():
         low, high = x.min().item(), x.max().item()
     require(bins > 0 and -math.inf < low < high < math.inf and x.dtype is not torch.bool)
@@ -176,10 +176,6 @@ def _ranked(x: Tensor, ranks: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, 
     return tuple(part if keepdim else part.squeeze(dim) for part in kept)
 
 
-def _length(x: Tensor, dim: int) -> int:
-    return x.shape[dim] if x.ndim else 1
-
-
 @_decomposes(aten.kthvalue.default)
 def _kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
     shape = x.narrow(dim, 0, 1).shape if x.ndim else ()
@@ -188,7 +184,7 @@ def _kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple
 
 @_decomposes(aten.median.dim)
 def _medians(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
-    numbers, length = (x == x).sum(dim, keepdim=True), _length(x, dim)
+    numbers, length = (x == x).sum(dim, keepdim=True), x.shape[dim] if x.ndim else 1
     return _ranked(x, numbers.masked_fill(numbers == length, (length - 1) // 2), dim, keepdim)  # or the first NaN
 
 

@@ -42,13 +42,13 @@ def _identity(dtype: torch.dtype, rows: int, columns: int | None = None) -> Form
 
 
 def _shape(factory: Callable[..., torch.Tensor], args: tuple[Any, ...], dtype: torch.dtype) -> tuple[int, ...]:
-    """Generating text takes several ranges for each token, and PyTorch works out their lengths slowly."""
+    """Python counts an integer range. The meta device is slow at it, and decoding takes several for each token."""
     is_plain = factory is torch.arange and dtype is torch.int64 and all(type(number) is int for number in args)
     length = is_plain and len(range(*args))
     return (length,) if length else factory(*args, dtype=dtype, device="meta").shape
 
 
-def _row(op: Op, factory: Callable[..., torch.Tensor], formula: Callable[..., Formula | None]) -> tuple[Op, Any]:
+def _kernel(op: Op, factory: Callable[..., torch.Tensor], formula: Callable[..., Formula | None]) -> tuple[Op, Any]:
     def fill(*args: Any, out: torch.Tensor) -> torch.Tensor:
         try:
             shape = _shape(factory, args, out.dtype)
@@ -65,10 +65,10 @@ def _row(op: Op, factory: Callable[..., torch.Tensor], formula: Callable[..., Fo
 
 KERNELS = dict(
     [
-        _row(aten.arange.start_out, torch.arange, _range),
-        _row(aten.linspace.out, torch.linspace, _linear_steps),
-        _row(aten.logspace.out, torch.logspace, _powers),
-        _row(aten.eye.out, torch.eye, _identity),
-        _row(aten.eye.m_out, torch.eye, _identity),
+        _kernel(aten.arange.start_out, torch.arange, _range),
+        _kernel(aten.linspace.out, torch.linspace, _linear_steps),
+        _kernel(aten.logspace.out, torch.logspace, _powers),
+        _kernel(aten.eye.out, torch.eye, _identity),
+        _kernel(aten.eye.m_out, torch.eye, _identity),
     ]
 )

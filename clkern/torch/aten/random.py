@@ -55,7 +55,7 @@ def _filler(op: Op, formula: Callable[..., Formula]) -> Callable[..., torch.Tens
         tensor, *parameters, generator = named(op, args, kwargs).values()
         if obstacle := why_not_computed([tensor], [tensor]):
             return on_cpu(op, args, kwargs, obstacle)
-        op(torch.empty(1, dtype=tensor.dtype, device="cpu"), *parameters, generator=_spare)  # for PyTorch's errors
+        op(torch.empty(1, dtype=tensor.dtype, device="cpu"), *parameters, generator=_spare)  # to raise PyTorch's errors
         text, operands = formula(tensor.dtype, *parameters)
         ck.elementwise(text, {"seed": _seed(generator), **operands}, out=array_of(tensor))
         return tensor

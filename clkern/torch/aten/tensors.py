@@ -134,7 +134,7 @@ def _as_bits(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _copy_with_signs(target: torch.Tensor, source: torch.Tensor) -> None:
-    """Every other operator gets its lazily negated and conjugated views resolved, through this one."""
+    """Copies with lazily negated or conjugated views. PyTorch resolves them by `copy_` before any other operator."""
     if source.is_cpu:
         source = source.resolve_conj().resolve_neg()
     stored = source if source.is_cpu else without_sign_bits(source)

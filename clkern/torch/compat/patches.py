@@ -1,4 +1,4 @@
-"""Replaces the parts of PyTorch that crash or fail on a device that is written in Python.
+"""Replaces the parts of PyTorch 2.13 that crash or fail on a device that is written in Python.
 
 Such a device has no allocator, generator or streams in C++. Each replacement leaves the other devices as they were.
 """
@@ -21,6 +21,7 @@ _Generator: Any = torch.Generator
 
 
 def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
+    """This and the next two would follow a null allocator. `deepcopy`, `pickle` and `torch.load` call them."""
     if not is_ours(kwargs.get("device")):
         return _Storage.__new__(cls, *args, **kwargs)
     opencl.set_device(kwargs.pop("device"))
@@ -42,6 +43,7 @@ def _resize_storage(storage: Any, nbytes: int) -> Any:
 
 
 def _swap_bytes(storage: Any, width: int) -> None:
+    """PyTorch's would write to the storage's made-up address."""
     if is_ours(storage.device):
         host = storage.cpu()
         host._byteswap(width)
@@ -92,7 +94,7 @@ def _pin_memory(others: list[str], tensor: torch.Tensor, device: Any = None) -> 
 
 
 def _can_swap_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
-    """`Module.to` keeps a parameter, and so the ties between weights, only where this holds."""
+    """Lets `Module.to` move a parameter in place, as it does for built-in devices, so that tied weights stay tied."""
     return all(t.layout == torch.strided and not t.is_meta and not t.is_quantized for t in (tensor, other))
 
 

@@ -1,4 +1,7 @@
-"""The private interfaces of PyTorch that the device rests on. `patches` has the parts of PyTorch that it replaces."""
+"""The private names of PyTorch that the device uses. All are those of PyTorch 2.13, and any other version is refused.
+
+PyTorch has no public way to write a device in Python. Each function here says what it needs a private name for.
+"""
 
 from __future__ import annotations
 
@@ -40,11 +43,13 @@ _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _FOR_ANY_DEVICE = ("CompositeImplicitAutograd", "CompositeExplicitAutograd")
 _create_tensor = torch._C._acc.create_empty_tensor
 _FIRST_DEVICE = torch.device(torch._C._get_privateuse1_backend_name(), 0)
+# Under `torch.func` or a tracing subclass, a composite operator cannot read elements or use a custom gradient.
 is_transformed = torch._C._are_functorch_transforms_active
 is_subclass_that_dispatches = torch._C._dispatch_isTensorSubclassLike
 
 
 def register_device(module: ModuleType, guard: Any) -> None:
+    """Gives PyTorch's one spare device type, PrivateUse1, our name, the module `torch.opencl` and a device guard."""
     if _FIRST_DEVICE.type != "privateuseone":
         raise ImportError(f"PyTorch has room for one added device, and {_FIRST_DEVICE.type!r} has taken it")
     registration = torch.utils.backend_registration
@@ -74,10 +79,12 @@ def untraced(function: F) -> F:
 
 
 def storage_at(address: int, nbytes: int) -> torch.UntypedStorage:
+    """A storage that owns nothing. The public constructor would crash, since the device has no C++ allocator."""
     return torch._C._construct_storage_from_data_pointer(address, _FIRST_DEVICE, nbytes)
 
 
 def tensor_on(storage: torch.UntypedStorage, dtype: torch.dtype, shape: Any, strides: Any, offset: int = 0) -> Any:
+    """A tensor on `storage`. Every public factory would dispatch back to the device's own `empty`."""
     return _set_storage(_CPU, _create_tensor((), dtype), storage, offset, shape, strides)
 
 
@@ -93,16 +100,17 @@ def without_sign_bits(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def cpu_kernel(op: Op) -> Callable[..., Any]:
-    """It serves the device's tensors too where it touches no elements."""
+    """The CPU's kernel of `op`. One that touches no elements, as a view's does, serves the device's tensors too."""
     return partial(op._handle.redispatch_boxed, _CPU)
 
 
 def composite_kernel(op: Op) -> Callable[..., Any]:
-    """PyTorch's own form of `op` in other operators."""
+    """PyTorch's own implementation of `op` by other operators, bypassing the kernel that the device registers."""
     return partial(op._op_dk, _Key.CompositeImplicitAutograd)
 
 
 def without_autocast() -> Any:
+    """Turns autocast off for a block. `torch.autocast(enabled=False)` is too slow to enter on every operator."""
     return torch._C._ExcludeDispatchKeyGuard(_AUTOCAST)
 
 
@@ -116,12 +124,12 @@ def schema(op: Op) -> Any:
 
 
 def overloads(name: str) -> list[Op]:
-    """Those that the dispatcher knows: TorchScript adds some for plain numbers and lists."""
+    """The overloads of `aten.<name>` that the dispatcher knows. The public list adds TorchScript's, for numbers."""
     return [getattr(getattr(aten, name), overload) for overload in _overload_names().get(name, ())]
 
 
 def operators_that_need_kernels() -> Iterator[Op]:
-    """Those that the CPU has a kernel for, and that have no form for any device."""
+    """The ATen operators that have a CPU kernel, and no composite kernel that would serve any device."""
     for name, names in _overload_names().items():
         for overload in names:
             full = f"aten::{name}.{overload}".removesuffix(".default")
@@ -145,7 +153,7 @@ def is_higher_order(target: Any) -> bool:
 
 
 def register_backend(name: str, backend: Callable[..., Any]) -> None:
-    """For a checkout that is not installed, and so has no entry point. Dynamo itself would take seconds to import."""
+    """Names a backend for `torch.compile`. Importing Dynamo takes seconds, so an installed entry point is preferred."""
     if not metadata.entry_points(group="torch_dynamo_backends", name=name):
         from torch._dynamo.backends import registry
 
@@ -177,6 +185,7 @@ def traced_order(tensor: torch.Tensor) -> tuple[int, ...]:
 
 
 def pytorchs_decomposition(op: Op) -> Any:
+    """The Python function that spells `op` in simpler operators, or None."""
     return torch._decomp.decomposition_table.get(op)
 
 
@@ -195,11 +204,12 @@ def inherit_module_state(new: torch.nn.Module, old: torch.nn.Module) -> None:
 
 
 def elementwise_strides(*tensors: torch.Tensor) -> tuple[int, ...]:
-    """Of the result of an elementwise operator on tensors of one shape."""
+    """The strides that PyTorch gives the result of an elementwise operator on tensors of one shape."""
     return torch._prims_common.compute_elementwise_output_strides(*tensors)
 
 
 def memory_format(tensor: torch.Tensor) -> torch.memory_format:
+    """NCHW or NHWC, as PyTorch's own kernels judge it from the strides."""
     return torch._prims_common.suggest_memory_format(tensor)
 
 

@@ -1,4 +1,4 @@
-"""Patches for Transformers and safetensors. Neither changes what happens on another device."""
+"""Patches for Transformers 5 and safetensors. Neither changes what happens on another device."""
 
 from __future__ import annotations
 

@@ -13,10 +13,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import clkern as ck
 from clkern.torch.compat.private_api import NAME, untraced
 from clkern.torch.quantization import packed
-from clkern.torch.runtime.memory import array_of, as_tensor
-from clkern.weights.exchange import _from_codes, _to_codes
+from clkern.torch.runtime.memory import array_of, locate
 
 _PARTS = ("codes", "scales")
+_ROUNDED = "rounded into a layer"
 _SMALL = 0.01  # of the bound that nn.Linear draws its weights within
 
 
@@ -50,17 +50,10 @@ class _Packed(nn.Module):
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in json.loads(self.layout).items())
 
-    def _parts(self) -> dict[str, Tensor]:
-        arrays = _to_codes(packed.put_together(self.weight.to(NAME), self.layout))
-        return {name: as_tensor(array) for name, array in zip(_PARTS, arrays, strict=False)}
-
-    def _set_parts(self, codes: Tensor, scales: Tensor) -> None:
-        layout = packed.put_together(self.weight.to(NAME), self.layout)._layout
-        self.weight.copy_(packed.taken_apart(_from_codes(array_of(codes), array_of(scales), layout))[0])
-
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination.update({prefix + name: part.cpu() for name, part in self._parts().items()})
+        parts = packed.to_codes(self.weight, self.layout)
+        destination.update({prefix + name: part.cpu() for name, part in parts.items()})
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *reports: Any) -> None:
         *_, missing, _, errors = reports
@@ -72,12 +65,12 @@ class _Packed(nn.Module):
         faults = [
             f"{prefix}{name} is {given[name].dtype} {tuple(given[name].shape)}; "
             f"a layer of {self.extra_repr()} expects {own.dtype} {tuple(own.shape)}"
-            for name, own in self._parts().items()
+            for name, own in packed.to_codes(self.weight, self.layout).items()
             if (given[name].dtype, given[name].shape) != (own.dtype, own.shape)
         ]
         errors += faults
         if not faults:
-            self._set_parts(*(part.to(NAME) for part in given.values()))
+            self.weight.copy_(packed.from_codes(given["codes"], given["scales"], self.layout))
 
 
 class QuantizedLinear(_Packed, nn.Linear):
@@ -122,16 +115,31 @@ class TrainableQuantizedLinear(QuantizedLinear):
         super().__setstate__(state)
         _trainable.add(self)
 
+    def _save_to_state_dict(self, *args: Any) -> None:
+        self._follow_latent()
+        super()._save_to_state_dict(*args)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling():
+            self._follow_latent()
+        return super().forward(x)
+
+    def _follow_latent(self) -> None:
+        """Any write to a tensor, through `.data` too, drops the mark that `requantize` leaves on its memory."""
+        if self.latent.device.type == NAME and _ROUNDED not in locate(self.latent)[0].packed:
+            self.requantize()
+
     def requantize(self) -> None:
-        """Call it after changing `latent` by any other means than an optimizer."""
+        """Rounds `latent` into the packed weight. An optimizer's step does so, and so does an eager forward pass."""
         latent = array_of(self.latent.detach())
         if self._rescaled is not None:
-            kept = self._parts()["scales"]
+            kept = packed.to_codes(self.weight, self.layout)["scales"]
             ck.requantize(latent, self.packed, refresh_scales=True)
-            codes, fresh = self._parts().values()
-            self._set_parts(codes, fresh.where(self._rescaled.to(NAME), kept))
+            codes, fresh = packed.to_codes(self.weight, self.layout).values()
+            self.weight.copy_(packed.from_codes(codes, fresh.where(self._rescaled.to(NAME), kept), self.layout))
         ck.requantize(latent, self.packed)
         torch.autograd.graph.increment_version(self.weight)
+        locate(self.latent)[0].packed[_ROUNDED] = None
 
 
 class QuantizedEmbedding(_Packed):

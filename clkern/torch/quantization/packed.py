@@ -15,7 +15,8 @@ from clkern.formats.panels import PackedLayout
 from clkern.torch.aten.lowerings.indexing import in_range
 from clkern.torch.aten.lowerings.table import call, lowers, on_meta
 from clkern.torch.compat.private_api import NAME, Op, define, own_library
-from clkern.torch.runtime.memory import array_on, locate, pool
+from clkern.torch.runtime.memory import array_of, array_on, as_tensor, locate, pool
+from clkern.weights.exchange import _from_codes, _to_codes
 from clkern.weights.weight import described_layout
 
 
@@ -35,6 +36,17 @@ def put_together(data: Tensor, text: str) -> ck.PackedWeight:
     if (data.dtype, data.shape, data.stride(), data.storage_offset()) != (torch.int8, (4 * layout.words,), (1,), 0):
         raise RuntimeError(f"a quantized layer's weight was replaced, by {data.dtype} of shape {tuple(data.shape)}")
     return ck.PackedWeight(array_on(locate(data)[0].buffer, 0, np.dtype(np.uint32), (layout.words,), (4,)), layout)
+
+
+def to_codes(data: Tensor, text: str) -> dict[str, Tensor]:
+    """Its codes and scales, in the plain layout that is the same on every device."""
+    codes, scales, *_ = _to_codes(put_together(data.to(NAME), text))
+    return {"codes": as_tensor(codes), "scales": as_tensor(scales)}
+
+
+def from_codes(codes: Tensor, scales: Tensor, text: str) -> Tensor:
+    codes, scales = codes.to(NAME), scales.to(NAME)
+    return taken_apart(_from_codes(array_of(codes), array_of(scales), _layout(text)))[0]
 
 
 def byte_order(text: str) -> tuple[int, int]:
@@ -113,7 +125,7 @@ def _second_gradients(ctx: Any, ddx: Tensor) -> tuple[Any, ...]:
 
 
 def _refuse(op: Op, *inputs: Any) -> None:
-    """The CPU's kernel. A call with bad arguments comes here too, for its error."""
+    """The kernel for the CPU. A bad call on the device falls back to it, and gets the meta kernel's error."""
     on_meta(op, *inputs)
     raise RuntimeError(f"a quantized layer runs only on {NAME!r}, with its weight as `quantize` left it")
 

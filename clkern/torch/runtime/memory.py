@@ -144,7 +144,7 @@ after_fork(_forget_pool)
 
 
 def recorder() -> Any:
-    """That of this thread's `capture` block, if it is in one."""
+    """What is recording this thread's launches, or None."""
     return recorders.get(get_ident()) if recorders else None
 
 
@@ -171,7 +171,7 @@ def resize_storage(storage: torch.UntypedStorage, nbytes: int) -> None:
     resized = new_storage(result_buffer(nbytes), nbytes)
     if kept := min(nbytes, storage.nbytes()):
         tensor_on(resized, torch.uint8, (kept,), (1,)).copy_(tensor_on(storage, torch.uint8, (kept,), (1,)))
-    if nbytes < storage.nbytes():  # its views may now reach past the end, which only the public path checks
+    if nbytes < storage.nbytes():  # Its views may reach past the end. With events, calls take the path that checks.
         allocations[resized.lease.number].events = []
     move_storage(resized, storage)
     storage.lease = resized.lease

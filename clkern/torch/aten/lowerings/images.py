@@ -97,7 +97,7 @@ def _adaptive_avg_pool(rank: int, is_gradient: bool, out: Tensor, source: Tensor
 
 
 def _resize_options(mode: str, x: Tensor, y: Tensor, options: Sequence[Any]) -> dict[str, Any]:
-    """A scale that is not the ratio of the sizes moves the samples."""
+    """Declines a scale factor that is not the ratio of the sizes: PyTorch then samples where `ck.resize` does not."""
     align_corners, *scales = options if mode == "linear" else (False, *options)
     sizes = zip(scales, x.shape[2:], y.shape[2:], strict=True)
     require(align_corners or all(scale is None or scale * size == resized for scale, size, resized in sizes))

@@ -14,7 +14,7 @@ from clkern.torch.aten.lowerings.table import blank, call, lowers, require
 from clkern.torch.compat.private_api import aten
 from clkern.torch.runtime.memory import array_of
 
-# The cell that each padded cell repeats.
+# For each index along a padded axis, the index of the input that it copies.
 _SOURCES = {
     "reflection": "last - abs(last - abs(index(0) - before))",
     "replication": "clip(index(0) - before, 0, last)",
@@ -68,14 +68,8 @@ def _pad(mode: str, out: Tensor, x: Tensor, padding: Sequence[int]) -> None:
 def _pad_backward(mode: str, out: Tensor, dy: Tensor, x: Tensor, padding: Sequence[int]) -> None:
     for axis, sources in _padded_axes(mode, x, dy, padding):
         dx = dy.new_zeros(dy.shape[:axis] + x.shape[axis:])
-        call(
-            ck.put_along_axis,
-            dx,
-            sources.view(-1, *[1] * (x.ndim - axis - 1))[(None,) * axis],
-            dy,
-            axis,
-            accumulate=True,
-        )
+        sources = sources.view(*[1] * axis, -1, *[1] * (x.ndim - axis - 1))
+        call(ck.put_along_axis, dx, sources, dy, axis, accumulate=True)
         dy = dx
     out.copy_(dy)
 

@@ -17,7 +17,7 @@ Maybe: TypeAlias = Tensor | None
 
 
 def _require_parameters(x: Tensor, *parameters: Maybe) -> None:
-    """They have the type of `x`, or all are float32 beside a 16-bit `x`."""
+    """As PyTorch requires, the parameters have the type of `x`, or all are float32 beside a 16-bit `x`."""
     types = {parameter.dtype for parameter in parameters if parameter is not None}
     require(x.numel() and x.is_floating_point() and (types <= {x.dtype} or types == {sum_type(x.dtype)}))
 
@@ -141,6 +141,6 @@ def _batch_gradients(dy: Tensor, x: Tensor, weight: Maybe, *others: Any) -> list
 @lowers(aten.native_batch_norm_backward.default, results=_batch_gradients)
 def _batch_norm_backward(outs: Outs, dy: Tensor, x: Tensor, weight: Maybe, *others: Any) -> None:
     mean, var, saved_mean, saved_rstd, training, eps, _ = others
-    if training:  # the saved deviation holds eps already
+    if training:  # the saved rstd includes eps
         mean, var, eps = saved_mean, call(ck.elementwise, "rstd ** -2", {"rstd": saved_rstd}), 0.0
     call(ck.batch_norm_backward, dy, x, mean, var, weight, eps, frozen=not training, out=outs)

@@ -24,6 +24,7 @@ _SAME_NAME = """abs acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp 
 _SAME_NAME_OF_TWO = "atan2 copysign fmax fmin fmod hypot logaddexp maximum minimum"
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _CHEAP_POWERS = (-2, -1, -0.5, 0.5, 1, 2, 3)
+_DIVISIONS = ("floor_divide", "fmod", "remainder")
 _CONDITIONS = ("condition", "mask")
 _INNER_TANH = "0.7978845608028654 * (self + 0.044715 * self ** 3)"
 _GELU_SLOPES = {
@@ -164,7 +165,7 @@ FORMULAS: dict[str, Formula] = {
 
 
 def _result(op: Op, *inputs: Any) -> Tensor:
-    """The CPU, on one element, gives the type and any complaint about the types and the numbers."""
+    """Runs `op` on one element on the CPU, which gives the result's type, or raises for bad types and scalars."""
     tensors = tensors_in(inputs)
     samples = mapped(lambda t: t if t.is_cpu else t.new_ones((1,) * min(t.ndim, 1), device="cpu"), inputs)
     dtype, shape = called(op, samples).dtype, reduce(_broadcast, (tensor.shape for tensor in tensors))
@@ -200,7 +201,9 @@ def _fill(op: Op, formula: Formula, out: Tensor, *inputs: Any) -> None:
             return key
         if not isinstance(value, Tensor) or value.is_cpu:
             operands[key] = _number(value.item() if isinstance(value, Tensor) else value, dtype)
-            return f"{NUMPY_TYPES[dtype]}({key})" if name in ("fmod", "remainder") else key  # these magnify rounding
+            return (
+                f"{NUMPY_TYPES[dtype]}({key})" if name in ("fmod", "remainder") else key
+            )  # rounded first, as on the CPU
         operands[key] = value
         if keeps_types or key in _CONDITIONS:
             return key
@@ -211,10 +214,18 @@ def _fill(op: Op, formula: Formula, out: Tensor, *inputs: Any) -> None:
     call(ck.elementwise, text, operands, out=out)
 
 
+def _has_no_zero_divisor(x: Any, divisor: Any, rounding_mode: str | None = "floor") -> bool:
+    """Waits for the device if both are integers, whose division by zero is an error."""
+    if not isinstance(divisor, Tensor) or divisor.is_cpu or rounding_mode is None:
+        return True
+    return torch.result_type(x, divisor).is_floating_point or bool(divisor.all())
+
+
 for _name, _formula in FORMULAS.items():
     for _op in overloads(_name):
         if not written(_op) and not is_composite(_op):
-            LOWERINGS[_op] = Lowering(partial(_fill, _op, _formula), partial(_result, _op), is_pointwise=True)
+            _check = _has_no_zero_divisor if _name in _DIVISIONS or _op is aten.div.Tensor_mode else None
+            LOWERINGS[_op] = Lowering(partial(_fill, _op, _formula), partial(_result, _op), _check, is_pointwise=True)
 
 
 def _copied(target: Tensor, source: Tensor, non_blocking: bool) -> Tensor:

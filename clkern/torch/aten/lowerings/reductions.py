@@ -28,7 +28,7 @@ _NORMS = {
 
 
 def _axes(x: Tensor, dims: Dims) -> tuple[int, ...] | None:
-    """No dims mean all. A 0-d tensor has a dim 0 for PyTorch."""
+    """None means all axes, as an empty list does for PyTorch. PyTorch also accepts dim 0 of a 0-d tensor."""
     dims = [dims] if isinstance(dims, int) else dims
     return tuple(dims) if dims and x.ndim else None
 
@@ -48,7 +48,7 @@ def _extreme_and_place(name: str, outs: Pair, x: Tensor, dim: int, keepdim: bool
 
 
 def _truth(name: str, out: Tensor, x: Tensor, dims: Dims = None, keepdim: bool = False) -> None:
-    if dims == []:  # only here does that mean none
+    if dims == []:  # for `any` and `all` alone, an empty list means no axes
         out.copy_(x != 0)
     else:
         _reduce(name, out, x, dims, keepdim)
