@@ -14,6 +14,10 @@ class InvalidProblemError(ClkernError, ValueError):
     """The arguments describe nothing that can be computed."""
 
 
+class CaptureError(InvalidProblemError, RuntimeError):
+    """A graph cannot record or replay this. It is a RuntimeError too, as PyTorch's own is."""
+
+
 class UnsupportedError(ClkernError):
     """The arguments are valid, but this device cannot run them."""
 

@@ -60,6 +60,10 @@ def test_the_op_that_the_manual_adds_works(run_samples, queue, rng):
     plan = ck.Plan.from_json(ck.plan(scale_rows, view, epilogue="y + 1").to_json(), queue)
     for op in (scale_rows, plan):
         np.testing.assert_array_equal(ck.to_host(op(view, epilogue="y + 1")), x * np.arange(5)[:, None] + 1)
+    with ck.capture(queue) as graph:
+        fused = ck.elementwise("a + 1", {"a": scale_rows(view)})
+    assert graph.launches == 1
+    np.testing.assert_array_equal(ck.to_host(fused), x * np.arange(5)[:, None] + 1)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

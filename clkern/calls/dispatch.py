@@ -10,7 +10,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from threading import get_ident
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 from pyopencl.array import Array
@@ -23,23 +23,37 @@ from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.devices.listing import default_queue
-from clkern.runtime.fork import after_fork
+from clkern.runtime.recorders import Records, notice, recorders
 from clkern.runtime.target import QueueState, queue_states, state_of
 
 P = ParamSpec("P")
 
 OPERATIONS: dict[str, Operation] = {}
-# The graphs.recording.Recorder of each thread that is inside `capture`.
-recorders: dict[int, Any] = {}
-after_fork(recorders.clear)
+
+
+class Fusible(NamedTuple):
+    """What a graph may join to an op. An op that takes `epilogue=` absorbs a later expression, with no word here."""
+
+    # For an op that is one expression: gives its text and operands from a call's arguments, or None.
+    expression: Callable[[Mapping[str, Any]], tuple[str, Mapping[str, Any]] | None] = lambda arguments: None
+    # For an op that can compute its input: gives the name of the argument that takes an expression, or None.
+    prologue: Callable[[Mapping[str, Any]], str | None] = lambda arguments: None
 
 
 class Operation:
-    def __init__(self, call_of: Callable[..., Call[Any]], describe: Callable[..., Problem], inputs: tuple[str, ...]):
+    def __init__(
+        self,
+        call_of: Callable[..., Call[Any]],
+        describe: Callable[..., Problem],
+        inputs: tuple[str, ...],
+        fusible: Fusible,
+    ) -> None:
         self.name = call_of.__name__
         self.call_of = call_of
         self.signature = inspect.signature(call_of)
         self.inputs = inputs
+        self.fusible = fusible
+        self.takes_epilogue = {"epilogue", "operands", "out"} <= self.signature.parameters.keys()
         self._describe = describe
 
     def key(self, call: Call[Any]) -> tuple[Any, list[Any], QueueState]:
@@ -114,21 +128,20 @@ class Operation:
 
 
 def operation(
-    describe: Callable[..., Problem], *inputs: str
+    describe: Callable[..., Problem], *inputs: str, fusible: Fusible | None = None
 ) -> Callable[[Callable[P, Call[Result]]], Callable[P, Result]]:
     """Makes a public op. `describe(args, *options)` finds the Call's inputs under the names `inputs`."""
 
     def decorate(call_of: Callable[P, Call[Result]]) -> Callable[P, Result]:
-        op = OPERATIONS[call_of.__name__] = Operation(call_of, describe, inputs)
+        op = OPERATIONS[call_of.__name__] = Operation(call_of, describe, inputs, fusible or Fusible())
 
         @functools.wraps(call_of)
         def run(*args: P.args, **kwargs: P.kwargs) -> Any:
             call = call_of(*args, **kwargs)
             key, values, state = op.key(call)
-            executable = plans.get(key) or plan_for(key, values)
-            if recorders and (recorder := recorders.get(get_ident())):
-                return recorder.run(op, args, kwargs, executable, values, state)
-            return executable.run(values, state, call.wait_for)
+            if recorders and (recorder := recorder_for(values)):
+                return recorder.record(op, args, kwargs)
+            return (plans.get(key) or plan_for(key, values)).run(values, state, call.wait_for)
 
         result = call_of.__annotations__.get("return", "Any").removeprefix("Call[").removesuffix("]")
         run.__annotations__ = {**call_of.__annotations__, "return": result}
@@ -136,6 +149,13 @@ def operation(
         return run
 
     return decorate
+
+
+def recorder_for(values: list[Any]) -> Records | None:
+    """This thread's recorder. Without one, the other threads' recorders are told of the call."""
+    if not (recorder := recorders.get(get_ident())):
+        notice("work", *(value.base_data for value in values if isinstance(value, Array)))
+    return recorder
 
 
 def public_names() -> str:

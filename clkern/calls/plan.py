@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Hashable
-from threading import get_ident
 from typing import Any
 
 import pyopencl as cl
 
 from clkern.calls.cache import plan_for, plans
-from clkern.calls.dispatch import Operation, operation_of, recorders
+from clkern.calls.dispatch import Operation, operation_of, recorder_for
 from clkern.calls.signature import Signature, exact
 from clkern.calls.stored import decode_call, encode_call
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, UnsupportedError
@@ -18,6 +17,8 @@ from clkern.kernels.base import candidates
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.bounded import BoundedCache
 from clkern.runtime.executable import Executable
+from clkern.runtime.lowered import Lowered
+from clkern.runtime.recorders import recorders
 from clkern.tuner.choose import choose
 
 FORMAT = "clkern-plan"
@@ -53,8 +54,8 @@ class Plan:
         call = self._op.call_of(*args, **kwargs)
         key, values, state = self._op.key(call)
         executable = self._spellings.get(key) or self._spellings.add(key, self._match(Signature(*key)))
-        if recorders and (recorder := recorders.get(get_ident())):
-            return recorder.run(self._op, args, kwargs, executable, values, state)
+        if recorders and (recorder := recorder_for(values)):
+            return recorder.record(self._op, args, kwargs, executable)
         return executable.run(values, state, call.wait_for)
 
     def __repr__(self) -> str:
@@ -135,7 +136,7 @@ class Plan:
         if problem != own.problem or _difference(own.args, args):
             difference = _difference(own.args, args) or f"its options differ from {self._stored_call['arguments']}"
             raise InvalidProblemError(f"this call does not fit the plan {self.name}: {difference}")
-        return Executable(problem, own.schedule, own.origin, args, target, own.device)
+        return Executable(Lowered(problem, own.schedule, args, own.device), own.origin, target).built()
 
 
 def _is_part_of(config: object, whole: dict[str, Any]) -> bool:

@@ -16,7 +16,6 @@ from clkern.kernels.base import Problem
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.executable import Executable
 from clkern.runtime.lowered import Extents, Lowered
-from clkern.runtime.target import Target
 from clkern.symbolic import Traces, plain
 from clkern.tuner.choose import choices
 
@@ -37,8 +36,7 @@ def size_free(signature: Signature) -> tuple[Hashable, list[int]]:
 class SizedPlans:
     """The plans of calls that differ only in their sizes."""
 
-    def __init__(self, target: Target, first_sizes: Sequence[int]) -> None:
-        self.target = target
+    def __init__(self, first_sizes: Sequence[int]) -> None:
         self._traces: Traces[Executable] = Traces(first_sizes)
 
     def resized(self, sizes: Sequence[int], describe: Callable[[], tuple[Problem, Arguments]]) -> Executable | None:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyopencl as cl
 
 from clkern.device import Device
 from clkern.dtypes import UINT8, UINT32, UINT64
-from clkern.errors import BuildError, UnsupportedError
+from clkern.errors import UnsupportedError
 from clkern.kernels.launch import Launch, Pointer, workspace
 from clkern.render import with_distinct_names
 from clkern.runtime.commands import Command, CompiledKernel
@@ -29,19 +30,22 @@ _TASKS_PER_CORE = 4
 _COUNTER_WORDS = 3
 
 
-def chained(commands: Sequence[Command], target: Target) -> list[Command]:
-    """`commands`, with each long run of them that a CPU can take as one replaced."""
-    result: list[Command] = []
-    for run in _runs(commands, target.device):
-        try:
-            result += _as_chains(run, target) if len(run) >= _SHORTEST else run
-        except (BuildError, UnsupportedError):
-            result += run
-    return result
+def chained(commands: Sequence[Command], target: Target, slot_of: Callable[[Any], int]) -> list[Command]:
+    """Replaces each long run of commands that a CPU can take as one. Buffers are slot numbers, from `slot_of`."""
+    runs = [*_runs(commands, target.device)]
+    launches: dict[int, Launch] = {}
+    for n, run in enumerate(runs):
+        if len(run) >= _SHORTEST:
+            with suppress(UnsupportedError):
+                launches[n] = _launch(run, target.device)
+    for (n, launch), chain in zip(launches.items(), target.build(launches.values()), strict=True):
+        if isinstance(chain, CompiledKernel):
+            runs[n] = _as_chains(runs[n], chain, launch, target, slot_of)
+    return [*itertools.chain(*runs)]
 
 
 def _runs(commands: Sequence[Command], device: Device) -> Iterator[list[Command]]:
-    """Stretches of commands that one program can serve. A command that cannot be chained stands alone."""
+    """Runs of commands that one program can serve. A command that cannot be chained stands alone."""
     run: list[Command] = []
     kernels: set[CompiledKernel] = set()
     for command in commands:
@@ -60,22 +64,26 @@ def _runs(commands: Sequence[Command], device: Device) -> Iterator[list[Command]
     yield run
 
 
-def _as_chains(run: Sequence[Command], target: Target) -> list[Command]:
-    device = target.device
-    kernels = sorted({command[0] for command in run}, key=lambda kernel: kernel.text)  # the same program in any order
-    buffer_count = len({id(buffer) for command in run for buffer in command[3]})
-    slots = next((slots for slots in _BUFFER_SLOTS if buffer_count <= slots), _BUFFER_SLOTS[-1])
-    launch = _launch(kernels, slots, device)
-    chain, commands = target.kernel(launch), []
+def _kernels(run: Sequence[Command]) -> list[CompiledKernel]:
+    return sorted({command[0] for command in run}, key=lambda kernel: kernel.text)  # the same program in any order
+
+
+def _as_chains(
+    run: Sequence[Command], chain: CompiledKernel, launch: Launch, target: Target, slot_of: Callable[[Any], int]
+) -> list[Command]:
+    commands: list[Command] = []
+    kernels, slots = _kernels(run), launch.arguments["slots"]
     for part, buffers in _parts(run, slots):
-        table = _table(part, kernels, list(buffers), device.compute_units)
-        own = [_upload(target, table), _upload(target, np.zeros(_COUNTER_WORDS, np.uint32))]
-        arguments = [*own, *buffers.values(), *[None] * (slots - len(buffers))]
+        table = _table(part, kernels, buffers, target.device.compute_units)
+        own = [slot_of(_upload(target, host)) for host in (table, np.zeros(_COUNTER_WORDS, np.uint32))]
+        arguments = [*own, *buffers, *[slot_of(None)] * (slots - len(buffers))]
         commands.append((chain, launch.global_size, launch.local_size, arguments, ([0] * len(arguments), (), ())))
-    return commands  # type: ignore[return-value]
+    return commands
 
 
-def _launch(kernels: Sequence[CompiledKernel], slots: int, device: Device) -> Launch:
+def _launch(run: Sequence[Command], device: Device) -> Launch:
+    kernels, buffer_count = _kernels(run), len({buffer for command in run for buffer in command[3]})
+    slots = next((slots for slots in _BUFFER_SLOTS if buffer_count <= slots), _BUFFER_SLOTS[-1])
     functions = [kernel.launch.as_function(f"link{n}", device) for n, kernel in enumerate(kernels)]
     texts = with_distinct_names(function.text for function in functions)
     links = tuple(function._replace(text=text) for function, text in zip(functions, texts, strict=True))
@@ -88,25 +96,24 @@ def _launch(kernels: Sequence[CompiledKernel], slots: int, device: Device) -> La
     return Launch("chain", "chain", arguments, pointers, items=(device.compute_units,), local_size=(1,))
 
 
-def _parts(run: Sequence[Command], slots: int) -> Iterator[tuple[list[Command], dict[int, Any]]]:
-    """Cuts `run` where its buffers would pass the slots of one launch. The buffers are keyed by their ids."""
+def _parts(run: Sequence[Command], slots: int) -> Iterator[tuple[list[Command], list[int]]]:
+    """Cuts `run` where its buffers would pass the slots of one launch. Each part comes with its buffers."""
     part: list[Command] = []
-    buffers: dict[int, Any] = {}
+    buffers: set[int] = set()
     for command in run:
-        own = {id(buffer): buffer for buffer in command[3]}
-        if len(buffers | own) > slots:
-            yield part, buffers
-            part, buffers = [], {}
+        if len(buffers.union(command[3])) > slots:
+            yield part, [*buffers]
+            part, buffers = [], set()
         part.append(command)
-        buffers |= own
-    yield part, buffers
+        buffers.update(command[3])
+    yield part, [*buffers]
 
 
-def _table(part: Sequence[Command], kernels: list[CompiledKernel], buffer_ids: list[int], cores: int) -> Any:
+def _table(part: Sequence[Command], kernels: list[CompiledKernel], slots: list[int], cores: int) -> Any:
     words: list[int] = []
     for kernel, global_size, _, buffers, (offsets, variables, constants) in part:
         items = math.prod(global_size)
-        places = zip((buffer_ids.index(id(buffer)) for buffer in buffers), offsets, strict=True)
+        places = zip(map(slots.index, buffers), offsets, strict=True)
         numbers = zip(kernel.launch.numbers, [*variables, *constants], strict=True)
         arguments = [*itertools.chain(*places), *(_bits(value, number.type.dtype) for number, value in numbers)]
         width, height, *_ = *global_size, 1

@@ -31,26 +31,27 @@ Rule = Callable[[Recorded, Array, Recorded], "Recorded | None"]
 
 def _as_epilogue(producer: Recorded, made: Array, consumer: Recorded) -> Recorded | None:
     """`relu(linear(x, w) + r)` is `linear(x, w, epilogue="relu(y + r)")`, and two expressions are one."""
-    if producer.op.name == "copy":
-        arguments = {"expr": "x", "operands": {"x": producer.arguments["x"]}, "queue": producer.arguments["queue"]}
-        producer = replace(producer, op=OPERATIONS["elementwise"], arguments=arguments)
-    key = "expr" if producer.op.name == "elementwise" else "epilogue"
-    if key not in producer.op.signature.parameters or not (found := _expression(consumer, made.shape)):
+    own, key = producer.op.fusible.expression(producer.arguments), "epilogue"
+    if own:
+        common = {name: producer.arguments.get(name) for name in ("queue", "config")}
+        producer, key = replace(producer, op=OPERATIONS["elementwise"], arguments=common), "expr"
+    elif producer.op.takes_epilogue:
+        own = producer.arguments.get("epilogue") or "y", producer.arguments.get("operands") or {}
+    if not (own and isinstance(own[0], str) and (found := _expression(consumer, made.shape))):
         return None
     text, operands, out = found
-    inner = producer.arguments.get(key) or "y"
-    joined = isinstance(inner, str) and _joined(text, operands, made, inner, producer.arguments.get("operands") or {})
-    if not joined:
+    if not (joined := _joined(text, operands, made, *own)):
         return None
-    fused = producer.restated(**{key: joined[0]}, operands=joined[1], dtype=None, out=out)
+    arguments = {name: value for name, value in producer.arguments.items() if name != "dtype"}  # `out` gives the type
+    fused = replace(producer, arguments=arguments).restated(**{key: joined[0]}, operands=joined[1], out=out)
     # An op may choose the type of its sums by that of its result.
-    return fused if key == "expr" or fused.executable.problem.accumulator is _accumulator(producer) else None
+    return fused if key == "expr" or _accumulator(fused) is _accumulator(producer) else None
 
 
 def _as_prologue(producer: Recorded, made: Array, consumer: Recorded) -> Recorded | None:
     """`reduce("sum", elementwise("a * b", ...))` is `reduce("sum", "a * b", ...)`."""
-    x = consumer.arguments.get("x")
-    if consumer.op.name != "reduce" or not isinstance(x, Array) or consumer.arguments.get("store"):
+    key = consumer.op.fusible.prologue(consumer.arguments)
+    if not key or not isinstance(x := consumer.arguments[key], Array):
         return None
     if not (found := _expression(producer, x.shape)) or not _is_same_view(x, found[2]):
         return None
@@ -60,7 +61,7 @@ def _as_prologue(producer: Recorded, made: Array, consumer: Recorded) -> Recorde
         return None
     if operands.keys() & _names(consumer.arguments.get("epilogue") or "y"):
         return None
-    return consumer.restated(x=f"{made.dtype.name}(\n{text}\n)", operands=operands, out=consumer.written[0])
+    return consumer.restated(**{key: f"{made.dtype.name}(\n{text}\n)"}, operands=operands, out=consumer.written[0])
 
 
 RULES: tuple[Rule, ...] = (_as_epilogue, _as_prologue)
@@ -86,7 +87,8 @@ def _with_a_producer(
 ) -> tuple[Recorded, Recorded] | None:
     private = {m for m in _memories(consumer.arrays) if m.buffer is None and users[m] == 2}
     private -= _memories(consumer.written)
-    if len(consumer.written) != 1 or consumer.op.name not in ("elementwise", "copy", "reduce") or _is_wide(consumer):
+    can_absorb = any(ask(consumer.arguments) for ask in consumer.op.fusible)
+    if len(consumer.written) != 1 or not can_absorb or _is_wide(consumer):
         return None
     overwritten: set[int] = set()
     for producer in reversed(earlier):
@@ -122,12 +124,9 @@ def _accumulator(call: Recorded) -> object:
 
 def _expression(call: Recorded, shape: Shape) -> tuple[str, Mapping[str, Any], Array] | None:
     """The text, the operands and the result, if the call is one expression that can be seen in `shape`."""
-    if call.op.name == "copy":
-        text, operands = "x", {"x": call.arguments["x"]}
-    elif call.op.name == "elementwise" and isinstance(call.arguments["expr"], str):
-        text, operands = call.arguments["expr"], call.arguments["operands"] or {}
-    else:
+    if not (found := call.op.fusible.expression(call.arguments)):
         return None
+    text, operands = found
     out = call.written[0]
     if out.shape == shape:
         return text, operands, out

@@ -23,6 +23,7 @@ from clkern.layout import Tensor
 from clkern.ops.checks.common import shaped
 from clkern.ops.checks.expressions import run_time_scalar
 from clkern.runtime.arguments import Arguments
+from clkern.runtime.recorders import refuse_if_recording
 
 # The host works these out in float64: 1 - 0.999 in float32 would be wrong from its fifth digit.
 _SCALARS = ("beta1", "rest1", "beta2", "rest2", "eps", "log_beta1", "log_beta2", "weight_decay")
@@ -117,4 +118,6 @@ def adamw_step(
     The four arrays have one shape and any float types. `step` counts from 1. A new `step` or `lr` needs no new plan.
     Either may be a device array of one element, so that it can change between the replays of a graph.
     """
+    if not isinstance(step, Array):
+        refuse_if_recording("step is a Python number, which every replay would repeat; pass a device array that counts")
     return Call((param, grad, m, v, *_scalars(step, lr, betas, eps, weight_decay)), (), queue, wait_for, config)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
@@ -11,7 +11,7 @@ from pyopencl.array import Array
 from typing_extensions import Unpack
 
 from clkern.calls.call import Call, Config, Events, Keywords, Operands, Queue
-from clkern.calls.dispatch import operation
+from clkern.calls.dispatch import Fusible, operation
 from clkern.dtypes import UINT16
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import convert
@@ -40,7 +40,7 @@ def _describe_copy(args: Arguments, dtype: object) -> Elementwise:
     return Elementwise("copy", (Formula((convert(Input("x", x.type), out.type),), (x,), (out,)),))
 
 
-@operation(_describe_copy, "x")
+@operation(_describe_copy, "x", fusible=Fusible(expression=lambda given: ("x", {"x": given["x"]})))
 def copy(
     x: Array,
     *,
@@ -78,13 +78,17 @@ def _describe_elementwise(args: Arguments, expr: object, dtype: object, shape: o
     return Elementwise("elementwise", tuple(formulas))
 
 
+def _one_expression(given: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]] | None:
+    return (given["expr"], given.get("operands") or {}) if isinstance(given["expr"], str) else None
+
+
 @overload
 def elementwise(expr: str, operands: Operands = ..., **keywords: Unpack[ElementwiseKeywords]) -> Array: ...
 @overload
 def elementwise(
     expr: list[str] | tuple[str, ...], operands: Operands = ..., **keywords: Unpack[ElementwiseKeywords]
 ) -> tuple[Array, ...]: ...
-@operation(_describe_elementwise)
+@operation(_describe_elementwise, fusible=Fusible(expression=_one_expression))
 def elementwise(
     expr: str | Sequence[str],
     operands: Operands = None,

@@ -10,7 +10,7 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.call import Call, Config, Events, Operands, Queue
-from clkern.calls.dispatch import operation
+from clkern.calls.dispatch import Fusible, operation
 from clkern.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, ScalarType
 from clkern.errors import InvalidProblemError
 from clkern.expr.inference import convert
@@ -101,7 +101,7 @@ def _describe_reduce(
     return Reductions(op, (reduction, *smaller))
 
 
-@operation(_describe_reduce, "x", "store")
+@operation(_describe_reduce, "x", "store", fusible=Fusible(prologue=lambda given: None if given.get("store") else "x"))
 def reduce(
     op: str,
     x: Array | str,

@@ -1,8 +1,8 @@
-"""Kernels with their arguments. A call enqueues its commands once, and a graph many times."""
+"""Kernels with their arguments. A call enqueues its commands once, and a `Replay` many times."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -64,45 +64,10 @@ def enqueue(commands: Iterable[Command], queue: cl.CommandQueue, events: list[cl
         try:
             events = [_enqueue(queue, kernel.shared, global_size, local_size, None, events or None)]
         except (cl.Error, RuntimeError) as error:
-            raise _refusal(queue, kernel.launch.name, error) from error
+            raise launch_error(queue, kernel.launch.name, error) from error
     return events
 
 
-class Replay:
-    """Commands on kernel objects of their own, whose arguments are set once."""
-
-    def __init__(self, commands: Sequence[Command]) -> None:
-        self.launches = len(commands)
-        self._buffers = [command[3] for command in commands]  # a kernel object does not hold them
-        self._launches = []
-        for kernel, global_size, local_size, buffers, numbers in commands:
-            set_arguments(own := kernel.instance(), buffers, numbers)
-            self._launches.append((own, global_size, local_size))
-
-    def let_go_of(self, buffers: Sequence[Any]) -> list[tuple[Callable[[int, Any], None], int, int]]:
-        """For each use of one of them: how to set that argument, its index, and the buffer's place in `buffers`."""
-        places = {id(buffer): place for place, buffer in enumerate(buffers) if buffer is not None}
-        slots = [
-            (kernel.set_arg, 2 * n, places[id(buffer)])
-            for (kernel, _, _), used in zip(self._launches, self._buffers, strict=True)
-            for n, buffer in enumerate(used)
-            if id(buffer) in places
-        ]
-        self._buffers = [[None if id(buffer) in places else buffer for buffer in used] for used in self._buffers]
-        return slots
-
-    def enqueue(self, queue: cl.CommandQueue, events: Any, in_order: bool) -> cl.Event:
-        if not self._launches:
-            return cl.enqueue_marker(queue, events)
-        try:
-            for kernel, global_size, local_size in self._launches:
-                event = _enqueue(queue, kernel, global_size, local_size, None, events)
-                events = None if in_order else [event]
-        except (cl.Error, RuntimeError) as error:
-            raise _refusal(queue, kernel.function_name, error) from error
-        return event
-
-
-def _refusal(queue: cl.CommandQueue, kernel_name: str, error: Exception) -> UnsupportedError:
+def launch_error(queue: cl.CommandQueue, kernel_name: str, error: Exception) -> UnsupportedError:
     """Many drivers allocate a buffer only when a kernel first uses it."""
     return UnsupportedError(f"{queue.device.name} could not launch {kernel_name}: {error}")

@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from clkern.device import Device
 from clkern.errors import InvalidProblemError, UnsupportedError
-from clkern.kernels.base import Problem, Schedule, why_not
+from clkern.kernels.base import Problem, why_not
 from clkern.render import link
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.commands import Command, enqueue
@@ -36,30 +36,41 @@ class GroupLimitError(UnsupportedError):
 
 
 class Executable:
-    """`bind` makes commands from raw buffers. `run` checks a call's arrays, allocates, binds and enqueues."""
+    """It is made in two steps, so that the programs of many can be built at once: the constructor builds nothing.
 
-    def __init__(
-        self,
-        problem: Problem,
-        schedule: Schedule[Any],
-        origin: str,
-        args: Arguments,
-        target: Target,
-        device: Device | None = None,
-    ) -> None:
-        self.family = problem.family
-        self.schedule = schedule
+    `bind` makes commands from raw buffers. `run` checks a call's arrays, allocates, binds and enqueues.
+    """
+
+    def __init__(self, lowered: Lowered, origin: str, target: Target) -> None:
+        self.lowered = lowered
+        self.family = lowered.problem.family
+        self.schedule = lowered.schedule
+        self.device = lowered.device
         self.origin = origin
         self.target = target
-        self.lowered = _fitted(Lowered(problem, schedule, args, device or target.device), target)
-        self.device = self.lowered.device
-        self.wiring = wiring = self.lowered.wiring()
-        self._returned = _returner(wiring.returned, args.returns)
-        self._kernels = [
-            (target.kernel(launch), launch.local_size, _picker(buffers), variables)
-            for launch, buffers, variables in zip(self.lowered.running, wiring.buffers, wiring.variables, strict=True)
-        ]
-        self._take(self.lowered.extents())
+        self.is_built = False
+        self._kernels: list[tuple[Any, ...]] = []
+        self._take(lowered.extents())
+        self.wiring = lowered.wiring()
+        self._returned = _returner(self.wiring.returned, lowered.args.returns)
+
+    def built(self) -> Executable:
+        """This one with its kernels. Where a kernel takes fewer items than it is given, one under that limit."""
+        lowered, wiring = self.lowered, self.wiring
+        kernels, self._kernels = self.target.build(lowered.running), []
+        for n, (launch, kernel) in enumerate(zip(lowered.running, kernels, strict=True)):
+            if isinstance(kernel, Exception):
+                raise kernel
+            if math.prod(launch.local_size) > (limit := kernel.group_limit):
+                narrower = replace(lowered.device, max_group_size=limit)
+                if why_not(lowered.problem, lowered.schedule, narrower):
+                    message = f"{launch.name} has work-groups of {launch.local_size}; it can take {limit} items"
+                    raise GroupLimitError(message, narrower)
+                return Executable(replace(lowered, device=narrower), self.origin, self.target).built()
+            self._kernels.append((kernel, launch.local_size, _picker(wiring.buffers[n]), wiring.variables[n]))
+        self.is_built = True
+        self._take(self.extents)
+        return self
 
     def resized(self, extents: Extents, describe: Callable[[], tuple[Problem, Arguments]]) -> Executable:
         """The same kernels for other sizes. `describe` runs only if something asks for their problem."""
@@ -94,11 +105,8 @@ class Executable:
             commands.append((kernel, global_size, local_size, pick(buffers), numbers))
         return commands
 
-    def run(self, values: list[Any], state: QueueState, wait_for: Any, allocate: Any = None) -> Any:
-        """Enqueues the launches on the call's `values`, and returns what the op returns.
-
-        The new results are appended to `values`. `allocate(nbytes)` gives their memory in place of their allocator.
-        """
+    def run(self, values: list[Any], state: QueueState, wait_for: Any) -> Any:
+        """Enqueues the launches on the call's `values`, and appends the new results to them. Returns the op's."""
         wiring, buffers, offsets, handles, lent = self.wiring, [], [], [], []
         for position, alignment, low, high in self.spans:
             array = values[position]
@@ -120,7 +128,7 @@ class Executable:
             with launching:
                 in_flight.release()
         if self.results or self.workspace:
-            self._allocate(values, state, allocate, buffers, lent)
+            self._allocate(values, state, None, buffers, lent)
             offsets += [0] * (len(buffers) - len(offsets))
         if wiring.faults:
             buffers += [state.fault_flags] * len(wiring.faults)
@@ -156,6 +164,15 @@ class Executable:
                     in_flight.hold_memory(events[0], lent, state.queue, state.in_order)
         return self._returned(values)
 
+    def prepare(self, values: list[Any], state: QueueState, allocate: Callable[[int], Any]) -> Any:
+        """As `run`, but it launches nothing, and `allocate(nbytes)` gives the results' memory."""
+        for span in self.spans:
+            self.check_bounds(values, *span)
+        if self.wiring.pairs:
+            self.check_overlap([place(values[n].base_data, values[n].offset) for n, *_ in self.spans])
+        self._allocate(values, state, allocate, [], [])
+        return self._returned(values)
+
     def check_bounds(self, values: Sequence[Any], position: int, alignment: int, low: int, high: int) -> None:
         """Takes an entry of `spans`. pyopencl's own empty_like makes arrays that fail this, from strided views."""
         offset, room = values[position].offset, getattr(values[position].base_data, "size", None)
@@ -182,7 +199,7 @@ class Executable:
     def _take(self, extents: Extents) -> None:
         self.extents = extents
         self.spans, self.results, self.workspace, grids = extents
-        self._steps = [kernel + grid for kernel, grid in zip(self._kernels, grids, strict=True)]
+        self._steps = [kernel + grid for kernel, grid in zip(self._kernels, grids, strict=self.is_built)]
         self._harmless: set[tuple[int, int, int]] = set()
 
     def _allocate(
@@ -196,23 +213,10 @@ class Executable:
                 buffers.append(array.base_data)
                 if allocator is not None and data is None:
                     lent.append(array)
-            if self.workspace:
+            if self.workspace and not allocate:
                 buffers += state.scratch(self.workspace)
         except cl.Error as error:
             raise UnsupportedError(f"{self.target.device.name} could not allocate memory: {error}") from error
-
-
-def _fitted(lowered: Lowered, target: Target) -> Lowered:
-    """Builds the kernels. Where one takes fewer items than it is given, it lowers again under that limit."""
-    lowered.extents()  # refuses a buffer that is too large, before anything is built
-    for launch in lowered.running:
-        if math.prod(launch.local_size) > (limit := target.kernel(launch).group_limit):
-            narrower = replace(lowered.device, max_group_size=limit)
-            if why_not(lowered.problem, lowered.schedule, narrower):
-                message = f"{launch.name} has work-groups of {launch.local_size}; it can take {limit} items"
-                raise GroupLimitError(message, narrower)
-            return _fitted(replace(lowered, device=narrower), target)
-    return lowered
 
 
 def _picker(indexes: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:

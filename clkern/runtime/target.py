@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import pyopencl as cl
 
 from clkern.device import POCL
+from clkern.errors import ClkernError
 from clkern.kernels.launch import Launch
 from clkern.runtime.bounded import BoundedCache
+from clkern.runtime.build.parallel import together
 from clkern.runtime.build.programs import build_program
 from clkern.runtime.commands import CompiledKernel
 from clkern.runtime.devices.probe import probe
@@ -36,6 +39,14 @@ class Target:
     def kernel(self, launch: Launch) -> CompiledKernel:
         text = launch.text(self.device)
         return self.kernels.get(text) or self.kernels.add(text, self._build(launch, text))
+
+    def build(self, launches: Iterable[Launch]) -> list[CompiledKernel | ClkernError]:
+        """The kernel of each launch, or the driver's refusal. Those that are missing are built together."""
+        texts = [(launch.text(self.device), launch) for launch in launches]
+        found: dict[str, Any] = {text: self.kernels.get(text) for text, _ in texts}
+        missing = {text: partial(self.kernel, launch) for text, launch in texts if not found[text]}
+        found.update(zip(missing, together([*missing.values()]), strict=True))
+        return [found[text] for text, _ in texts]
 
     def _build(self, launch: Launch, text: str) -> CompiledKernel:
         program = build_program(self.context, self.cl_device, self.device, launch)

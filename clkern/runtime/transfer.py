@@ -18,6 +18,7 @@ from clkern.runtime.faults import raise_faults, raising_faults
 from clkern.runtime.fork import use_opencl
 from clkern.runtime.order import last_uses, launching
 from clkern.runtime.overlap import handle, is_svm
+from clkern.runtime.recorders import notice, refuse_if_recording
 from clkern.runtime.target import state_of
 
 
@@ -40,6 +41,8 @@ def to_device(array: Any, queue: cl.CommandQueue | None = None) -> Array:
         data = cl.Buffer(state.target.context, flags, hostbuf=host.reshape(-1).view(np.uint8)) if host.size else None
     except cl.Error as error:
         raise UnsupportedError(f"{device.name} could not allocate {host.nbytes} bytes: {error}") from error
+    notice("allocation", data)
+    notice("upload", data)
     return Array(state.queue, host.shape, host.dtype, data=data)
 
 
@@ -67,6 +70,7 @@ def synchronize(queue: cl.CommandQueue | None = None) -> None:
 
     Raises InvalidProblemError, once, if a kernel there has met a bad value such as an index out of range.
     """
+    refuse_if_recording("synchronize is called inside capture, whose calls run only when the block ends")
     queue = state_of(default_queue() if queue is None else queue).queue
     queue.finish()
     raise_faults(queue)
@@ -74,6 +78,7 @@ def synchronize(queue: cl.CommandQueue | None = None) -> None:
 
 def read(queue: cl.CommandQueue, host: Any, buffer: Any, offset: int, events: Sequence[cl.Event]) -> None:
     """Fills `host` from the bytes at `offset`, once `events` have passed."""
+    notice("read", buffer)
     if events:
         cl.wait_for_events([*events])  # unlike a wait list, this flushes the queues that they belong to
     with raising_faults(queue):
@@ -82,6 +87,7 @@ def read(queue: cl.CommandQueue, host: Any, buffer: Any, offset: int, events: Se
 
 def write(queue: cl.CommandQueue, buffer: Any, offset: int, host: Any, events: Sequence[cl.Event]) -> None:
     """Copies `host` to the bytes at `offset`, once `events` and other queues' reads have passed."""
+    notice("upload", buffer)
     with launching:
         events = [*events, *last_uses.elsewhere(handle(buffer), queue.int_ptr)]
     if events:

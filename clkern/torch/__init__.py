@@ -10,7 +10,7 @@ from clkern.torch.compat import accelerator, autograd, patches
 from clkern.torch.integrations import huggingface
 from clkern.torch.quantization import layers, packed
 from clkern.torch.quantization.quantize import quantize
-from clkern.torch.runtime import device
+from clkern.torch.runtime import device, host_state
 from clkern.torch.runtime.memory import as_array, as_tensor
 
 __all__ = ["as_array", "as_tensor", "fallbacks", "quantize"]
@@ -22,6 +22,7 @@ packed.register()
 autocast.register()
 layers.install()
 optimizers.install()
+host_state.install()
 patches.install()
 accelerator.install()
 huggingface.install()

@@ -19,6 +19,7 @@ from clkern.kernels.base import Config, Problem, schedule_from
 from clkern.runtime.build.parallel import build_threads, together
 from clkern.runtime.commands import Command
 from clkern.runtime.executable import Executable
+from clkern.runtime.lowered import Lowered
 from clkern.tuner.inputs import RotatingBuffer, bytes_past_the_cache
 from clkern.tuner.timing import seconds_per_call, timing_state
 
@@ -90,8 +91,8 @@ class DeviceBench:
         default, key = self._default, json.dumps(config)
         if problem is default.problem and key in self._executables:
             return self._executables[key]
-        schedule = schedule_from(config, problem, default.target.device)
-        executable = Executable(problem, schedule, "explicit", default.args, default.target)
+        schedule = schedule_from(config, problem, device := default.target.device)
+        executable = Executable(Lowered(problem, schedule, default.args, device), "explicit", default.target).built()
         if problem is default.problem:
             self._executables[key] = executable
         return executable

@@ -12,6 +12,7 @@ from clkern.errors import BuildError, InvalidProblemError, UnsupportedError
 from clkern.kernels.base import Config, Problem, Schedule, heuristics, schedule_from, why_not
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.executable import Executable, GroupLimitError
+from clkern.runtime.lowered import Lowered
 from clkern.runtime.target import Target
 from clkern.tuner import records
 from clkern.tuner.record_file import Record
@@ -29,13 +30,15 @@ def choose(
     config: object = None,
     with_records: bool = True,
     device: Device | None = None,
+    build: bool = True,
 ) -> Executable:
     """Compiles the first choice that the device takes. `device` is given to retry with a lower work-group limit."""
     device = device or target.device
     failures: list[BuildError | UnsupportedError] = []
     for schedule, origin in choices(problem, device, config, with_records):
         try:
-            executable = Executable(problem, schedule, origin, args, target, device)
+            executable = Executable(Lowered(problem, schedule, args, device), origin, target)
+            executable = executable.built() if build else executable
         except GroupLimitError as error:
             return choose(problem, args, target, config, with_records, error.device)
         except (BuildError, UnsupportedError) as error:

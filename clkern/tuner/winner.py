@@ -10,6 +10,7 @@ from clkern.device import Device
 from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem, candidates, schedule_from
 from clkern.runtime.executable import Executable
+from clkern.runtime.recorders import recorded_by
 from clkern.tuner import records
 from clkern.tuner.bench import DeviceBench
 from clkern.tuner.choose import choose, default_config, is_own
@@ -17,6 +18,7 @@ from clkern.tuner.record_file import Record
 from clkern.tuner.search import Search, TuneResult
 
 
+@recorded_by(None)
 def tune_problem(current: Executable, values: Sequence[Any], budget_s: float, label: str) -> TuneResult:
     """Searches from the heuristic's config, the records' and the `current` one, and stores the winner.
 

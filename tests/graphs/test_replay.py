@@ -11,8 +11,10 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
+from clkern.runtime.build.parallel import together
 from clkern.runtime.target import state_of
 from clkern.selftest.case import cases_of, families
+from clkern.tuner import records
 from tests.runtime.gates import COMPLETE, out_of_order, shut_gate
 from tests.support import assert_close, queue_as
 
@@ -241,3 +243,41 @@ def test_a_cpu_runs_many_launches_as_one_and_memory_stays_flat(queue):
     tracemalloc.stop()
     assert traced[-1] - traced[0] < 20_000
     assert np.unique(to_host(arrays[0])).tolist() == [70 * (replays + 1)]
+
+
+def test_the_programs_of_a_graph_are_built_together_and_after_fusion(queue, rng, monkeypatch):
+    batches, own = [], queue_as(queue)
+    monkeypatch.setattr(
+        "clkern.runtime.target.together", lambda builds: batches.append(len(builds)) or together(builds)
+    )
+    x = normal(own, rng, SIDE, SIDE)
+    with ck.capture(own):
+        y = ck.copy(ck.elementwise("tanh(a)", {"a": ck.rms_norm(x)}).T)
+        z = ck.copy(y.T)
+        assert not any(batches)
+    assert [count for count in batches if count] == [2] and len(state_of(own).target.kernels) == 2
+    np.testing.assert_array_equal(to_host(z), to_host(y).T)
+
+
+def test_a_graph_takes_up_a_tuned_config(queue, rng, tuning_dir):
+    x = normal(queue, rng, SIDE, SIDE)
+    first, other = ck.plan(ck.copy, x).config, ck.plan(ck.copy, x).candidates[-1]
+    with ck.capture(queue) as graph:
+        y = ck.copy(x)
+    records.save(state_of(queue).target.device, [records.make_record(ck.plan(ck.copy, x)._executable.problem, other)])
+    ck.clear_caches(queue.context)
+    x.set(values := rng.standard_normal(x.shape, np.float32))
+    graph()
+    assert graph._recording.calls[0].executable.schedule.config == other != first
+    np.testing.assert_array_equal(to_host(y), values)
+
+
+def test_a_replay_waits_for_another_queues_read_of_what_it_writes(queue):
+    first, second = cl.CommandQueue(queue.context), cl.CommandQueue(queue.context)
+    x = to_device(np.zeros(8, np.float32), first)
+    with ck.capture(first) as graph:
+        ck.elementwise("x + s", {"s": 1.0, "x": x}, out=x)
+    with shut_gate(queue) as gate:
+        before = ck.copy(x, queue=second, wait_for=[gate])
+        graph()
+    assert (to_host(before).tolist(), to_host(x).tolist()) == ([1] * 8, [2] * 8)

@@ -65,6 +65,13 @@ def test_each_layer_imports_only_from_those_before_it():
             assert package != "pyopencl" or LEVELS[own] > LEVELS["kernels"], path
 
 
+def test_the_pytorch_device_reaches_the_core_through_one_file():
+    public = {"clkern", *(f"clkern.{name}" for name in ck.__all__)}
+    for path in (ROOT / "clkern" / "torch").rglob("*.py"):
+        inner = {name for name in imports(path) if name.startswith("clkern") and layer_of(name) != "torch"} - public
+        assert bool(inner) == (path.name == "core.py"), f"{path} imports {inner}"
+
+
 def test_no_imports_go_in_a_circle():
     modules = {module_of(path): path for path in SOURCES}
     graph = {

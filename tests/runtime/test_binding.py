@@ -9,7 +9,7 @@ import pyopencl.tools
 import clkern as ck
 from clkern import to_device, to_host
 from clkern.runtime.bounded import BoundedCache
-from clkern.runtime.commands import Replay, enqueue
+from clkern.runtime.commands import enqueue
 from clkern.runtime.private_api import new_array
 from tests.support import ROOT
 
@@ -23,7 +23,7 @@ def test_commands_on_raw_buffers_run_only_when_enqueued_and_as_often(queue):
     )
     assert not to_host(x).any()
     enqueue([*first, *second, *first], queue, [])
-    Replay(second).enqueue(queue, None, in_order=True).wait()
+    enqueue(second, queue, [])
     assert to_host(x).tolist() == [2, 2, 22, 20, 20]
 
 

@@ -146,3 +146,16 @@ def test_another_queue_is_flushed_before_it_is_waited_for(queue, monkeypatch):
         ck.copy(ck.copy(ck.copy(x, wait_for=[gate])), queue=second)
         ck.copy(x, wait_for=[cl.enqueue_marker(second)])
     assert flushed == [first, second]
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[::-1]], ids=["whole", "view"])
+def test_a_write_follows_the_reads_of_other_queues_but_reads_do_not_wait_for_each_other(queue, view):
+    first, second, third = (cl.CommandQueue(queue.context) for _ in range(3))
+    x, twos = filled(first, 1, 8), filled(second, 2, 8)
+    with shut_gate(queue) as gate:
+        held = ck.copy(x, wait_for=[gate])
+        assert to_host(ck.copy(x, queue=third)).tolist() == [1] * 8
+        ck.copy(twos, out=view(x), queue=second)
+        second.flush()
+        time.sleep(0.05)
+    assert (to_host(held).tolist(), to_host(x).tolist()) == ([1] * 8, [2] * 8)

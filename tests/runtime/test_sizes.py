@@ -88,7 +88,9 @@ def test_no_standard_workload_is_tied_to_its_longest_axis(request, on):
 
 def test_new_sizes_are_right_and_mostly_skip_the_long_way(queue, rng, tuning_dir, monkeypatch):
     long_ways, choose = [], cache.choose
-    monkeypatch.setattr(cache, "choose", lambda *arguments: long_ways.append(1) or choose(*arguments))
+    monkeypatch.setattr(
+        cache, "choose", lambda *arguments, **options: long_ways.append(1) or choose(*arguments, **options)
+    )
     host = rng.standard_normal((90, 90), np.float32)
     x = to_device(host, queue)
     for n in range(40, 90):

@@ -22,6 +22,7 @@ from clkern.render import link, render
 from clkern.runtime.build.programs import build, build_for
 from clkern.runtime.devices.probe_matrix import with_proven_unit
 from clkern.runtime.fork import use_opencl
+from clkern.runtime.recorders import recorded_by
 
 _ISA_VECTORS = {"avx512": (16, 32), "avx2": (8, 16), "sse": (4, 16), "neon": (4, 32)}  # lanes, registers
 _ISAS = ("", *_ISA_VECTORS)
@@ -37,6 +38,7 @@ _known: dict[int, Device] = {}
 described: dict[cl.Context, Device] = {}
 
 
+@recorded_by(None)
 def probe(device: cl.Device, context: cl.Context | None = None) -> Device:
     """The facts about `device`. Raises UnsupportedError, with the reason, if it cannot run kernels."""
     use_opencl()

@@ -7,19 +7,16 @@ from typing import Any
 
 import torch
 
-from clkern.torch.aten.lowerings.indexing import in_range
 from clkern.torch.aten.tensors import is_computed
 from clkern.torch.compat.private_api import (
     Op,
     aten,
     composite_kernel,
-    is_subclass_that_dispatches,
     is_transformed,
     library,
     own_library,
     untraced,
 )
-from clkern.torch.runtime.memory import recorder
 
 own = torch.ops.clkern
 _MEAN = 1
@@ -107,15 +104,13 @@ def _cross_entropy(
         and _is_fusable(logits, labels)
         and (logits.ndim, labels.shape, labels.dtype) == (2, logits.shape[:1], torch.int64)
     ):
-        is_ignored = labels == ignored
-        is_unreadable = recorder() or is_subclass_that_dispatches(labels)
-        if is_unreadable or in_range(labels.masked_fill(is_ignored, 0), 0, logits.shape[1]):
-            return own.cross_entropy.default(logits, labels.masked_fill(is_ignored, -1))[0]
+        return own.cross_entropy.default(logits, labels, ignored)[0]
     return composite_kernel(aten.cross_entropy_loss.default)(logits, labels, weight, reduction, ignored, smoothing)
 
 
 def _save_cross_entropy(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs, output[1])
+    ctx.save_for_backward(*inputs[:2], output[1])
+    ctx.ignored = inputs[2]
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
 
@@ -123,11 +118,11 @@ def _save_cross_entropy(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.T
 def _cross_entropy_gradients(ctx: Any, dloss: torch.Tensor | None, _: None) -> tuple[Any, ...]:
     logits, labels, dlogits = ctx.saved_tensors
     if dloss is None:
-        return None, None
+        return None, None, None
     if torch.is_grad_enabled():  # for a gradient of the gradient
-        again = composite_kernel(aten.cross_entropy_loss.default)(logits, labels, None, _MEAN, -1)
-        return *torch.autograd.grad(again, logits, dloss, create_graph=True), None
-    return dlogits * dloss, None
+        again = composite_kernel(aten.cross_entropy_loss.default)(logits, labels, None, _MEAN, ctx.ignored)
+        return *torch.autograd.grad(again, logits, dloss, create_graph=True), None, None
+    return torch.mul(dlogits, dloss).to(logits.dtype), None, None
 
 
 def _biased(gates: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:

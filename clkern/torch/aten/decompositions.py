@@ -10,12 +10,12 @@ import pyopencl as cl
 import torch
 from torch import Tensor
 
-from clkern.errors import ClkernError
+from clkern import ClkernError
 from clkern.torch.aten.indexed_writes import IN_PLACE, without_masks
-from clkern.torch.aten.lowerings.indexing import in_range
 from clkern.torch.aten.lowerings.table import Declined, Function, require
 from clkern.torch.aten.schemas import written
 from clkern.torch.compat.private_api import Op, aten, is_composite, overloads, pytorchs_decomposition
+from clkern.torch.runtime.checks import all_hold, in_range
 
 _PYTORCHS = """
     _addmm_activation _fused_rms_norm_backward _prelu_kernel_backward _upsample_nearest_exact1d
@@ -223,9 +223,10 @@ def _norm(x: Tensor, p: float | None, dim: list[int], keepdim: bool = False, dty
 
 
 @_decomposes(aten.binary_cross_entropy.default)
-def _binary_cross_entropy(p: Tensor, *others: Any) -> Tensor:
-    require(((p >= 0) & (p <= 1)).all())
-    return pytorchs_decomposition(aten.binary_cross_entropy.default)(p, *others)
+def _binary_cross_entropy(p: Tensor, target: Tensor, *others: Any) -> Tensor:
+    for tensor in p, target:
+        require(all_hold((tensor >= 0) & (tensor <= 1), "an input or target of binary_cross_entropy is outside [0, 1]"))
+    return pytorchs_decomposition(aten.binary_cross_entropy.default)(p, target, *others)
 
 
 @_decomposes(aten._weight_norm_interface.default)

@@ -7,9 +7,7 @@ from typing import Any
 
 import torch
 
-from clkern.calls.dispatch import recorders
-from clkern.errors import InvalidProblemError, UnsupportedError
-from clkern.runtime.bounded import BoundedCache
+from clkern import InvalidProblemError, UnsupportedError
 from clkern.torch.aten import decompositions, factories, indexed_writes, optimizers, random, tensors
 from clkern.torch.aten.fallback import on_cpu
 from clkern.torch.aten.lowerings.table import LOWERINGS, Declined, lower, results_of
@@ -27,6 +25,7 @@ from clkern.torch.compat.private_api import (
     untraced,
     without_autocast,
 )
+from clkern.torch.core import BoundedCache, current_recorder, recorders
 from clkern.torch.runtime.memory import (
     OFFSET_BITS,
     Layout,
@@ -34,15 +33,13 @@ from clkern.torch.runtime.memory import (
     locate,
     new_tensor,
     overlaps_itself,
-    recorder,
     result_buffer,
 )
-from clkern.torch.runtime.recipes import Recipe, signature
-from clkern.torch.runtime.replaying import needs
+from clkern.torch.runtime.recipes import Recipe, replay_cache, signature
 from clkern.torch.runtime.transfer import upload
 
 MAX_RECIPES = 4096
-_recipes: BoundedCache[Hashable, Recipe] = BoundedCache(MAX_RECIPES)
+_recipes: BoundedCache[Hashable, Recipe] = replay_cache(MAX_RECIPES)
 _recipes.emptied_by_fork()
 
 
@@ -61,18 +58,14 @@ class Kernel:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         key = recipe = None
         lowering = self.lowering
-        if lowering and (not lowering.check or self._passes_check(args, kwargs)):
+        if lowering and (not lowering.check or lowering.check(*self._inputs(args, kwargs))):
             addresses: list[int] = []
-            key = signature(self.op, args, kwargs, addresses)
+            key = signature((*args, *kwargs.values()) if kwargs else args, [id(self.op), *kwargs], addresses)
             recipe = _recipes.get(key)
-            if recipe and not (recorders and recorder()) and (made := recipe.replay(addresses)) is not None:
+            if recipe and not (recorders and current_recorder()) and (made := recipe(addresses)) is not None:
                 return self._returned(self._targets(args, kwargs) or made)
         with without_autocast():
             return self._first_call(key, recipe, args, kwargs)
-
-    def _passes_check(self, args: Any, kwargs: Any) -> bool:
-        assert self.lowering and self.lowering.check
-        return bool(recorder() and not needs.get()) or self.lowering.check(*self._inputs(args, kwargs))
 
     def _inputs(self, args: Any, kwargs: Any) -> list[Any]:
         return [value for name, value in named(self.op, args, kwargs).items() if name not in self.outs]
@@ -146,13 +139,13 @@ class Kernel:
                 lower(aten.copy.default, [target], [target, result, False])
 
         given = [tensor for tensor in tensors_in((args, kwargs)) if not tensor.is_cpu]
-        if recorder() or any(locate(tensor)[0].events is not None for tensor in given):
+        if current_recorder() or any(locate(tensor)[0].events is not None for tensor in given):
             run()
-        else:
-            recipe = Recipe(layouts)
-            recipe.learn(run, given + made)
-            _recipes.add(key, recipe)
-        return self._returned(targets or made)
+            return self._returned(targets or made)
+        recipe = _recipes.add(key, Recipe(run, addresses := [tensor.data_ptr() for tensor in given], made))
+        made.clear()  # the replay takes the same memory again
+        results = recipe(addresses)
+        return self._returned(targets or results or [])
 
     def _fit(self, targets: Sequence[torch.Tensor], layouts: Sequence[Layout | None]) -> bool:
         """Declines targets that do not suit the results. Resizes the empty `out`s, and says whether there were any."""

@@ -9,13 +9,12 @@ from typing import Any
 
 import torch
 
-from clkern.errors import UnsupportedError
-from clkern.settings import switch
+from clkern import UnsupportedError
 from clkern.torch.aten.schemas import mapped, name_of, named, tensors_in, written
 from clkern.torch.compat.private_api import NAME, Op
+from clkern.torch.core import refuse_if_recording, switch
 from clkern.torch.runtime import device
-from clkern.torch.runtime.memory import flat_span, overlaps_itself, recorder
-from clkern.torch.runtime.replaying import Unrecordable, needs
+from clkern.torch.runtime.memory import flat_span, overlaps_itself
 from clkern.torch.runtime.transfer import copy_to_device, download, upload
 
 _counts: Counter[str] = Counter()
@@ -36,6 +35,7 @@ def fallbacks() -> Counter[str]:
 def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str = "") -> Any:
     """The warning gives `reason`, or else lists the arguments."""
     arguments = named(op, args, kwargs)
+    _refuse_if_recording(str(op), reason := reason or _described(arguments))
     hosts = {id(tensor): download(tensor) for tensor in tensors_in(arguments) if tensor.device.type == NAME}
     host_args, host_kwargs = mapped(lambda tensor: hosts.get(id(tensor), tensor), (args, kwargs))
     if "device" in arguments:
@@ -43,7 +43,7 @@ def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str =
     if arguments.get("generator", False) is None and "generator" not in list(arguments)[: len(args)]:
         host_kwargs["generator"] = device.default_generator
     result = op(*host_args, **host_kwargs)
-    count(str(op), reason or _described(arguments))
+    count(str(op), reason)
 
     originals = {id(tensor): tensor for tensor in tensors_in(arguments)}
     for tensor in tensors_in([arguments[name] for name in written(op) + _UNDECLARED_WRITES.get(name_of(op), ())]):
@@ -60,17 +60,19 @@ def _described(arguments: Mapping[str, Any]) -> str:
 
 def count(name: str, reason: str) -> None:
     """Notes that the operator `name` runs on the CPU, or raises if none may."""
-    if needs.get():
-        raise Unrecordable
+    _refuse_if_recording(name, reason)
     lack = f"{name} has no {NAME} kernel for these arguments ({reason})"
     if not switch("CLKERN_TORCH_FALLBACK", default=True):
         raise FallbackError(f"{lack}, and CLKERN_TORCH_FALLBACK forbids running it on the CPU")
-    if recorder():
-        raise FallbackError(f"{lack}, and a graph cannot record the CPU's work; call it outside capture")
     _counts[name] += 1
     if name not in _warned:
         _warned.add(name)
         warnings.warn(f"{lack}, so it runs on the CPU", stacklevel=2)
+
+
+def _refuse_if_recording(name: str, reason: str) -> None:
+    lack = f"{name} has no {NAME} kernel for these arguments ({reason})"
+    refuse_if_recording(f"{lack}, and a graph cannot record the CPU's work; call it outside capture")
 
 
 def _write_back(tensor: torch.Tensor, host: torch.Tensor) -> None:

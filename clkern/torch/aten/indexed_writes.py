@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clkern.torch.aten.lowerings.indexing import in_range
 from clkern.torch.aten.lowerings.table import Declined, Function, require
 from clkern.torch.compat.private_api import Op, aten
-from clkern.torch.runtime.memory import flat_span, recorder
+from clkern.torch.core import current_recorder
+from clkern.torch.runtime.checks import in_range
+from clkern.torch.runtime.memory import flat_span
 
 FILLS = (aten.fill_.Scalar, aten.fill_.Tensor, aten.zero_.default)
 _MASK_TYPES = (torch.bool, torch.uint8)
@@ -47,7 +48,7 @@ def _put_by_mask(x: Tensor, indices: Any, values: Tensor, accumulate: bool = Fal
     mask = indices[0]
     is_one_mask = len(indices) == 1 and mask.dtype is torch.bool and mask.shape == x.shape[: mask.ndim]
     is_fill = is_one_mask and not values.ndim and not accumulate
-    if is_fill and (recorder() or x.numel() <= max(_MAX_SWEPT, 16 * mask.numel())):
+    if is_fill and (current_recorder() or x.numel() <= max(_MAX_SWEPT, 16 * mask.numel())):
         x.masked_fill_(mask.to(x.device)[(..., *[None] * (x.ndim - mask.ndim))], values)
     else:
         x.index_put_(without_masks(x, indices), values, accumulate)

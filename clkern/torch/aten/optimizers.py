@@ -15,7 +15,8 @@ from torch import Tensor
 import clkern as ck
 from clkern.torch.aten.tensors import is_computed
 from clkern.torch.compat.private_api import NAME, aten, is_dense, is_subclass_that_dispatches, untraced
-from clkern.torch.runtime.memory import array_of, drop_packed, recorder
+from clkern.torch.core import refuse_if_recording
+from clkern.torch.runtime.memory import array_of, drop_packed
 
 _adam: Any = importlib.import_module("torch.optim.adam")
 _foreach_step = _adam._multi_tensor_adam
@@ -39,8 +40,7 @@ def _step(params: Any, grads: Any, firsts: Any, seconds: Any, largest: Any, step
     ):
         _foreach_step(params, grads, firsts, seconds, largest, steps, **options)
         return
-    if recorder():
-        raise ck.InvalidProblemError("Adam counts its steps on the host, which a graph cannot record; use fused=True")
+    refuse_if_recording("Adam counts its steps on the host, which a graph cannot record; use fused=True")
     torch._foreach_add_(steps, 1)
     _launch(params, grads, firsts, seconds, [int(step) for step in steps], *numbers)
     torch.autograd.graph.increment_version(params + firsts + seconds)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,15 +14,17 @@ from clkern.torch.aten.lowerings.table import sum_type
 from clkern.torch.aten.schemas import named
 from clkern.torch.aten.tensors import is_computed, why_not_computed
 from clkern.torch.compat.private_api import Op, aten
+from clkern.torch.core import current_recorder
 from clkern.torch.runtime import device
-from clkern.torch.runtime.memory import NUMPY_TYPES, array_of, recorder
-from clkern.torch.runtime.replaying import Unrecordable, needs
+from clkern.torch.runtime.checks import all_hold
+from clkern.torch.runtime.memory import NUMPY_TYPES, Layout, array_of, new_tensor
 from clkern.torch.runtime.transfer import upload
 
 _SEEDS = 6  # One expression may use this many consecutive seeds, each of which gives 24 bits.
 _BITS = " ^ ".join(f"uint64(random(seed + {n}) * 2 ** 24) << {20 * n}" for n in range(3))
 _DIGITS = {torch.float16: 11, torch.bfloat16: 8, torch.float32: 24, torch.float64: 53}
 _RARE = 2.0**-12  # 24 bits would miss a smaller probability by more than a part in 4,096
+_NO_DISTRIBUTION = "the weights of multinomial hold inf, nan, an element < 0 or only zeros"
 _spare = torch.Generator()
 
 Formula = tuple[str, dict[str, Any]]  # an expression, and its operands but for the seed
@@ -31,21 +34,16 @@ def _drawn(generator: torch.Generator | None) -> torch.Tensor:
     return torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator or device.default_generator)
 
 
-def drawn_seed() -> Any:
-    """The next seed, as an array."""
-    return ck.to_device(_drawn(None).numpy())
+def _from_host(draw: Callable[[], torch.Tensor]) -> torch.Tensor:
+    """`draw()` on the device. A graph draws again before each replay, so it gets the numbers that eager calls would."""
+    first = draw()
+    if recorder := current_recorder():
+        return new_tensor(Layout.of(first), recorder.feed(first.numpy(), lambda: draw().numpy()))
+    return upload(first)
 
 
 def _seed(generator: torch.Generator | None) -> Any:
-    if not recorder():
-        return _drawn(generator).item()
-    if gathering := needs.get():
-        if generator is not None:
-            raise Unrecordable
-        gathering.seeds.append(drawn_seed())
-        return gathering.seeds[-1]
-    counter = ck.to_device(_drawn(generator))  # it steps on the device, so that each replay draws other numbers
-    return ck.elementwise("seed + step", {"seed": counter, "step": _SEEDS}, out=counter)
+    return array_of(_from_host(partial(_drawn, generator))) if current_recorder() else _drawn(generator).item()
 
 
 def _filler(op: Op, formula: Callable[..., Formula]) -> Callable[..., torch.Tensor]:
@@ -100,14 +98,16 @@ def _distribution(text: str, *names: str) -> Callable[..., Formula]:
 
 
 def _bernoulli(tensor: torch.Tensor, p: torch.Tensor, *, generator: torch.Generator | None = None) -> torch.Tensor:
-    if not p.is_floating_point() or not (recorder() or ((p >= 0) & (p <= 1)).all()):
+    if not p.is_floating_point() or not all_hold((p >= 0) & (p <= 1), "a probability of bernoulli is outside [0, 1]"):
         return on_cpu(aten.bernoulli_.Tensor, (tensor, p), {"generator": generator})
     chance = torch.empty(tensor.shape, dtype=sum_type(p.dtype), device=tensor.device)
     return tensor.copy_(chance.uniform_(generator=generator) < p.to(tensor.device))
 
 
 def _normal(mean: Any, std: Any = 1.0, *, generator: torch.Generator | None = None) -> torch.Tensor:
-    if not (recorder() or torch.as_tensor(std >= 0, device="cpu").all()):
+    if not all_hold(
+        std >= 0 if torch.is_tensor(std) else torch.tensor(std >= 0, device="cpu"), "a std of normal is negative"
+    ):
         raise RuntimeError("normal expects all elements of std >= 0.0")
     return torch.empty_like(mean + std).normal_(generator=generator).mul_(std).add_(mean)
 
@@ -130,10 +130,9 @@ def _permutation(n: int, *, generator: torch.Generator | None = None, out: torch
 def _multinomial(
     p: torch.Tensor, count: int, replacement: bool = False, *, generator: torch.Generator | None = None
 ) -> torch.Tensor:
-    is_captured = recorder() and not needs.get()  # a compiled model runs this eagerly, and so draws alike
     is_valid = p.is_floating_point() and p.ndim in (1, 2) and count > 0 and p.numel() > 0
     is_valid = is_valid and (replacement or count <= p.shape[-1])
-    if not (is_valid and (is_captured or (((p >= 0) & p.isfinite()).all(-1) & (p > 0).any(-1)).all())):
+    if not (is_valid and all_hold(((p >= 0) & p.isfinite()).all(-1) & (p > 0).any(-1), _NO_DISTRIBUTION)):
         return on_cpu(aten.multinomial.default, (p, count, replacement), {"generator": generator})
     p = p.to(sum_type(p.dtype))  # 16 bits would round small noise to zero
     if replacement and count > 1:
@@ -141,12 +140,16 @@ def _multinomial(
         totals = (p / p.amax(-1, keepdim=True)).cumsum(-1).masked_fill_(p == 0, 0).cummax(-1).values
         chances = totals.new_empty(*p.shape[:-1], count).uniform_(generator=generator)
         return torch.searchsorted(totals, chances * totals[..., -1:], right=True)
-    if is_captured:
-        noise = torch.empty_like(p).exponential_(generator=generator).log_()
-    else:  # the CPU's own numbers, so that a seed samples the same text on both
-        host = torch.empty_like(p, device="cpu").exponential_(generator=generator or device.default_generator)
-        noise = upload(host.clamp_min_(torch.finfo(p.dtype).tiny).log_())
-    scores = p.log() - noise  # the Gumbel-max trick
+    shape, dtype = p.shape, p.dtype
+
+    def noise() -> torch.Tensor:
+        """The CPU's own numbers, so that a seed samples the same text on both."""
+        host = torch.empty(shape, dtype=dtype, device="cpu").exponential_(
+            generator=generator or device.default_generator
+        )
+        return host.clamp_min_(torch.finfo(dtype).tiny).log_()
+
+    scores = p.log() - _from_host(noise)  # the Gumbel-max trick
     return scores.argmax(-1, keepdim=True) if count == 1 else scores.topk(count).indices
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from clkern.torch.compat.private_api import NAME
+from clkern.torch.compat.private_api import NAME, untraced
 from clkern.torch.runtime import device as opencl
 
 
@@ -60,4 +60,4 @@ def install() -> None:
         "synchronizeDevice": opencl.synchronize,
     }
     for name, function in functions.items():
-        setattr(torch._C, f"_accelerator_{name}", function)
+        setattr(torch._C, f"_accelerator_{name}", untraced(function))

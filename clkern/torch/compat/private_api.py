@@ -167,6 +167,13 @@ def aot_autograd(**options: Any) -> Callable[..., Any]:
     return common.aot_autograd(**options)
 
 
+def default_partition(*args: Any, **kwargs: Any) -> Any:
+    """Splits a joint graph into its forward and backward halves."""
+    from torch._functorch import partitioners
+
+    return partitioners.default_partition(*args, **kwargs)
+
+
 def traced_roles() -> tuple[list[int], int]:
     """Of the forward graph being compiled: the places of the model's tensors, and how many results are the user's."""
     roles = torch._guards.TracingContext.get().fw_metadata
@@ -178,10 +185,15 @@ def traced_sizes(sizes: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(size.node.expr if isinstance(size, torch.SymInt) else size for size in sizes)
 
 
-def traced_order(tensor: torch.Tensor) -> tuple[int, ...]:
-    """Its axes, from the slowest in memory to the fastest."""
-    strides = [step.node.hint or 0 if isinstance(step, torch.SymInt) else step for step in tensor.stride()]
-    return tuple(sorted(range(tensor.ndim), key=lambda axis: -strides[axis]))
+def traced_order(tensor: torch.Tensor) -> tuple[int, ...] | None:
+    """Its axes, from the slowest in memory to the fastest. None unless its elements fill a run of memory."""
+    sizes, strides = (
+        [n.node.hint or 0 if isinstance(n, torch.SymInt) else n for n in numbers]
+        for numbers in (tensor.shape, tensor.stride())
+    )
+    if not is_dense(torch.empty_strided(sizes, strides, device="meta")):
+        return None
+    return tuple(sorted(range(tensor.ndim), key=lambda axis: (-strides[axis], sizes[axis] == 1)))
 
 
 def pytorchs_decomposition(op: Op) -> Any:

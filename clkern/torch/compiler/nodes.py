@@ -20,7 +20,12 @@ def traced(node: Node) -> Any:
 
 
 def is_on_device(node: Node) -> bool:
-    """Whether it takes and gives no tensor of another device."""
+    """Whether it is one of PyTorch's operators or ours, and takes and gives no tensor of another device.
+
+    A user's own operator may do anything on the host, so it is never recorded.
+    """
+    if getattr(node.target, "namespace", "aten") not in ("aten", "prims", "clkern"):
+        return False
     tensors = tensors_in([traced(each) for each in (node, *node.all_input_nodes)])
     return not is_higher_order(node.target) and all(tensor.device.type == NAME for tensor in tensors)
 

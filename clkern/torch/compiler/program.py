@@ -1,4 +1,4 @@
-"""Runs a graph of operators: stretches of it as replays, and what cannot be recorded eagerly between them."""
+"""Runs a graph of operators: segments of it as replays, and what cannot be recorded eagerly between them."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import fx
 
-from clkern.torch.compiler.nodes import Node, Values, evaluate, is_on_device
-from clkern.torch.compiler.stretch import Stopped, Stretch
+from clkern.torch.compat.private_api import aten
+from clkern.torch.compiler.nodes import Node, Values, evaluate, is_on_device, traced
+from clkern.torch.compiler.segment import Segment, Unrecordable
 from clkern.torch.compiler.weights import is_packer
+from clkern.torch.core import refuse_if_recording
 
 
 class Program:
@@ -24,12 +26,15 @@ class Program:
         self._packers = [node for node in calls if is_packer(node)]
         self._calls = [node for node in calls if not is_packer(node)]
         self._eager = {node for node in self._calls if not is_on_device(node)}
+        self._writes_host = any(node.target is aten.copy_.default and traced(node).is_cpu for node in self._eager)
         self._last_uses = {used: node for node in [*self._calls, self._output] for used in node.all_input_nodes}
         self.steps = self._steps_of(self._calls)
 
     def __call__(self, inputs: list[Any]) -> Any:
         values: Values = {**self._constants, **dict(zip(self._inputs, inputs, strict=True))}
         inputs.clear()
+        if self._writes_host:
+            refuse_if_recording("a compiled function changes a tensor of the CPU, which no replay would do")
         with torch.no_grad():
             for node in self._packers:
                 values[node] = node.target(values[node.args[0]], *node.args[1:])
@@ -37,29 +42,29 @@ class Program:
             while position < len(steps):
                 try:
                     self._run(steps[position], values)
-                except Stopped as stop:
-                    steps, position = self._split(steps, position, stop.node)
+                except Unrecordable as stop:
+                    steps = self._split(steps, position, stop.node)
                 else:
                     position += 1
         return fx.map_arg(self._output.args[0], values.__getitem__)
 
-    def _run(self, step: Stretch | Node, values: Values) -> None:
-        if isinstance(step, Stretch):
+    def _run(self, step: Segment | Node, values: Values) -> None:
+        if isinstance(step, Segment):
             step(values)
         else:
             evaluate([step], values, self._last_uses)
 
-    def _split(self, steps: list[Any], position: int, node: Node) -> tuple[list[Any], int]:
-        """The steps with `node` made eager, and its place among them. All that came before it has run."""
+    def _split(self, steps: list[Any], position: int, node: Node) -> list[Any]:
+        """The steps with `node`, of the segment at `position`, made eager."""
         self._eager.update([node, *(user for user in node.users if user.target is operator.getitem)])
         parts = self._steps_of(steps[position].nodes)
         self.steps = [*steps[:position], *parts, *steps[position + 1 :]]
-        return self.steps, position + parts.index(node)
+        return self.steps
 
-    def _steps_of(self, nodes: Sequence[Node]) -> list[Stretch | Node]:
+    def _steps_of(self, nodes: Sequence[Node]) -> list[Segment | Node]:
         runs: list[list[Node]] = []
         for node in nodes:
             if not runs or node in self._eager or runs[-1][0] in self._eager:
                 runs.append([])
             runs[-1].append(node)
-        return [run[0] if run[0] in self._eager else Stretch(run, self._last_uses) for run in runs]
+        return [run[0] if run[0] in self._eager else Segment(run, self._last_uses) for run in runs]

@@ -1,4 +1,4 @@
-"""The few changes to a traced graph that only a view of the whole allows. Fusion is left to `ck.capture`."""
+"""The few changes to a traced graph that only a view of the whole allows. Fusion is left to clkern's graphs."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from clkern.torch.aten.lowerings.images import max_pool_options
 from clkern.torch.aten.lowerings.table import call, on_meta, sum_type
 from clkern.torch.aten.schemas import named
 from clkern.torch.aten.tensors import is_computed
-from clkern.torch.compat.private_api import NAME, aten, memory_format, traced_order, traced_sizes
+from clkern.torch.compat.private_api import NAME, aten, memory_format, traced_sizes
 from clkern.torch.compiler import weights
 from clkern.torch.compiler.nodes import Node, is_on_device, traced
+from clkern.torch.compiler.strides import restore_strides
 
 own = torch.ops.clkern
 _VIEWS = (aten.view.default, aten._unsafe_view.default)
@@ -39,17 +40,20 @@ DECOMPOSITIONS = {aten._native_batch_norm_legit_no_training.default: _frozen_bat
 
 
 def rewrite(graph: fx.Graph, constant_inputs: Sequence[int], visible_results: int | None) -> None:
-    """Inputs at the places `constant_inputs` seldom change. Results past `visible_results` may have any strides."""
+    """Inputs at the places `constant_inputs` seldom change. Results past `visible_results` may have any strides.
+
+    That count is None for a backward graph, whose inputs are such results.
+    """
     inputs = graph.find_nodes(op="placeholder")
     constants = {inputs[place] for place in constant_inputs}
-    # An operator that addresses memory by itself counts on the strides that were traced.
-    may_reorder = not any("as_strided" in str(node.target) for node in graph.nodes)
+    for node in inputs:
+        node.meta["has_traced_strides"] = visible_results is not None
     for node in [node for node in graph.nodes if node.op == "call_function" and is_on_device(node)]:
         if node.target in _VIEWS:
             node.target = aten.reshape.default  # a view wherever the true strides allow one
         elif node.target in (aten.mm.default, aten.addmm.default):
             _pack_weight(node, constants)
-        elif node.target is aten.convolution.default and may_reorder:
+        elif node.target is aten.convolution.default:
             _put_channels_last(node, constants)
         elif node.target is aten.max_pool2d_with_indices.default:
             _drop_indices(node)
@@ -57,8 +61,8 @@ def rewrite(graph: fx.Graph, constant_inputs: Sequence[int], visible_results: in
             _share_heads(node)
         elif node.target is aten.copy_.default:
             _put_in_place(node)
-    if graph.find_nodes(op="call_function", target=_channels_last) or any(map(weights.is_packer, graph.nodes)):
-        _restore_orders(graph, visible_results)
+    if visible_results is None or any(node.target in (_channels_last, weights.convolution) for node in graph.nodes):
+        restore_strides(graph, visible_results)
     graph.eliminate_dead_code()
 
 
@@ -103,24 +107,6 @@ def _put_channels_last(node: Node, constants: set[Node]) -> None:
 
 def _channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
-
-
-def _restore_orders(graph: fx.Graph, count: int | None) -> None:
-    """Gives the first `count` results the order in memory that PyTorch expects of them."""
-    output = graph.output_node()
-    results = [*output.args[0]]
-    for place, result in enumerate(results[:count]):
-        if isinstance(result, fx.Node) and isinstance(tensor := traced(result), Tensor) and result.op != "placeholder":
-            results[place] = _inserted(output, _in_order, result, traced_order(tensor))
-            results[place].meta["val"] = tensor
-    output.args = (tuple(results),)
-
-
-def _in_order(x: Tensor, order: Sequence[int]) -> Tensor:
-    strides = [x.stride(axis) for axis in order if x.shape[axis] > 1]
-    if strides == sorted(strides, reverse=True):
-        return x
-    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
 
 
 def _drop_indices(node: Node) -> None:

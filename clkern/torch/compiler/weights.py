@@ -11,30 +11,31 @@ from torch import Tensor
 import clkern as ck
 from clkern.torch.aten.lowerings.table import call, per_axis
 from clkern.torch.compiler.nodes import Node
+from clkern.torch.core import current_recorder
 from clkern.torch.runtime.memory import OFFSET_BITS, allocations
 
 Sizes = Sequence[int]
 
 
-def packed_weight(weight: Tensor, is_transposed: bool) -> ck.PackedWeight:
-    return _kept(weight, is_transposed, lambda: call(ck.pack_weight, weight.t() if is_transposed else weight))
+def packed_weight(weight: Tensor, is_transposed: bool) -> Any:
+    return _kept(weight, ck.pack_weight, is_transposed)
 
 
-def packed_filter(weight: Tensor, groups: int) -> ck.PackedFilter:
-    return _kept(weight, groups, lambda: call(ck.pack_filter, weight, groups=groups))
+def packed_filter(weight: Tensor, groups: int) -> Any:
+    return _kept(weight, ck.pack_filter, False, groups=groups)
 
 
 def is_packer(node: Node) -> bool:
     return node.target in (packed_weight, packed_filter)
 
 
-def linear(x: Tensor, weight: ck.PackedWeight, bias: Tensor | None) -> Tensor:
+def linear(x: Tensor, weight: ck.PackedWeight | Tensor, bias: Tensor | None) -> Tensor:
     y = x.new_empty(len(x), weight.shape[0])
     call(ck.linear, x, weight, bias, out=y)
     return y
 
 
-def convolution(x: Tensor, weight: ck.PackedFilter, bias: Tensor | None, *options: Any) -> Tensor:
+def convolution(x: Tensor, weight: ck.PackedFilter | Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     """Its result has its channels last."""
     stride, padding, dilation = (per_axis(sizes, x.ndim - 2) for sizes in options[:3])
     groups, (outputs, _, *kernel) = options[3], options[4]
@@ -45,12 +46,13 @@ def convolution(x: Tensor, weight: ck.PackedFilter, bias: Tensor | None, *option
     return y
 
 
-def _kept(weight: Tensor, option: object, pack: Callable[[], Any]) -> Any:
+def _kept(weight: Tensor, pack: Callable[..., Any], is_transposed: bool, **options: Any) -> Any:
+    """The weight stays as it is where a write could go unseen: through an array, or between a graph's replays."""
     address = weight.data_ptr()
     allocation = allocations[address >> OFFSET_BITS]
-    if allocation.events is not None:  # an array may write it unseen
-        return pack()
-    key = address, weight.dtype, weight.shape, weight.stride(), repr(option)
+    if allocation.events is not None or current_recorder():
+        return weight.t() if is_transposed else weight
+    key = address, weight.dtype, weight.shape, weight.stride(), is_transposed, *options.values()
     if key not in allocation.packed:
-        allocation.packed[key] = pack()
+        allocation.packed[key] = call(pack, weight.t() if is_transposed else weight, **options)
     return allocation.packed[key]

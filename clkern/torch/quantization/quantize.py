@@ -13,10 +13,10 @@ from rich.progress import Progress
 from torch import Tensor, nn
 
 import clkern as ck
-from clkern.ops.checks.common import one_of
 from clkern.torch.aten.lowerings.table import call
 from clkern.torch.aten.schemas import mapped
 from clkern.torch.compat.private_api import NAME, inherit_module_state
+from clkern.torch.core import one_of
 from clkern.torch.quantization import packed
 from clkern.torch.quantization.layers import QuantizedEmbedding, QuantizedLinear, TrainableQuantizedLinear
 

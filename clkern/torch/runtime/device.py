@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 import clkern as ck
-from clkern.runtime.order import in_flight, launching
 from clkern.torch.compat.private_api import NAME
+from clkern.torch.core import in_flight, launching, refuse_if_recording
 from clkern.torch.runtime.memory import pool
 
 # It gives a seed to each draw on the device, and its numbers to a random operator that runs on the CPU.
@@ -77,6 +77,7 @@ def is_bf16_supported() -> bool:
 
 
 def manual_seed(seed: int) -> None:
+    refuse_if_recording("the seed is set inside capture, and no replay would set it; set it before each replay")
     default_generator.manual_seed(int(seed))
 
 

@@ -10,7 +10,6 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 from functools import cache, partial
-from threading import get_ident
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +18,9 @@ import torch
 from pyopencl.array import Array
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from clkern.calls.dispatch import recorders
-from clkern.dtypes import ALL_TYPES
-from clkern.errors import InvalidProblemError
-from clkern.runtime.devices.listing import default_queue
-from clkern.runtime.fork import after_fork
-from clkern.runtime.private_api import new_array
-from clkern.runtime.target import QueueState, state_of
+from clkern import InvalidProblemError, default_queue
 from clkern.torch.compat.private_api import NAME, move_storage, storage_at, tensor_on
+from clkern.torch.core import ALL_TYPES, QueueState, after_fork, current_recorder, new_array, recorders, state_of
 
 OFFSET_BITS = 40
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
@@ -143,15 +137,14 @@ def _forget_pool() -> None:
 after_fork(_forget_pool)
 
 
-def recorder() -> Any:
-    """What is recording this thread's launches, or None."""
-    return recorders.get(get_ident()) if recorders else None
-
-
 def result_buffer(nbytes: int) -> Any:
-    """For what a kernel is about to write. In a capture, the graph may place it or fuse it away."""
-    recording = recorder()
-    return recording.allocate(nbytes) if recording else pool().allocate(nbytes)
+    """For what is about to be written. In a recording, the graph may place it or fuse it away."""
+    if not (recorder := current_recorder()):
+        return pool().allocate(nbytes)
+    try:
+        return recorder.allocate(nbytes)
+    except cl.Error as error:
+        raise torch.OutOfMemoryError(f"the {NAME} device could not allocate {nbytes} bytes: {error}") from error
 
 
 def new_storage(buffer: Any, nbytes: int) -> torch.UntypedStorage:
@@ -208,9 +201,11 @@ def locate(tensor: torch.Tensor) -> tuple[Allocation, int]:
 
 
 def drop_packed(tensor: torch.Tensor) -> None:
-    """Call it before the tensor is written."""
+    """Call it before the tensor is written. A graph that writes it does the same before each replay."""
     if allocation := allocations.get(tensor.data_ptr() >> OFFSET_BITS):
         allocation.packed.clear()
+        if recorders and (recorder := current_recorder()):
+            recorder.recording.actions[id(allocation.packed)] = allocation.packed.clear
 
 
 def array_on(buffer: Any, offset: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> Array:

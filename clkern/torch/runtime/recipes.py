@@ -1,30 +1,24 @@
-"""Remembers the launches that a lowering made, so that a call with the same signature only binds raw buffers."""
+"""Records work on tensors once, and replays it on any others with the same signature."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from threading import get_ident
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import torch
 
-from clkern.calls.dispatch import recorders
-from clkern.runtime.commands import enqueue
-from clkern.runtime.executable import Executable
-from clkern.runtime.order import launching
-from clkern.runtime.target import QueueState
-from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, Layout, allocations, locate, new_tensor, pool
+from clkern.torch import core
+from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, Layout, allocations, new_tensor, pool
 
+T = TypeVar("T")
 _Tensor = torch.Tensor
+_PACKED = core.Packed._types
 
 
-def signature(op: Any, args: Sequence[Any], kwargs: dict[str, Any], addresses: list[int]) -> Hashable:
-    """All that a lowering can see of a call. The address of each tensor of the device joins `addresses`."""
-    key = [id(op), torch.get_default_dtype()]
-    _describe(args, key, addresses)
-    if kwargs:
-        key += kwargs
-        _describe(kwargs.values(), key, addresses)
+def signature(values: Iterable[Any], key: list[Any], addresses: list[int]) -> Hashable:
+    """`key` with all that a replay depends on in `values`, but for offsets. Tensors' addresses join `addresses`."""
+    key.append(torch.get_default_dtype())
+    _describe(values, key, addresses)
     numbers = [address >> OFFSET_BITS for address in addresses]
     if len(set(numbers)) < len(numbers):  # how the tensors overlap
         firsts = [numbers.index(number) for number in numbers]
@@ -43,86 +37,58 @@ def _describe(values: Iterable[Any], key: list[Any], addresses: list[int]) -> No
             else:
                 key.append((value.dtype, value.shape, value.stride()))
                 addresses.append(value.data_ptr())
-        elif kind is list:
+        elif kind is list or kind is tuple:
             key.append((len(value),))
             _describe(value, key, addresses)
         else:
-            key.append(repr(value))  # unlike ==, this tells -0.0 from 0.0 and True from 1
+            key.append(value._layout if kind in _PACKED else repr(value))  # repr tells -0.0 from 0.0, and True from 1
 
 
-class _Step(NamedTuple):
-    executable: Executable
-    slots: list[int]  # of its buffers: the arguments' come first, then the results', then the temporaries'
-    shifts: list[int]  # in bytes, from the offset of each slot's tensor
-    scalars: dict[str, Any]
+def buffers_at(addresses: Iterable[int]) -> list[Any] | None:
+    """None if an array shares any of them, since a replay does not look after its events."""
+    buffers = []
+    for address in addresses:
+        allocation = allocations[address >> OFFSET_BITS]
+        if allocation.events is not None:
+            return None
+        buffers.append(allocation.buffer)
+    return buffers
+
+
+def replay_cache(capacity: int) -> core.BoundedCache[Hashable, T]:
+    """It is emptied whenever plans are dropped, as by tuning and `clear_caches`."""
+    cache: core.BoundedCache[Hashable, T] = core.BoundedCache(capacity)
+    core.dependents[cache] = lambda own: own.drop(lambda _: True)
+    return cache
+
+
+def replay_of(recorder: core.Recorder, given: Sequence[Any], is_whole_graph: bool) -> core.Replay:
+    """Each call of it takes buffers in place of `given`, and its temporaries from the pool."""
+    recording = recorder.finish()
+    recording.calls = core.planned(recording.calls, recorder.state.target, fuse=is_whole_graph)
+    return core.assembled(recording, recorder.state, given, pool().allocate, for_many_runs=is_whole_graph)[0]
 
 
 class Recipe:
-    """It is a recorder, as `capture` has, for the one run that it learns from."""
+    """The launches of one eager operator."""
 
-    def __init__(self, layouts: Sequence[Layout | None]) -> None:
-        self.layouts = layouts  # of the new tensors
-        self._steps: list[_Step] = []
-        self._temporaries: list[int] = []
-        self._places: dict[int, tuple[int, int, Any]] = {}  # by a buffer's id: its slot, its tensor's offset, and it
-        self._tensor_count = 0
-
-    def learn(self, lower: Callable[[], None], tensors: Sequence[torch.Tensor | None]) -> None:
-        """Runs `lower`, which works on `tensors`: the call's, in the order of its signature, and the new ones."""
-        self._tensor_count = len(tensors)
-        for slot, tensor in enumerate(tensors):
-            if tensor is not None:
-                allocation, offset = locate(tensor)
-                self._places.setdefault(id(allocation.buffer), (slot, offset, allocation.buffer))
-        recorders[get_ident()] = self
-        try:
+    def __init__(self, lower: Callable[[], None], addresses: list[int], made: Sequence[torch.Tensor | None]) -> None:
+        """`lower` reads the tensors at `addresses`, and fills `made`. It is recorded, and does not run."""
+        self.layouts = [None if tensor is None else Layout.of(tensor) for tensor in made]
+        self._offsets = [address & OFFSET_MASK for address in addresses]
+        with core.recorded_by(recorder := core.Recorder(core.state_of(pool().queue))):
             lower()
-        finally:
-            del recorders[get_ident()]
-            self._places.clear()
+        given = buffers_at([*addresses, *(0 if tensor is None else tensor.data_ptr() for tensor in made)])
+        self._replay = replay_of(recorder, given or [], is_whole_graph=False)
 
-    def allocate(self, nbytes: int) -> Any:
-        if (buffer := pool().allocate(nbytes)) is not None:
-            self._places[id(buffer)] = self._tensor_count + len(self._temporaries), 0, buffer
-            self._temporaries.append(nbytes)
-        return buffer
-
-    def run(self, op: Any, args: Any, kwargs: Any, executable: Executable, values: list[Any], state: QueueState) -> Any:
-        result = executable.run(values, state, None, self.allocate)
-        given = [values[position] for position, *_ in executable.spans]
-        made = values[len(values) - len(executable.results) :]
-        step = _Step(executable, [], [], {name: values[position] for name, position in executable.wiring.scalars})
-        for array in given + made:
-            slot, offset, _ = self._places[id(array.base_data)] if array.size else (-1, 0, None)
-            step.slots.append(slot)
-            step.shifts.append(array.offset - offset)
-        self._steps.append(step)
-        return result
-
-    def replay(self, addresses: list[int]) -> list[Any] | None:
+    def __call__(self, addresses: list[int]) -> list[Any] | None:
         """The new tensors, or None where the call has to take the public path."""
-        buffers, offsets, results = [], [], []
-        for address in addresses:
-            allocation = allocations[address >> OFFSET_BITS]
-            if allocation.events is not None:
-                return None
-            buffers.append(allocation.buffer)
-            offsets.append(address & OFFSET_MASK)
-        own = pool()
+        if (buffers := buffers_at(addresses)) is None:
+            return None
+        results, allocate = [], pool().allocate
         for layout in self.layouts:
-            buffers.append(buffer := layout and own.allocate(layout[3]))
+            buffers.append(buffer := layout and allocate(layout[3]))
             results.append(layout and new_tensor(layout, buffer))
-        buffers += map(own.allocate, self._temporaries)
-        buffers.append(None)  # for empty arrays
-        offsets += [0] * (len(buffers) - len(offsets))
-        for executable, slots, shifts, scalars in self._steps:
-            used = [buffers[slot] for slot in slots]
-            starts = [offsets[slot] + shift for slot, shift in zip(slots, shifts, strict=True)]
-            if executable.workspace:
-                used += own.state.scratch(executable.workspace)
-                starts += [0] * len(executable.workspace)
-            used += [own.state.fault_flags] * len(executable.wiring.faults)
-            starts += executable.wiring.faults
-            with launching:
-                enqueue(executable.bind(used, starts, scalars), own.queue, [])
+        offsets = self._offsets
+        self._replay(buffers, [(address & OFFSET_MASK) - offsets[n] for n, address in enumerate(addresses)])
         return results

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
-from clkern.runtime.transfer import read, write
 from clkern.torch.compat.private_api import is_dense
-from clkern.torch.runtime.memory import Layout, locate, new_tensor, pool, span
-from clkern.torch.runtime.replaying import Unrecordable, needs
+from clkern.torch.core import read, write
+from clkern.torch.runtime.memory import Layout, locate, new_tensor, pool, result_buffer, span
 
 _SMALL_BYTES = 1 << 16
 
@@ -25,7 +24,7 @@ def download(tensor: torch.Tensor) -> torch.Tensor:
 def upload(host: torch.Tensor) -> torch.Tensor:
     """A copy on the device with the same strides."""
     layout = Layout.of(host)
-    tensor = new_tensor(layout, pool().allocate(layout.nbytes))
+    tensor = new_tensor(layout, result_buffer(layout.nbytes))
     _move(host.resolve_conj().resolve_neg(), tensor, to_host=False)
     return tensor
 
@@ -55,13 +54,9 @@ def _is_same_run(host: torch.Tensor, tensor: torch.Tensor) -> bool:
 def _move(host: torch.Tensor, tensor: torch.Tensor, to_host: bool) -> None:
     if not (nbytes := span(tensor)):
         return
-    if needs.get():
-        raise Unrecordable
     (allocation, offset), queue = locate(tensor), pool().queue
     raw: Any = (ctypes.c_byte * nbytes).from_address(host.data_ptr())  # `numpy()` would forbid resizing it later
     if to_host:
         read(queue, raw, allocation.buffer, offset, allocation.events or ())
     else:
-        if keep := getattr(allocation.buffer, "keep", None):
-            keep(allocation.buffer)
         write(queue, allocation.buffer, offset, raw, allocation.events or ())

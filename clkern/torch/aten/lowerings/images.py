@@ -44,16 +44,8 @@ def _max_pool_backward(rank: int, out: Tensor, dy: Tensor, x: Tensor, *options: 
     *window, dilation, _, indices = options
     dx, dy, indices = _batched(rank, out, dy, indices)
     window = _window(rank, *window)
-    call(
-        ck.max_pool_backward,
-        dy,
-        indices,
-        tuple(dx.shape),
-        *window,
-        dilation=per_axis(dilation, rank),
-        out_of_range="ignore",
-        out=dx,
-    )
+    keywords = {"dilation": per_axis(dilation, rank), "out_of_range": "ignore"}
+    call(ck.max_pool_backward, dy, indices, tuple(dx.shape), *window, **keywords, out=dx)
 
 
 def _avg_pool(rank: int, out: Tensor, x: Tensor, *options: Any) -> None:

@@ -1,4 +1,4 @@
-"""Reads and writes at indices. Their range is checked on the host, since PyTorch raises where clkern's ops go on."""
+"""Reads and writes at indices. Their range is checked first, by PyTorch's rules, which differ from clkern's."""
 
 from __future__ import annotations
 
@@ -13,27 +13,12 @@ from torch import Tensor
 import clkern as ck
 from clkern.torch.aten.lowerings.table import blank, call, cast, lowers, require, require_one_type
 from clkern.torch.compat.private_api import aten
-from clkern.torch.runtime.memory import array_of, flat_span, overlaps_itself
-from clkern.torch.runtime.replaying import needs
-from clkern.torch.runtime.transfer import download
+from clkern.torch.runtime.checks import INDEX_TYPES, in_range
+from clkern.torch.runtime.memory import flat_span, overlaps_itself
 
 Indices = Sequence[Tensor | None]
 
-INDEX_TYPES = (torch.int64, torch.int32)
-_MAX_DOWNLOADED = 1 << 16
 _NEXT_START, _NEXT_END = "where(is_past, start, minimum(middle + 1, end))", "where(is_past, middle, end)"
-
-
-def in_range(indices: Tensor, low: int, high: int) -> bool:
-    """Waits for the device. A compiled graph looks after each replay instead."""
-    if indices.dtype not in INDEX_TYPES or not indices.numel():
-        return indices.dtype in INDEX_TYPES
-    if not indices.is_cpu and (gathering := needs.get()):
-        gathering.watch(array_of(indices), low, high)
-        return True
-    if not indices.is_cpu and indices.numel() <= _MAX_DOWNLOADED:
-        indices = download(indices)
-    return low <= int(indices.min()) and int(indices.max()) < high
 
 
 def _fits_axis(x: Tensor, dim: int, indices: Tensor, *others: Any) -> bool:

@@ -62,14 +62,15 @@ def _padded_axes(mode: str, x: Tensor, y: Tensor, padding: Sequence[int]) -> Ite
 def _pad(mode: str, out: Tensor, x: Tensor, padding: Sequence[int]) -> None:
     padded: Any = x
     for axis, sources in _padded_axes(mode, x, out, padding):
-        padded = call(ck.take, padded, sources, axis, out=out if axis == x.ndim - len(padding) // 2 else None)
+        is_last = axis == x.ndim - len(padding) // 2
+        padded = call(ck.take, padded, sources, axis, out_of_range="ignore", out=out if is_last else None)
 
 
 def _pad_backward(mode: str, out: Tensor, dy: Tensor, x: Tensor, padding: Sequence[int]) -> None:
     for axis, sources in _padded_axes(mode, x, dy, padding):
         dx = dy.new_zeros(dy.shape[:axis] + x.shape[axis:])
         sources = sources.view(*[1] * axis, -1, *[1] * (x.ndim - axis - 1))
-        call(ck.put_along_axis, dx, sources, dy, axis, accumulate=True)
+        call(ck.put_along_axis, dx, sources, dy, axis, accumulate=True, out_of_range="ignore")
         dy = dx
     out.copy_(dy)
 

@@ -10,8 +10,7 @@ from torch import Tensor
 import clkern as ck
 from clkern.torch.aten.lowerings.table import blank, call, lowers, require, require_one_type, sum_type
 from clkern.torch.compat.private_api import aten, define
-from clkern.torch.runtime.memory import array_of
-from clkern.torch.runtime.replaying import needs
+from clkern.torch.runtime.checks import in_range
 
 
 def _product_result(ranks: tuple[int, int], a: Tensor, b: Tensor) -> Tensor:
@@ -77,9 +76,10 @@ attention_backward = define(
     "float? scale, bool mask_grad) -> (Tensor, Tensor, Tensor, Tensor)",
     _attention_gradients,
 )
+# The second result is the gradient. It has 32 bits, or its small elements would be gone before a loss scale lifts them.
 cross_entropy = define(
-    "cross_entropy(Tensor logits, Tensor labels) -> (Tensor, Tensor)",
-    lambda logits, labels: (logits.new_empty(()), logits.new_empty(logits.shape)),
+    "cross_entropy(Tensor logits, Tensor labels, int ignored) -> (Tensor, Tensor)",
+    lambda logits, *others: (logits.new_empty(()), logits.new_empty(logits.shape, dtype=sum_type(logits.dtype))),
 )
 
 
@@ -95,8 +95,14 @@ def _attention_backward(outs: Any, *inputs: Any) -> None:
     call(ck.attention_backward, *tensors, mask=mask, causal=causal, scale=scale, mask_grad=mask_grad, out=outs)
 
 
-@lowers(cross_entropy)
-def _cross_entropy(outs: Any, logits: Tensor, labels: Tensor) -> None:
-    if gathering := needs.get():  # no label can be read while it is traced
-        gathering.watch(array_of(labels), -1, logits.shape[1])
-    call(ck.cross_entropy, logits, labels, out_of_range="ignore", out=outs)
+@lowers(cross_entropy, check=lambda logits, labels, ignored: _require_labels(labels, logits.shape[1], ignored))
+def _cross_entropy(outs: Any, logits: Tensor, labels: Tensor, ignored: int) -> None:
+    call(ck.cross_entropy, logits, labels.masked_fill(labels == ignored, -1), out_of_range="ignore", out=outs)
+
+
+def _require_labels(labels: Tensor, classes: int, ignored: int) -> bool:
+    if not in_range(labels, 0, classes, but=ignored):
+        raise IndexError(
+            f"Target {labels[((labels < 0) | (labels >= classes)) & (labels != ignored)][0]} is out of bounds."
+        )
+    return True
