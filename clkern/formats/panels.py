@@ -120,7 +120,7 @@ class Panels(NamedTuple):
 
     @property
     def record(self) -> int:
-        """In groups."""
+        """The groups whose scales, minimums and zeros are stored together."""
         return max((plane.groups for plane in self.format.planes), default=1)
 
     def type_of(self, plane: Plane) -> ScalarType:
@@ -133,7 +133,7 @@ class Panels(NamedTuple):
 
 
 class PackedLayout(NamedTuple):
-    """A tuple, because every call on a packed weight hashes it."""
+    """The layout of one weight. It is a tuple, because every call on a packed weight hashes it."""
 
     format: Format
     n: int
@@ -143,7 +143,7 @@ class PackedLayout(NamedTuple):
     lanes: int
     panel: int
     batch: int = 1
-    is_shuffled: bool = False  # whether the groups lie scattered over a row
+    is_shuffled: bool = False  # GPTQ's act-order: the groups lie scattered over a row
 
     def __repr__(self) -> str:
         groups = f" in groups of {self.group_size} with {self.scale_type} scales" * self.format.is_quantized

@@ -18,7 +18,7 @@ class Plane(NamedTuple):
 
     name: str
     type: ScalarType | None = None  # None for the weight's own `scale_dtype`
-    groups: int = 1  # how many share one number
+    groups: int = 1  # groups that share one number
 
 
 SCALE, MINIMUM, ZERO = Plane("scale"), Plane("minimum"), Plane("zero", UINT8)
@@ -60,7 +60,7 @@ class Format:
 
     @property
     def has_minimum(self) -> bool:
-        """Whether `scale * (code - offset)` lacks a term. Products take a zero point as a minimum."""
+        """Whether a weight is more than `scale * (code - offset)`. Products treat a zero point as a minimum."""
         return bool(self.minimums) or self.has_zeros
 
     @property

@@ -1,4 +1,7 @@
-"""Running sums. A line may be split: a first launch then sums each split, and the second starts from those sums."""
+"""Running sums (an inclusive scan).
+
+A line may be split: a first launch then sums each split, and the second starts from those sums.
+"""
 
 from __future__ import annotations
 
@@ -71,7 +74,7 @@ class Cumsum(Problem):
 @dataclass(frozen=True)
 class Scan(Schedule[Cumsum]):
     width: int = option(*WIDTHS)
-    vectors: int = option(1, 2, 4, 16, 64, 256)  # that a work-item takes at a time
+    vectors: int = option(1, 2, 4, 16, 64, 256)  # vectors per work-item and step
     splits: int = option(*GROUP_SIZES)
     local_size: int = option(*GROUP_SIZES)
 
@@ -138,7 +141,7 @@ def _cpu_splits(problem: Cumsum, items: int, device: Device) -> int:
 
 @dataclass(frozen=True)
 class Along(Scan):
-    """Vectors lie along the line. A group walks it, and its members share their sums through local memory."""
+    """Vectors lie along the line. A work-group scans it, and its items pass their sums through local memory."""
 
     name = "along"
 

@@ -49,7 +49,7 @@ class _Inputs:
         return (*self.batch, *self.q.shape[-3:-1])
 
     def as_rows(self, tensor: Tensor) -> Tensor:
-        """[..., Hq, T, any] as [..., Hkv, T, members, any]. Its axes of size one stay so."""
+        """[..., Hq, T, any] as [..., Hkv, T, Hq / Hkv, any]. Broadcast axes keep their size of one."""
         rank, key_heads = len(self.batch), self.k.shape[-3]
         tensor = _with_rank(tensor, rank + 3)
         heads = tensor.shape[rank]

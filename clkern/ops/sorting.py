@@ -90,10 +90,10 @@ def _describe_sample(args: Arguments, top_k: object, is_greedy: bool) -> Sample:
         raise InvalidProblemError(f"uniform has shape {uniform.shape}; expected {shape}, one for each row of logits")
     if top_k is not None:
         keep = min(keep, integer(top_k, "top_k", 1))
-    coldness = Variable("coldness", run_time_scalar("temperature", logits.type.computed))
+    inverse_temperature = Variable("inverse_temperature", run_time_scalar("temperature", logits.type.computed))
     nucleus = Variable("nucleus", run_time_scalar("top_p", UINT64)) if args.inputs["top_p"].scalar else None
     tokens = args.result(shape, INT64)
-    return Sample(logits, uniform.broadcast(shape), tokens, 1 if is_greedy else keep, coldness, nucleus)
+    return Sample(logits, uniform.broadcast(shape), tokens, 1 if is_greedy else keep, inverse_temperature, nucleus)
 
 
 def _coldness(temperature: Any) -> float:

@@ -34,7 +34,7 @@ class Part(NamedTuple):
 @dataclass(frozen=True)
 class ForeignLayout:
     name: str
-    formats: tuple[Format, ...]  # that it holds; where there are two, the second has zero points
+    formats: tuple[Format, ...]  # the formats that it holds; where there are two, the second has zero points
     data: Part
     scales: Part | None = None  # None where they are inside the data
     zeros: Part | None = None
@@ -119,6 +119,6 @@ _BYTES = ForeignLayout(
 
 
 def file_layout(layout: PackedLayout) -> ForeignLayout:
-    """The one that weight files use."""
+    """The foreign layout in which `save_weights` stores such a weight."""
     choices = [LAYOUTS["gptq_v2"]] if layout.is_shuffled else [_BYTES, LAYOUTS["nibbles"], *_ROWS]
     return next(row for row in choices if layout.format in row.formats)

@@ -38,7 +38,7 @@
     </%self:each_place>\
 </%def>
 
-## What the hook needs of the tile's row `n`. It sees no key from `end` on.
+## Declares what scores.mako needs to mask the tile's row `n`. It sees no key from `end` on.
 <%def name="find_row(n, row, end)">\
     const int row${n} = ${row}, until${n} = min(${scores.until(f"row{n}")}, ${end});
 % if windowed:

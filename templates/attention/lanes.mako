@@ -83,7 +83,7 @@ ${real} ${name}${"".join(f"[{size}]" for size in shape)} __attribute__((aligned(
     }\
 </%def>
 
-## Adds `lines` under `weights` to sums[depth][row]. With `fades`, it first scales the sums by `fade`.
+## Adds `lines` under `weights` to sums[depth][row]. With `fades`, the online softmax first rescales them by `fade`.
 <%def name="weigh(sums, weights, lines, depth, fades=False)">\
     for (int d = 0; d < ${depth}; d += ${step}) {
         ${multiply("j", "count", lines + "[j][{}]", "d", f"{weights}[j]", vectors)}

@@ -138,7 +138,7 @@ ${warp.signature()} {
     shares[${plus("own", row)}][share] = top${n};
 % endfor
 </%def>\
-## Fades what has been summed so far, and puts both parts of the weights in their block.
+## Rescales the sums so far to the new row maximum, and stores both 16-bit parts of the weights in their block.
 <%def name="weigh()">\
 % for n, row in enumerate(layout.scores.lane_cols):
     for (int other = 0; other < ${layout.shares}; other++) top${n} = fmax(top${n}, shares[${plus("own", row)}][other]);

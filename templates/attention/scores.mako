@@ -2,9 +2,9 @@
 ## A head has `length` keys. A row sees those from its `since` up to its `until`, unless their `bias` is minus infinity.
 <%page args="vec, real, mask, windowed, block_rows, block_keys"/>
 
-<%def name="since(row)">${f"max(length - behind + {grouped(row)} / members, 0)" if windowed else 0}</%def>
+<%def name="since(row)">${f"max(length - behind + {grouped(row)} / gqa_heads, 0)" if windowed else 0}</%def>
 
-<%def name="until(row)">min(length - ahead + ${grouped(row)} / members, length)</%def>
+<%def name="until(row)">min(length - ahead + ${grouped(row)} / gqa_heads, length)</%def>
 
 ## The arguments are C text. `since` counts only with a window, and `bias` only with a mask.
 <%def name="sees(key, since, until, bias)">\
@@ -17,7 +17,7 @@
 (${key} < ${until})\
 </%def>
 
-## A choice and not a sum, so that a hidden key's NaN stays hidden.
+## Masking selects minus infinity and does not add it, so that a hidden key's NaN stays hidden.
 <%def name="hook(vector, score, key, since, until, bias)">\
 ${sees(key, since, until, bias)} ? ${f"{score} + {bias}" if mask else score} : ${vector.constant(-float("inf"))}\
 </%def>

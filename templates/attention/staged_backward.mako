@@ -130,10 +130,10 @@ ${kernel.signature} {
     const int first_key = ${times("block", block_keys)}, last_key = min(first_key + ${block_keys}, length) - 1;
     const int ${", ".join(f"key{h} = {plus('first_key + own', h)}" for h in range(item_held))};
     // The queries that see any of these keys.
-    const int queries = last_key < first_key ? 0 : rows / members;
+    const int queries = last_key < first_key ? 0 : rows / gqa_heads;
     const int first_query = clamp(first_key + 1 - length + ahead, 0, queries);
     const int end_query = ${"clamp(last_key + 1 - length + behind, 0, queries)" if windowed else "queries"};
-    ${steps.share("first_query * members", "end_query * members")}
+    ${steps.share("first_query * gqa_heads", "end_query * gqa_heads")}
     if (begin < end) {
         ${group.stage(k, depth, "held", block_keys, "first_key", "last_key")}
         ${group.stage(v, value_depth, "value_held", block_keys, "first_key", "last_key")}

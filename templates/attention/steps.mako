@@ -21,7 +21,7 @@
 % endif
 </%def>
 
-## Late rows see more keys than early ones, so their blocks alternate.
+## Under a causal mask late rows see more keys than early ones, so blocks alternate between the ends to even the load.
 <%def name="find_rows()">\
     const int first_row = ${times("block % 2 ? block / 2 : blocks - 1 - block / 2", block_rows)};
     ${find_last_row()}\

@@ -104,7 +104,7 @@ ${kernel.signature} {
     ${" ".join(f"dots[{r}][{plus('lane', i)}] = dot{r}_{i};" for i in range(n))}
 % endfor
 </%def>\
-## A head's cache is too short a stream for a CPU's own prefetcher to get ahead of.
+## A head's keys and values end before a CPU's own prefetcher gets ahead of them, so the kernel prefetches.
 <%def name="prefetch(array, columns, place, name)">\
     ${steps.find_line(array, f"min({place}, end - 1)", name)}
 % for d in range(0, columns if array.is_unit("depth") else 0, 64 // array.type.size):

@@ -1,6 +1,6 @@
 <%page args="kernel"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
-// Lists the inputs by rising importance. Each counts those before it, which is little beside the feedback's work.
+// Sorts the inputs by rising importance, by counting. That is quadratic, but cheap beside the error feedback.
 ${kernel.signature} {
     ${kernel.pointers}
 

@@ -50,8 +50,8 @@ INLINE ${v.one} lane_or_${v.tag}(${v} a) {
 <%def name="token_depth(v)">
 // How far a logit lies under its row's peak, over the temperature; at most 44, where no mass is left.
 // A NaN is the peak, and an infinite peak is as deep as its equals.
-INLINE ${v.of(f32)} token_depth_${v.tag}(${v} logit, ${v.one} peak, ${v.one} coldness) {
-    const ${v} depth = (logit == peak) | (logit != logit) ? ${v.constant(0)} : (peak - logit) * coldness;
+INLINE ${v.of(f32)} token_depth_${v.tag}(${v} logit, ${v.one} peak, ${v.one} inverse_temperature) {
+    const ${v} depth = (logit == peak) | (logit != logit) ? ${v.constant(0)} : (peak - logit) * inverse_temperature;
     return ${v.of(f32).convert(f"depth < 44 ? depth : {v.constant(44)}", v.scalar)};
 }
 </%def>

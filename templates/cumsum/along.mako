@@ -2,13 +2,13 @@
 ## Without an `epilogue`, it writes only the sum of each split, to `totals`.
 <%page args="kernel, x, epilogue, v, vectors, is_split, index"/>\
 <%namespace name="carry" file="carry.mako"/>\
-// A group walks a split of a line. Each member sums its vectors, and adds what came before them.
+// A group walks a split of a line. Each item sums its vectors, and adds what came before them.
 ${kernel.signature} {
     ${kernel.pointers}
 
 % if kernel.local_size[0] > 1:
     local ${v.one} running[${kernel.local_size[0]}];
-    const int member = get_local_id(0);
+    const int local_id = get_local_id(0);
 % endif
     const ${index} group = get_group_id(0), split = group % walked, first_row = group / walked * group_rows;
     const ${index} first = split * span, last = min(first + span, steps);
@@ -23,12 +23,12 @@ ${kernel.signature} {
             ${stride(kernel.local_size[0])}
         }
 % if not epilogue:
-        ${"if (member == 0) " if kernel.local_size[0] > 1 else ""}totals[row * splits + split] = sum;
+        ${"if (local_id == 0) " if kernel.local_size[0] > 1 else ""}totals[row * splits + split] = sum;
 % endif
     }
 }
 <%def name="stride(group)">\
-    const ${index} step = ${plus("start", times("member", v.width * vectors)) if group > 1 else "start"};
+    const ${index} step = ${plus("start", times("local_id", v.width * vectors)) if group > 1 else "start"};
     ${v.one} total = 0;
     ${v} sums[${vectors}];
     #pragma unroll
@@ -40,14 +40,14 @@ ${kernel.signature} {
     }
 % if group > 1:
     for (int reach = 1; reach < ${group}; reach *= 2) {
-        running[member] = total;
+        running[local_id] = total;
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (member >= reach) total += running[member - reach];
+        if (local_id >= reach) total += running[local_id - reach];
         barrier(CLK_LOCAL_MEM_FENCE);
     }
-    running[member] = total;
+    running[local_id] = total;
     barrier(CLK_LOCAL_MEM_FENCE);
-    const ${v.one} before = member ? running[member - 1] : 0;
+    const ${v.one} before = local_id ? running[local_id - 1] : 0;
     total = running[${group - 1}];
     barrier(CLK_LOCAL_MEM_FENCE);
 % endif

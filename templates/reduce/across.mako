@@ -48,7 +48,7 @@ ${kernel.signature} {
         ${team.part()}
 % if stages.sweep:
 
-        for (${nest.index} k = begin + member; k < ${"end" if nest.is_split else "sweep_size"}; k += members) {
+        for (${nest.index} k = begin + member; k < ${"end" if nest.is_split else "sweep_size"}; k += team_size) {
             <%self:each_vector args="lanes">\
                 ${stages.sweeping(nest.width, "col", lanes, f"{{name}}_at[{nest.slot}]", nest.position("k"))}\
             </%self:each_vector>
@@ -69,7 +69,7 @@ ${kernel.signature} {
     <%team:unless_idle>\
         ${nest.index} k = begin + member;
 % if nest.unroll > 1:
-        for (; k + ${times("members", nest.unroll - 1)} < end; k += members * ${nest.unroll}) {
+        for (; k + ${times("team_size", nest.unroll - 1)} < end; k += team_size * ${nest.unroll}) {
             ${absorb(nest.unroll)}
         }
 % endif
@@ -79,7 +79,7 @@ ${kernel.signature} {
             ${absorb("rest")}
         }
 % else:
-        for (; k < end; k += members) {
+        for (; k < end; k += team_size) {
             ${absorb(1)}
         }
 % endif
@@ -93,7 +93,7 @@ ${kernel.signature} {
         for (int i = ${n}; i < ${2 * n}; i++) prefetch_${source.type.tag}x1(${source.at(k="k + i")});
     % endfor
 % endif
-        ${steps.absorb(n, "col", lanes, "members")}\
+        ${steps.absorb(n, "col", lanes, "team_size")}\
     </%self:each_vector>\
 </%def>
 

@@ -85,12 +85,12 @@ ${kernel.signature} {
 </%def>
 
 ## Runs its body with `k`, `step` and `stop` set for this member's vectors. Where the reduced axes do not merge into
-## one stride, a row is several runs: `abreast` members share a run, and the rest of the team takes the next ones.
+## one stride, a row is several runs: `abreast` items share a run, and the rest of the team takes the next ones.
 ## The `steady` sources are read once for each run.
 <%def name="each_run(label, has_runs, steady=())">\
 % if has_runs:
     for (${nest.index} run = ${_first_run(label)}; run * ${label}run_size < ${_end(label)}; run += ${_at_once(label)}) {
-        const int step = ${times(f"min(members, {label}abreast)", nest.width)};
+        const int step = ${times(f"min(team_size, {label}abreast)", nest.width)};
         const ${nest.index} passed = run * ${label}run_size;
     % if nest.is_split:
         const ${nest.index} stop = min(end - passed, ${label}run_size);
@@ -105,7 +105,7 @@ ${kernel.signature} {
     % else:
     {
     % endif
-        const int step = ${times("members", nest.width)};
+        const int step = ${times("team_size", nest.width)};
         const ${nest.index} stop = ${_end(label)};
         ${nest.index} k = ${plus("begin" if nest.is_split else 0, times("member", nest.width))};
 % endif
@@ -117,10 +117,10 @@ ${kernel.signature} {
 </%def>
 
 <%def name="_first_run(label)">\
-${plus(over("begin" if nest.is_split else 0, f"{label}run_size"), f"member / min(members, {label}abreast)")}\
+${plus(over("begin" if nest.is_split else 0, f"{label}run_size"), f"member / min(team_size, {label}abreast)")}\
 </%def>
 
-<%def name="_at_once(label)">max(1, members / ${label}abreast)</%def>
+<%def name="_at_once(label)">max(1, team_size / ${label}abreast)</%def>
 
 <%def name="_end(label)">${"end" if nest.is_split else f"{label}size"}</%def>
 

@@ -69,7 +69,7 @@ ${r.call("of", nest.width)}(${r.name}_values, ${n}))\
 % for r in stages.reducers:
     ${r.name}_shared[own] = ${state.format(r.name)};
 % endfor
-    for (int reach = members / 2; reach > 0; reach /= 2) {
+    for (int reach = team_size / 2; reach > 0; reach /= 2) {
         ${barrier}(CLK_LOCAL_MEM_FENCE);
         if (member < reach) {
             const int other = own + ${times("reach", apart)};

@@ -46,12 +46,12 @@ ${kernel.signature} {
         has_nan |= found != found;\
     </%steps:each_vector>
     const ${v.one} peak = lane_bits_${v.mask.tag}(has_nan) ? NAN : lane_peak_${v.tag}(highest);
-    const float deepest = token_depth_${v.one.tag}(-lane_peak_${v.tag}(-lowest), peak, coldness);
+    const float deepest = token_depth_${v.one.tag}(-lane_peak_${v.tag}(-lowest), peak, inverse_temperature);
     const float bins_in_one = ${bins - 1} / max(deepest, 1e-6f), last_bin = ${bins - 1};\
 </%def>\
 <%def name="fill_bins(v, floats, ints)">\
     <%steps:each_vector width="${width}" first="0" last="cols" args="count">\
-        const ${floats} depth = token_depth_${v.tag}(${logits.read(width, "col", count)}, peak, coldness);
+        const ${floats} depth = token_depth_${v.tag}(${logits.read(width, "col", count)}, peak, inverse_temperature);
         const ${floats} scaled = depth * bins_in_one;
         ${ints} bin = convert_${ints}(scaled < last_bin ? scaled : (${floats})last_bin);
 % if count:

@@ -6,18 +6,18 @@ ${kernel.signature} {
     ${kernel.pointers}
 
     local ${keys.entry} held[${block}];
-    const int member = get_local_id(0), row = get_group_id(0) / splits, split = get_group_id(0) % splits;
+    const int local_id = get_local_id(0), row = get_group_id(0) / splits, split = get_group_id(0) % splits;
     const int first = split * span, last = min(first + span, cols);
 % if selects:
-    // Entries arrive in any order, but no two are equal, so they leave in one.
+    // The atomic counter orders entries at random, but no two are equal, so the sorted result is deterministic.
     local int filled;
     ${keys.entry} bar = (${keys.entry})ULONG_MAX;
     int count = 0;
     for (int start = first; start < last;) {
-        if (member == 0) filled = count;
+        if (local_id == 0) filled = count;
         barrier(CLK_LOCAL_MEM_FENCE);
         const int end = min(last, start + ${block} - count);
-        for (int col = start + member; col < end; col += ${kernel.local_size[0]}) {
+        for (int col = start + local_id; col < end; col += ${kernel.local_size[0]}) {
             const ${keys.entry} entry = ${entry_at("col")};
             if (precedes_${keys.type.tag}x1(entry, bar)) held[atomic_inc(&filled)] = entry;
         }
@@ -33,11 +33,11 @@ ${kernel.signature} {
     }
 % else:
     const int count = last - first;
-    for (int i = member; i < count; i += ${kernel.local_size[0]}) held[i] = ${entry_at("first + i")};
+    for (int i = local_id; i < count; i += ${kernel.local_size[0]}) held[i] = ${entry_at("first + i")};
     barrier(CLK_LOCAL_MEM_FENCE);
     ${sort("count")}
 % endif
-    for (int rank = member; rank < min(count, keep); rank += ${kernel.local_size[0]}) {
+    for (int rank = local_id; rank < min(count, keep); rank += ${kernel.local_size[0]}) {
         ${steps.emit(keys, results, "held[rank]", "split * min(keep, span) + rank")}
     }
 }
@@ -45,7 +45,7 @@ ${kernel.signature} {
 <%def name="sort(count)">\
     for (int run = 1; run < ${count}; run *= 2) {
         for (int reach = run; reach > 0; reach /= 2) {
-            for (int pair = member; pair < ${block // 2}; pair += ${kernel.local_size[0]}) {
+            for (int pair = local_id; pair < ${block // 2}; pair += ${kernel.local_size[0]}) {
                 const int low = 2 * pair - (pair & (reach - 1)), high = low ^ (reach == run ? 2 * run - 1 : reach);
                 if (high < ${count}) {
                     const ${keys.entry} a = held[low], b = held[high];

@@ -1,4 +1,4 @@
-## Draws a token from the `keep` ranked entries of each row. A group takes a row, and each member a part of it.
+## Draws a token from the `keep` ranked entries of each row. A group takes a row, and each item a part of it.
 <%page args="kernel, keys, logits, uniform, tokens, has_nucleus"/>\
 <%namespace name="steps" file="steps.mako"/>\
 // Finds the ranked token at which the running mass passes the row's uniform share.
@@ -12,8 +12,8 @@ ${kernel.signature} {
     const int first = 0, last = keep;
     ulong kept;
 % else:
-    const int member = get_local_id(0), part = (keep - 1) / ${kernel.local_size[0]} + 1;
-    const int first = member * part, last = min(first + part, keep);
+    const int local_id = get_local_id(0), part = (keep - 1) / ${kernel.local_size[0]} + 1;
+    const int first = local_id * part, last = min(first + part, keep);
     local ulong kept, parts[${kernel.local_size[0]}];
 % endif
     ulong own = 0;
@@ -21,11 +21,11 @@ ${kernel.signature} {
 % if kernel.local_size == (1,):
     const ulong before = 0, total = own;
 % else:
-    parts[member] = own;
+    parts[local_id] = own;
     barrier(CLK_LOCAL_MEM_FENCE);
     ulong before = 0, total = 0;
     for (int other = 0; other < ${kernel.local_size[0]}; other++) {
-        before += other < member ? parts[other] : 0;
+        before += other < local_id ? parts[other] : 0;
         total += parts[other];
     }
 % endif
@@ -44,7 +44,7 @@ ${kernel.signature} {
 }
 <%def name="logit(entry)">${logits.read(1, "col", col=f"entry_col_{keys.type.tag}x1({entry})")}</%def>\
 <%def name="mass(entry)">\
-(long)token_mass_f32x1(token_depth_${logits.type.computed.tag}x1(${logit(entry)}, peak, coldness), unit)\
+(long)token_mass_f32x1(token_depth_${logits.type.computed.tag}x1(${logit(entry)}, peak, inverse_temperature), unit)\
 </%def>\
 <%def name="where_passed()">\
     if (before <= goal && goal < before + own) {

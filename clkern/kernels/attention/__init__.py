@@ -1,4 +1,7 @@
-"""Attention and its gradients, and the schedules of each. None of them ever holds all T x S scores."""
+"""Attention and its gradients by FlashAttention's method, so that no schedule ever holds all T x S scores.
+
+On a CPU, `registers` serves prefill and `thin` decoding. On a GPU, `staged` serves both, and `mma` uses tensor cores.
+"""
 
 from __future__ import annotations
 

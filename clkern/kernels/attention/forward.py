@@ -1,4 +1,4 @@
-"""Attention by online softmax. Where work-groups split the keys, a second launch merges their sums."""
+"""Attention by online softmax. Where work-groups split the keys (flash decoding), a second launch merges them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Attention on a GPU's matrix unit. Both products are transposed, so that a lane has many keys of a few rows."""
+"""Attention on a GPU's tensor cores. Both products are transposed, so that a lane has many keys of a few rows."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from clkern.kernels.launch import Launch
 from clkern.layout import ceil_div, next_power_of_two, round_up
 
 _GROUPS_TO_FILL_A_UNIT = 2
-_ROWS, _KEYS = 64, 32  # of a default work-group, at most
+_ROWS, _KEYS = 64, 32  # the most rows and keys of a default work-group
 _WIDEST = 256
-_MOST_LANE_COLUMNS = 32  # a word has a bit for each
+_MOST_LANE_COLUMNS = 32  # value columns per lane; each needs a bit of a 32-bit mask of infinities
 _FLOAT16_LIFT = 1 << 15  # weights are 1 at most, and this keeps small ones above float16's least
 
 
@@ -29,7 +29,7 @@ class Layout(NamedTuple):
     queries: Block
     keys: Block
     values: Block
-    weights: Block  # in two buffers: each rounded to 16 bits, and what that leaves of it
+    weights: Block  # two buffers: the softmax weights rounded to 16 bits, and their rounding errors
     shares: int  # lanes that have keys of one row
 
     @property
@@ -45,15 +45,15 @@ class Layout(NamedTuple):
 class Mma(Schedule[Forward]):
     name = "mma"
 
-    row_warps: int = option(1, 2, 4, 8, 16)  # that take different rows
-    key_warps: int = option(1, 2, 4, 8, 16)  # that share a row's keys, and then its columns
+    row_warps: int = option(1, 2, 4, 8, 16)  # warps that take different rows
+    key_warps: int = option(1, 2, 4, 8, 16)  # warps that share a row's keys, and then its columns
     rows: int = option(1, 2, 4)  # fragments for each warp
     keys: int = option(1, 2, 4, 8)
     splits: int = option(*SPLITS)
 
     @staticmethod
     def fragment(problem: Forward, device: Device) -> Fragment | None:
-        """The one that serves. Two 16-bit parts of a weight are too few for a wider result."""
+        """The matrix instruction to use, if any. Only a 16-bit result may, as weights go in as two 16-bit parts."""
         tensors = problem.q, problem.k, problem.v
         if any(tensor.type is not problem.out.type or tensor.strides[-1] != 1 for tensor in tensors):
             return None

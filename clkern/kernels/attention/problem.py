@@ -44,10 +44,10 @@ class Work:
 
 @dataclass(frozen=True)
 class Heads(Problem):
-    """`q` is [..., Hkv, T, members, D] and `mask` [..., Hkv, T, members, S]; `k` and `v` are [..., Hkv, S, width].
+    """`q` is [..., Hkv, T, G, D] and `mask` [..., Hkv, T, G, S]; `k` and `v` are [..., Hkv, S, width].
 
-    The query heads that share a key head are its `members`. A kernel sees their queries as T * members rows,
-    so it reads each key once for all of them, and neighbouring rows see nearly the same keys.
+    In grouped-query attention (GQA), G = `gqa_heads` query heads share a key head. A kernel sees their queries as
+    T * G rows, so it reads each key once for all of them, and neighbouring rows see nearly the same keys.
     A program bakes in the two widths, as it would a filter's size; T, S, causality and the window's size it does not.
     """
 
@@ -118,7 +118,7 @@ class Heads(Problem):
 
     @property
     def flops(self) -> int:
-        """What a mask or `lengths` may hide is counted."""
+        """Scores that a mask or `lengths` hides are counted too, as the host cannot know them."""
         queries = self.q.shape[-3]
         seen = np.arange(self.keys - queries, self.keys) + 1 if self.causal else np.full(queries, self.keys)
         scores = self.heads * self.q.shape[-2] * int(seen.clip(0, self.window).sum())
@@ -142,7 +142,7 @@ class Heads(Problem):
         return super().sample(tensor, count, rng)
 
     def width(self, device: Device) -> int:
-        """For vectors along the head."""
+        """The lanes of a vector that lies along the head dimension."""
         return min(device.lanes(self.accumulator), next_power_of_two(self.widest))
 
     def splits_to_fill(self, places: int, blocks: int) -> int:
@@ -154,11 +154,11 @@ class Heads(Problem):
         return f"width is {width}; expected {lanes} at most" if width > lanes else None
 
     def stream(self, device: Device) -> Stream:
-        """For a pass that joins partial results."""
+        """The config of a pass that joins partial results."""
         return Stream(self.width(device), *((64, 1) if device.is_cpu else (1, *device.fit_group(64))))
 
     def by_rows(self, tensor: Tensor, name: str, last: str = "depth") -> View:
-        """Of a tensor that is laid out as `q`."""
+        """A view along head, row and `last` of a tensor that is laid out as `q`."""
         rank = self.k.ndim - 2
         return View.of(tensor, name, head=range(rank), row=(rank, rank + 1), **{last: (rank + 2,)})
 
@@ -166,8 +166,8 @@ class Heads(Problem):
         """The template gets each view's accessor under the view's name."""
         reads, writes = [*self._inputs, *reads], [*writes]
         accessors = {view.name: view.accessor for view in reads + writes}
-        queries, members = self.q.shape[-3:-1]
-        numbers = {"rows": self.rows, "members": max(1, members), "keys": self.keys}
+        queries, gqa_heads = self.q.shape[-3:-1]
+        numbers = {"rows": self.rows, "gqa_heads": max(1, gqa_heads), "keys": self.keys}
         numbers |= {"blocks": work.blocks, "splits": work.splits, "ahead": (queries - 1) * self.causal}
         if self.window:
             numbers["behind"] = queries - 1 + min(self.window, self.keys)

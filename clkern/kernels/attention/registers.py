@@ -1,4 +1,4 @@
-"""The CPU schedules for many queries: each has a lane of its own, so the softmax needs no sum across lanes."""
+"""The CPU schedules for prefill and training. Each query has a lane, so the softmax needs no sum across lanes."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ _ITEMS_TO_BALANCE_A_CORE = 4
 class Lanes(Schedule[H]):
     name = "registers"
 
-    vectors: int = option(1, 2, 3, 4, 6)  # of queries
-    step: int = option(2, 4, 8)  # keys, and then columns of the values, that meet the queries in registers
+    vectors: int = option(1, 2, 3, 4, 6)  # vectors of queries per work-item
+    step: int = option(2, 4, 8)  # keys per register tile of Q K^T, and value columns per tile of P V
     width: int = option(*WIDTHS)
-    keys: int = option(16, 32, 64, 128)  # in a block
+    keys: int = option(16, 32, 64, 128)  # keys per block of the online softmax
     splits: int = option(*SPLITS)
 
     @classmethod

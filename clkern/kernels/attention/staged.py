@@ -1,4 +1,4 @@
-"""The GPU schedules: a work-group holds a block in local memory, and stages the blocks that it meets there in turn."""
+"""The GPU schedules: a work-group holds a block of queries in local memory, and stages blocks of keys beside it."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ class Group(Schedule[H]):
 
     down: int = option(*_SIDES)  # work-items that take different rows
     across: int = option(*_SIDES)  # work-items that share a row's keys, and then its columns
-    rows: int = option(1, 2, 4, 8)  # for each work-item
-    keys: int = option(1, 2, 4, 8)
+    rows: int = option(1, 2, 4, 8)  # rows per work-item
+    keys: int = option(1, 2, 4, 8)  # keys per work-item and block
     width: int = option(1, 2, 4)
     splits: int = option(*SPLITS)
 
@@ -59,7 +59,7 @@ class Group(Schedule[H]):
         return self.across * self.keys
 
     def _line(self, depth: int) -> int:
-        """In vectors. An odd length puts the lines in different banks."""
+        """Vectors per row or key in local memory. An odd length puts the lines in different banks."""
         return ceil_div(depth, self.width) | 1
 
     def _local_bytes(self, problem: Heads) -> int:

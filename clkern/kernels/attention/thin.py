@@ -18,9 +18,9 @@ class Thin(Schedule[Forward]):
     name = "thin"
 
     rows: int = option(1, 2, 3, 4)
-    step: int = option(1, 2, 4, 8)  # keys, and then vectors of the values, that meet the rows in registers
+    step: int = option(1, 2, 4, 8)  # keys per register tile of Q K^T, and value vectors per tile of P V
     width: int = option(*WIDTHS)
-    keys: int = option(16, 32, 64, 128, 256)  # between two updates of the softmax
+    keys: int = option(16, 32, 64, 128, 256)  # keys per block of the online softmax
     splits: int = option(*SPLITS)
 
     @classmethod

@@ -1,1 +1,4 @@
-"""Chooses a weight's scales and codes for the inputs that its layer sees. Packing then stores them as it would any."""
+"""GPTQ-style calibration: chooses a weight's scales and codes for the inputs X that its layer sees.
+
+The `moments` are X.T @ X, the Hessian of the layer's squared output error. Packing then stores the result as usual.
+"""

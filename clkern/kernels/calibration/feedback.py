@@ -1,6 +1,6 @@
 """Error feedback: rounds a row one input at a time, and lets the weights still to come make up for the errors so far.
 
-With the inputs ranked by rising importance, let the damped moments be L @ L.T. A row's errors e then cost the sum over
+With the inputs ranked by rising importance, let the damped Hessian be L @ L.T. A row's errors e then cost the sum over
 j of (L[j, j] * e[j] + the sum over i > j of L[i, j] * e[i])^2. So going down from the last rank, the best aim for
 weight j is w[j] + (the sum over i > j of L[i, j] * e[i]) / L[j, j]. This is GPTQ's rule, without its matrix inverse.
 

@@ -59,13 +59,13 @@ class Layer:
         return sizes(INT32, N=self.layout.n, K=self.layout.k)
 
     def importance(self, writes: bool = False) -> Pointer:
-        """The damped diagonal."""
+        """The damped diagonal of the Hessian."""
         return Pointer("importance", workspace("importance", FLOAT32, self.layout.k), writes)
 
     def damping(self, writes: bool = False) -> Pointer:
-        """What was added to it."""
+        """What damping added to each entry of that diagonal."""
         return Pointer("damping", workspace("damping", FLOAT32, self.layout.k), writes)
 
     def unit(self, writes: bool = False) -> Pointer:
-        """What the moments are multiplied by to bring the largest to 1. Zero once they prove to be no moments."""
+        """The factor that brings the largest moment to 1. A failed Cholesky pivot zeroes it, to stop the feedback."""
         return Pointer("unit", workspace("unit", FLOAT32, 1), writes)

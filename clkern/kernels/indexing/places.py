@@ -36,7 +36,7 @@ class Places:
         return replace(self.x, shape=self.indices.shape, strides=self.x.strides[: self.indices.ndim])
 
     def bytes_touched(self, tensor: Tensor, whole: int) -> int:
-        """Of `x`, only the places that the indices pick; of any other argument, the `whole`."""
+        """The bytes of `tensor` that a call reads or writes: `whole`, but of `x` only what the indices pick."""
         return min(whole, self.indices.size * tensor.type.size) if tensor.name == self.x.name else whole
 
     def is_one_for(self, axes: Iterable[int]) -> bool:
@@ -44,7 +44,7 @@ class Places:
         return not any(self.indices.strides[axis] for axis in axes)
 
     def views(self, **axes: Sequence[int]) -> tuple[View, View]:
-        """Those of `x`, which also has the axis `place`, and of the indices."""
+        """Views of `x`, which also has the axis `place`, and of the indices."""
         place = range(self.indices.ndim, self.x.ndim)
         return View.of(self.x, **axes, place=place), View.of(self.indices, **axes)
 
@@ -55,7 +55,7 @@ class Places:
         return [fault_flag("bad_index", "an index is out of range")] if checked else []
 
     def rows_ahead(self, cols: int) -> int:
-        """How early a CPU should ask for a row of `cols`."""
+        """The prefetch distance on a CPU, in rows of `cols` elements."""
         return ceil_div(_BYTES_AHEAD, max(_CACHE_LINE, cols * self.x.type.size))
 
     def sample(self, count: int, rng: np.random.Generator) -> NDArray[Any]:

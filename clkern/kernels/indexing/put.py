@@ -25,9 +25,9 @@ from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div, contiguous_strides, memory_order, merge_axes, next_power_of_two
 
 _CPU_ELEMENTS_PER_ITEM = 16384
-_CPU_SHARED_COLS = 32  # under this, reading the indices again costs a core more than its share saves
+_CPU_SHARED_COLS = 32  # with fewer columns per core, each core's pass over the indices costs more than it saves
 _GPU_ITEMS_PER_UNIT = 1024
-_GPU_WALKED = 512  # entries; more are sooner sorted
+_GPU_WALKED = 512  # entries; for more, sorting is faster
 _LEAST_CHUNK = 32
 
 
@@ -105,7 +105,7 @@ class Put(RankingProblem):
 
     @cached_property
     def _index_axes(self) -> list[int]:
-        """Those along which lines have indices of their own."""
+        """The axes along which lines have indices of their own."""
         return [axis for axis in (*self.axes["row"], *self.axes["col"]) if self.places.indices.strides[axis]]
 
     @cached_property
@@ -117,7 +117,7 @@ class Put(RankingProblem):
 
     def afterwards(self, device: Device) -> list[Launch]:
         rows, entries, cols = self.sizes.values()
-        # A run of every entry takes one work-item about two square roots of them.
+        # With chunks of sqrt(entries), one work-item adds about 2 sqrt(entries) terms even if all indices are equal.
         chunk_entries = _LEAST_CHUNK
         while chunk_entries * chunk_entries < entries:
             chunk_entries *= 2
@@ -152,7 +152,7 @@ class Walk(Schedule[Put]):
     name = "walk"
 
     width: int = option(*WIDTHS)
-    vectors: int = option(1, 4, 16, 64, 256, 1024)  # of columns, for each work-item
+    vectors: int = option(1, 4, 16, 64, 256, 1024)  # vectors of columns per work-item
     shares: int = option(*GROUP_SIZES)
     local_size: int = option(*GROUP_SIZES)
 

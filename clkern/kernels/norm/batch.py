@@ -27,7 +27,7 @@ from clkern.layout import Shape, Tensor
 
 @dataclass(frozen=True)
 class FrozenNorm(Elementwise):
-    """Its second formula reads what its first one stores."""
+    """Batch norm by given statistics: one formula stores each channel's scale, and a second applies it."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Statistics:
 
     @property
     def scale(self) -> Tensor:
-        """It is worked out ahead of a stream, which would else take a root and a quotient for each element."""
+        """weight / sqrt(var + eps), computed once for each channel so that no element pays for a root."""
         return workspace("scale", self.working, *self.mean.shape)
 
     def normalised(self, x: Tensor, bias: Tensor | None) -> Node:

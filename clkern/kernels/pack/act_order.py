@@ -1,4 +1,4 @@
-"""Activation order. A packed weight keeps each group's elements together, so a product reorders its rows to match."""
+"""GPTQ's act-order (`g_idx`). Packing keeps each group's elements together, so a product permutes x to match."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def deferred_axes(reduction: Reduction) -> list[int]:
 
 
 def first_pass_across(reduction: Reduction) -> Reduction:
-    """The geometry that vectors across would meet."""
+    """The reduction that a first pass with vectors across performs: the deferred axes count as kept."""
     if deferred := deferred_axes(reduction):
         axes = tuple(axis for axis in reduction.axes if axis not in deferred)
         return replace(reduction, axes=axes, finish=NOTHING, carry=NOTHING)

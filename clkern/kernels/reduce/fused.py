@@ -1,4 +1,4 @@
-"""What the fused schedules share. They differ in who shares an output: nobody, a sub-group or a work-group."""
+"""What the fused schedules share. Their teams, the items that share an output, are one item, a sub-group or more."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from clkern.layout import ceil_div, next_power_of_two
 
 F = TypeVar("F", bound="Fused")
 
-_MAX_BATCHES = 2**24  # in one split; a float32 count would stop growing past this
+_MAX_BATCHES = 2**24  # batches per split; a float32 count would stop growing past this
 _GPU_MIN_STEPS = 16  # vectors for each member of a team
 _GPU_GROUPS_PER_UNIT = 8
 _GPU_UNITS_TO_REPAY_A_PASS = 4
@@ -33,7 +33,7 @@ _GPU_UNITS_TO_REPAY_A_PASS = 4
 
 @dataclass(frozen=True)
 class Fused(Schedule[Chain]):
-    """Reads, reduces and writes in one kernel, unless the reduced elements are split. Then a second pass merges them.
+    """Reads, reduces and writes in one kernel, unless the reduction is split, as in split-K. A second pass then merges.
 
     The numbers are those of the problem's main reduction. Any others in its chain take the heuristic's.
     """
@@ -51,7 +51,7 @@ class Fused(Schedule[Chain]):
 
     @property
     @abstractmethod
-    def members(self) -> int:
+    def team_size(self) -> int:
         """The work-items that share an output, or 0 if the compiler decides."""
 
     @classmethod
@@ -71,7 +71,7 @@ class Fused(Schedule[Chain]):
         across = self.vectors == "across"
         deferred = deferred_axes(reduction) if across else []
         size = reduction.size // reduction.extent(deferred)
-        stride = self.unroll * max(1, self.members) * (1 if across else self.width)
+        stride = self.unroll * max(1, self.team_size) * (1 if across else self.width)
         split_size = stride * min(ceil_div(size, self.splits * stride), _MAX_BATCHES)
         if reduction.resumes or not (deferred or split_size < size):
             return [self._launch(reduction, name, device, None)]
@@ -88,7 +88,7 @@ class Fused(Schedule[Chain]):
             name,
             device,
             team=self.name,
-            members=self.members,
+            team_size=self.team_size,
             vectors=self.vectors,
             width=self.width,
             unroll=self.unroll,

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 
 from clkern.device import Device
 from clkern.kernels.base import GROUP_SIZES, option
-from clkern.kernels.reduce.direction import (
-    first_pass_across,
-    vector_axes,
-)
+from clkern.kernels.reduce.direction import first_pass_across, vector_axes
 from clkern.kernels.reduce.fused import Fused, candidate_widths, gpu_splits, suited_width
 from clkern.kernels.reduce.problem import Chain
 from clkern.kernels.reduce.reduction import Reduction
@@ -24,7 +21,7 @@ class Group(Fused):
     team: int = option(*GROUP_SIZES)  # items that share an output; a work-group holds one team or several
 
     @property
-    def members(self) -> int:
+    def team_size(self) -> int:
         return self.team
 
     @classmethod

@@ -35,7 +35,7 @@ class Item(Fused):
     prefetch: int = option(0, 512, 1024, 2048, 4096)  # bytes ahead of the reads; across, any but 0 is one batch
 
     @property
-    def members(self) -> int:
+    def team_size(self) -> int:
         return 1
 
     @classmethod
@@ -59,9 +59,8 @@ class Item(Fused):
         if elements >= _CPU_MIN_TO_SPLIT and blocks < 2 * device.compute_units:
             splits = min(ceil_div(4 * device.compute_units, blocks), elements // blocks // _CPU_MIN_SPLIT_SIZE)
         if elements >= _CPU_MIN_TO_SPLIT and not (across or adjacent) and reduction.outputs < 64:
-            splits = max(
-                splits, elements // _CPU_CACHED_SPLIT_SIZE
-            )  # the rows interleave, so they share a split's lines
+            # The rows interleave in memory, so a split that stays in the cache serves them all.
+            splits = max(splits, elements // _CPU_CACHED_SPLIT_SIZE)
         return cls(vectors, width, unroll, legal_splits(splits), 1, strip, 2048 * (adjacent or not across))
 
     @classmethod

@@ -26,7 +26,7 @@ def one_launch(
     device: Device,
     *,
     team: str,
-    members: int,
+    team_size: int,
     vectors: str,
     width: int,
     unroll: int,
@@ -47,7 +47,7 @@ def one_launch(
         batch = max(1, _CPU_ELEMENTS_PER_ITEM // block_elements) if device.is_cpu else 1
         items = ceil_div(blocks, batch)
     else:
-        batch = max(1, local_size // (members or _USUAL_SUB_GROUP))
+        batch = max(1, local_size // (team_size or _USUAL_SUB_GROUP))
         items = ceil_div(blocks, batch) * local_size
 
     numbers = {"blocks": blocks, "size": size} | ({"batch": batch} if team != "group" else {})
@@ -91,9 +91,9 @@ def one_launch(
         params.append(fault_flag("fault", reduction.fault))
 
     unroll = 1 if reduction.resumes else unroll
-    batches_rest = device.is_cpu and members == 1
+    batches_rest = device.is_cpu and team_size == 1
     is_split = split_size is not None
-    nest = LoopNest(team, members, vectors == "across", width, unroll, strip, prefetch, is_split, batches_rest, index)
+    nest = LoopNest(team, team_size, vectors == "across", width, unroll, strip, prefetch, is_split, batches_rest, index)
     stages = Stages(
         reduction.reducers,
         reduction.resumes,

@@ -12,7 +12,7 @@ class LoopNest:
     """The numbers that a program bakes in. A block is what one team of work-items reduces at a time."""
 
     team: str  # a file in templates/reduce/teams
-    members: int  # 0 where only the compiler knows
+    team_size: int  # work-items that share an output; 0 for a sub-group, whose size only the compiler knows
     across: bool  # whether the vectors that are read hold several outputs
     width: int
     unroll: int

@@ -35,7 +35,7 @@ class Reducer:
 
     @property
     def folds_at_once(self) -> bool:
-        """Whether it has a `fold` helper, as its merge is too dear to run once for each halving of the lanes."""
+        """Whether it has a `fold` helper, which merges all lanes at once: a tree of merges would cost too much."""
         return "lost" in _FIELDS[self.kind]
 
     @property

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 
 from clkern.device import Device
 from clkern.kernels.base import option
-from clkern.kernels.reduce.direction import (
-    vector_axes,
-)
+from clkern.kernels.reduce.direction import vector_axes
 from clkern.kernels.reduce.fused import Fused, candidate_widths, gpu_splits, suited_width
 from clkern.kernels.reduce.problem import Chain
 from clkern.kernels.reduce.reduction import Reduction
@@ -22,7 +20,7 @@ class SubGroup(Fused):
     vectors: str = option("along")
 
     @property
-    def members(self) -> int:
+    def team_size(self) -> int:
         return 0
 
     @classmethod

@@ -15,7 +15,7 @@ from clkern.kernels.reduce.reduction import Reduction
 
 @dataclass(frozen=True)
 class Unfused(Schedule[Chain]):
-    """Every expression in a launch of its own. It is slow and needs workspace, but its kernels are the smallest."""
+    """Runs every expression in a launch of its own. That is slow and needs workspace, but keeps kernels small."""
 
     name = "unfused"
 

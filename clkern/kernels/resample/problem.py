@@ -19,7 +19,7 @@ from clkern.layout import Tensor, ceil_div, next_power_of_two, odd, round_up
 
 _MOST_UNROLLED_TAPS = 4
 _CPU_ENTRIES_PER_ITEM = 1024
-_COST_OF_A_PERMUTE, _COST_OF_A_SCALAR = 4, 2  # for one tap, in loads of a vector
+_COST_OF_A_PERMUTE, _COST_OF_A_SCALAR = 4, 2  # the cost of one tap, in vector loads
 
 
 class Taps(NamedTuple):
@@ -156,7 +156,7 @@ class Resample(StreamProblem):
         return [*pointers, *sizes(INT64, **{f"entries_{rule.name}": entries})]
 
     def _entries(self, rule: Rule, width: int) -> int:
-        """The last entry repeats to fill a vector."""
+        """The length of an axis's table. Its last entry repeats to fill a vector."""
         return round_up(self.extents[rule.name], width if rule.name == self.vector_axis else 1)
 
     def _most_taps(self, rule: Rule) -> int:

@@ -10,7 +10,7 @@ from typing import ClassVar
 from clkern.kernels.conv.window import Axis
 from clkern.layout import ceil_div
 
-_EXACT_COORDINATES = 2**21  # in each so many outputs, float32's rounding may move one more to another cell
+_EXACT_COORDINATES = 2**21  # float32 coordinates may send one more output to a cell for each this many outputs
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Linear(Rule):
 
 @dataclass(frozen=True)
 class Windows(Rule):
-    """Those of a pool. Only its gradient is found by this rule."""
+    """The windows of a pool. Only the backward pass uses this rule."""
 
     file = "windows"
 

@@ -1,4 +1,8 @@
-"""The gradient of max pooling. A CPU's own schedule meets each gradient once, and a gather once for each tap."""
+"""The gradient of max pooling. A scatter reads each gradient once, and a gather once for each cell of its window.
+
+On a CPU the two are level for 3 x 3 windows of stride 2. The scatter is 1.6 times as fast for 2 x 2 windows, and 3
+times for 5 x 5 of stride 1. It also checks the indices as it goes, which costs the gather a launch.
+"""
 
 from __future__ import annotations
 
@@ -69,7 +73,7 @@ class Scatter(Schedule[MaxPoolGradient]):
 
     name = "scatter"
 
-    cells: int = option(_SMALL_PLANE, _LARGE_PLANE)  # the most that a plane has
+    cells: int = option(_SMALL_PLANE, _LARGE_PLANE)  # the most cells in a plane
 
     @classmethod
     def default(cls, problem: MaxPoolGradient, device: Device) -> Scatter:

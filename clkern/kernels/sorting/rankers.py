@@ -1,4 +1,4 @@
-"""Ways to sort a span: counting for short rows, insertion and digits on a CPU, and a network on a GPU."""
+"""Ways to sort a span: counting for short rows, insertion and radix sort on a CPU, and bitonic sort on a GPU."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from clkern.kernels.stream import Stream
 from clkern.layout import ceil_div, next_power_of_two
 
 _MOST_COUNTED = 1024
-_COUNTED_FOR_EACH_LANE, _COUNTED_ON_A_GPU = 8, 64  # longer rows are sooner sorted
-_SORTED_BY_A_CORE, _SCANNED_BY_A_CORE = 1 << 14, 1 << 17  # less is not worth handing over
+_COUNTED_FOR_EACH_LANE, _COUNTED_ON_A_GPU = 8, 64  # row lengths past which sorting beats counting
+_SORTED_BY_A_CORE, _SCANNED_BY_A_CORE = 1 << 14, 1 << 17  # the fewest elements that repay another core
 _LONG_DIGITS_FROM = 2048
 _SPARE_ENTRIES = 208
 _HELD = (8, 16, 32, 64)
@@ -80,7 +80,7 @@ class Insert(Ranker):
     name = "insert"
 
     held: int = option(*_HELD)
-    splits: int = option(*GROUP_SIZES)  # of a row
+    splits: int = option(*GROUP_SIZES)  # spans per row
 
     @classmethod
     def default(cls, problem: RankingProblem, device: Device) -> Insert:
@@ -123,7 +123,7 @@ class Radix(Ranker):
     name = "radix"
 
     digit_bits: int = option(8, 11)
-    splits: int = option(*GROUP_SIZES)  # of a row
+    splits: int = option(*GROUP_SIZES)  # spans per row
 
     @classmethod
     def default(cls, problem: RankingProblem, device: Device) -> Radix:
@@ -179,13 +179,13 @@ class Bitonic(Ranker):
     name = "bitonic"
 
     block: int = option(*_POWERS[3:14])
-    blocks: int = option(*_POWERS)  # in a span, where that is possible
+    blocks: int = option(*_POWERS)  # blocks per span, where under half a block is kept
     local_size: int = option(*GROUP_SIZES)
 
     @classmethod
     def default(cls, problem: RankingProblem, device: Device) -> Bitonic:
         ranking = problem.ranking
-        room = device.local_bytes // (16 * ranking.keys.entry_words)  # half of it
+        room = device.local_bytes // (16 * ranking.keys.entry_words)  # entries in half the local memory
         wanted = min(room, next_power_of_two(ranking.cols), 512 if ranking.keep <= 128 else 2048)
         block = max(size for size in _POWERS[3:] if size == 8 or size <= wanted)
         splits = ceil_div(2 * device.compute_units, max(1, ranking.rows))

@@ -30,7 +30,7 @@ class Ranking:
 
     @staticmethod
     def of(x: Tensor, keep: int, descending: bool, results: tuple[Tensor, Tensor] | None = None) -> Ranking:
-        """Of the values along the last axis."""
+        """Ranks the values of `x` along its last axis."""
         axes = {"row": range(x.ndim - 1), "col": [x.ndim - 1]}
         source = View.of(as_bits(x), "bits", **axes)
         keys = ValueKeys(source.accessor, x.type)

@@ -34,7 +34,7 @@ class Sample(RankingProblem):
     uniform: Tensor
     tokens: Tensor
     keep: int
-    coldness: Variable  # one over the temperature
+    inverse_temperature: Variable
     nucleus: Variable | None  # top_p, where 2**64 would be all
 
     @cached_property
@@ -70,7 +70,7 @@ class Sample(RankingProblem):
         uniform, tokens = View.of(self.uniform, row=row), View.of(self.tokens, "tokens", row=row)
         arguments: dict[str, Any] = {view.name: view.accessor for view in (logits, uniform, tokens)}
         unit = Constant("unit", 2**62 // next_power_of_two(self.keep), INT64)
-        params = [*logits.params(), *uniform.params(), *tokens.params(writes=True), unit, self.coldness]
+        params = [*logits.params(), *uniform.params(), *tokens.params(writes=True), unit, self.inverse_temperature]
         arguments |= {"keys": self.ranking.keys, "has_nucleus": self.nucleus is not None}
         return arguments, [*params, self.nucleus] if self.nucleus else params
 

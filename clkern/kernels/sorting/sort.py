@@ -20,7 +20,7 @@ from clkern.layout import Tensor
 
 @dataclass(frozen=True)
 class Sort(RankingProblem):
-    """Along the last axis of all three tensors. `values` may be shorter than `x`."""
+    """Sorts along the last axis of all three tensors. `values` may be shorter than `x`."""
 
     family = "sort"
 
@@ -49,7 +49,7 @@ class Sort(RankingProblem):
         return self.ranking.keys.type
 
     def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
-        """The usual coarse grid would let a sort pass over most digits."""
+        """Varied values for the tuner. On its usual few, a radix sort would skip most digits."""
         if tensor.type.is_float:
             return rng.standard_normal(count, np.float32).astype(tensor.type.dtype)
         return rng.integers(*tensor.type.limits, count, tensor.type.dtype, endpoint=True)

@@ -115,7 +115,7 @@ def padding_pairs(padding: Any, size: Shape, axes: tuple[Axis, ...]) -> list[tup
 
 
 def require_countable(what: str, *factors: int) -> None:
-    """Kernels count pixels and taps in 32 bits."""
+    """Refuses more pixels or taps than kernels can count in 32 bits."""
     if math.prod(factors) > MAX_EXTENT:
         raise UnsupportedError(f"{what} are {' x '.join(map(str, factors))}; there may be {MAX_EXTENT} at most")
 

@@ -22,14 +22,14 @@ _RANKS = range(2, 9)
 class Grouping:
     """The axes here are those of `grouped(x)`, in which a channel axis has become two: groups, and their channels."""
 
-    axes: tuple[int, ...]  # that a group spans
-    batch_axes: tuple[int, ...]  # that the weight and the bias are broadcast along
+    axes: tuple[int, ...]  # the axes that a group spans
+    batch_axes: tuple[int, ...]  # the axes that the weight and the bias are broadcast along
     stats_shape: Shape
     parameter_shape: Shape
     split: tuple[int, int, int] | None = None  # the channel axis, the groups, and the channels in each
 
     def grouped(self, tensor: Tensor) -> Tensor:
-        """A tensor of x's shape."""
+        """`tensor`, which has x's shape, with its channel axis split into groups."""
         return tensor.split(*self.split).normalised() if self.split else tensor
 
     def placed(self, parameter: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ class Pooling:
         return tuple((-before, size + after) if count_include_pad else (0, size) for before, size, after in lines)
 
     def rules(self, dy: Tensor, counted: Ranges | None = None) -> tuple[Rule, ...]:
-        """For the gradient of a mean over `counted`, or else of a maximum."""
+        """The resampling rules for the gradient of a mean over `counted`, or else of a maximum."""
         window = self.window
         if dy.shape[1:-1] != window.out:
             raise InvalidProblemError(

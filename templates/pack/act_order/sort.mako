@@ -16,7 +16,7 @@ ${kernel.signature} {
                 ${panels.place("k", "")} = next++;
             } else if (clamp(group, 0L, w_groups - 1L) == col) {
                 ${panels.place("k", "")} = -1;
-                *uneven_groups = 1;  // a group can lack an element only if there is one such
+                *uneven_groups = 1;  // a short group leaves such an element too
             }
         }
         for (; next < last; next++) ${panels.order("next", "")} = -1;\

@@ -1,15 +1,15 @@
 ## A work-group holds one team or several. Neighbouring items read neighbouring memory: along the reduced axis
-## they are members of one team, and across it they belong to neighbouring teams.
+## they belong to one team, and across it to neighbouring teams. `member` is an item's number within its team.
 <%page args="kernel, nest, stages"/>
 <%namespace name="steps" file="/reduce/steps.mako"/>
 
-<%def name="summary()">${nest.members} items of a work-group</%def>
+<%def name="summary()">${nest.team_size} items of a work-group</%def>
 
 <%def name="each_block()">\
     ${steps.declare_shared()}\
-    const int members = ${nest.members}, teams = ${kernel.local_size[0] // nest.members}, own = get_local_id(0);
-    const int member = ${"own / teams" if nest.across else "own % members"};
-    const ${nest.index} block = get_group_id(0) * teams + ${"own % teams" if nest.across else "own / members"};
+    const int team_size = ${nest.team_size}, teams = ${kernel.local_size[0] // nest.team_size};
+    const int own = get_local_id(0), member = ${"own / teams" if nest.across else "own % team_size"};
+    const ${nest.index} block = get_group_id(0) * teams + ${"own % teams" if nest.across else "own / team_size"};
     ${caller.body()}\
 </%def>
 
@@ -26,7 +26,7 @@
 % endif
 </%def>
 
-## From here on the members go their own ways.
+## The last barrier. After it, a team past the last block may return.
 <%def name="part()">\
     ${steps.await_rescue("barrier")}\
     if (block >= blocks) return;

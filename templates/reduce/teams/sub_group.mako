@@ -12,8 +12,8 @@
 
 <%def name="each_block()">\
     ${steps.declare_shared()}\
-    const int members = get_sub_group_size(), member = get_sub_group_local_id();
-    const int own = get_sub_group_id() * members + member;
+    const int team_size = get_sub_group_size(), member = get_sub_group_local_id();
+    const int own = get_sub_group_id() * team_size + member;
     const ${nest.index} first_block = get_group_id(0) * batch, last_block = min(first_block + batch, blocks);
     for (${nest.index} block = first_block + get_sub_group_id(); block < last_block; block += get_num_sub_groups()) {
         ${caller.body()}
