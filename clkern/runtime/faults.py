@@ -60,7 +60,7 @@ def raising_faults(queue: cl.CommandQueue) -> Iterator[None]:
     """Wraps a blocking read. The flags are read beside it, so that the host waits only once."""
     with _reading([(flags, queue) for flags in [*_unread] if flags.queue == queue]):
         yield
-    if faults := _unraised and _unraised.pop(queue, None):
+    if _unraised and (faults := _unraised.pop(queue, None)):
         raise faults[0].error("; ".join(dict.fromkeys(fault.message for fault in faults)))
 
 
@@ -87,7 +87,7 @@ def _reading(wanted: list[tuple[FaultFlags, cl.CommandQueue]]) -> Iterator[None]
             if last := _unread.get(flags):
                 words, is_final = np.empty(len(_offsets), np.uint32), flags.in_order or has_passed(last)
                 event = cl.enqueue_copy(queue, words, flags, is_blocking=False)
-                reads.append((flags, queue, words, event, is_final and last))
+                reads.append((flags, queue, words, event, last if is_final else None))
     yield
     for flags, queue, words, event, last in reads:
         event.wait()

@@ -17,7 +17,7 @@ from clkern.selftest.case import Case
 
 
 def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
-    ignore = {"out_of_range": "ignore"}
+    ignore: dict[str, Any] = {"out_of_range": "ignore"}
 
     def put(label: str, x: NDArray[Any], indices: NDArray[Any], values: NDArray[Any], **options: Any) -> Case:
         arrays = [to_device(array, queue) for array in (x, indices, values)]

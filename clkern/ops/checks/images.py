@@ -62,7 +62,7 @@ class Pooling:
         lines = zip(self.window.before, self.window.size, self.after, strict=True)
         return tuple((-before, size + after) if count_include_pad else (0, size) for before, size, after in lines)
 
-    def rules(self, dy: Tensor, counted: Ranges | None = None) -> tuple[Rule, ...]:
+    def rules(self, dy: Tensor, counted: Ranges | None = None) -> tuple[Windows, ...]:
         """The resampling rules for the gradient of a mean over `counted`, or else of a maximum."""
         window = self.window
         if dy.shape[1:-1] != window.out:
