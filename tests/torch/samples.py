@@ -10,6 +10,7 @@ import random
 import re
 import warnings
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -18,7 +19,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import clkern.torch
 
-OUTCOMES = ["no fallback", "fallback", "raises", "wrong", "crashes"]  # an operator gets that of its worst sample
+# An operator gets the outcome of its worst sample. It is untried if it has no sample that the CPU accepts.
+OUTCOMES = ["untried", "no fallback", "fallback", "unlisted fallback", "raises", "wrong", "crashes"]
+PASSING = ("no fallback", "fallback")
+# The ATen operators that may run on the CPU for some sample. Any other that does has a broken lowering.
+MAY_FALL_BACK = """_cdist_forward _pdist_forward frexp index_reduce rrelu_with_noise scatter_reduce unique_dim"""
 
 # Linear algebra, FFT, sparse, complex and special functions, and what only CUDA has.
 LEFT_OUT = re.compile(
@@ -83,11 +88,11 @@ def compare(op, sample, found, expected):
 
 
 def try_sample(op, sample):
-    """An outcome and its reason. A sample that the CPU refuses says nothing."""
+    """An outcome and its reason. A sample that the CPU refuses is untried."""
     try:
         expected = results(op, sample, "cpu")
     except Exception:
-        return "no fallback", ""
+        return "untried", ""
     clkern.torch.fallbacks().clear()
     try:
         for _ in range(2):  # the second call replays the first one's launches
@@ -98,7 +103,10 @@ def try_sample(op, sample):
                 return "wrong", f"{error} for {sample.summary()}"
     except Exception as error:
         return "raises", f"{error!r} for {sample.summary()}"
-    return ("fallback", ", ".join(clkern.torch.fallbacks())) if clkern.torch.fallbacks() else ("no fallback", "")
+    names = {name.split(".")[1] for name in clkern.torch.fallbacks()}
+    if unlisted := names.difference(MAY_FALL_BACK.split()):
+        return "unlisted fallback", " ".join(sorted(unlisted))
+    return "fallback" if names else "no fallback", " ".join(sorted(names))
 
 
 def try_operator(op, count, dtype=torch.float32, gradients=False, seed=0):
@@ -106,9 +114,12 @@ def try_operator(op, count, dtype=torch.float32, gradients=False, seed=0):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         samples = list(op.sample_inputs("cpu", dtype, requires_grad=gradients and op.supports_autograd))
-        chosen = random.Random(seed).sample(samples, min(count, len(samples)))
-        outcomes = [try_sample(op, sample) for sample in chosen]
-    return max(outcomes, key=lambda outcome: OUTCOMES.index(outcome[0]), default=("no fallback", ""))
+        random.Random(seed).shuffle(samples)
+        tried = (try_sample(op, sample) for sample in samples)
+        outcomes = list(islice((outcome for outcome in tried if outcome[0] != "untried"), count))
+    return max(
+        outcomes, key=lambda outcome: OUTCOMES.index(outcome[0]), default=("untried", "no sample runs on the CPU")
+    )
 
 
 def main():
@@ -139,8 +150,8 @@ def main():
     counts = Counter(log[op.full_name][0] for op in chosen)
     print(f"\n{len(chosen)} operators")
     for outcome in OUTCOMES:
-        print(f"{outcome:12}{counts[outcome]:5}{counts[outcome] / max(1, len(chosen)):8.1%}")
-    return int(bool(counts["wrong"] or counts["crashes"]))
+        print(f"{outcome:18}{counts[outcome]:5}{counts[outcome] / max(1, len(chosen)):8.1%}")
+    return int(any(count for outcome, count in counts.items() if outcome not in (*PASSING, "untried")))
 
 
 if __name__ == "__main__":

@@ -70,8 +70,11 @@ def _spread(is_root: bool, outs: Tensor | Pair, x: Tensor, dims: Dims, correctio
     """The variance or its root. Measuring from each line's first element makes equal elements give exactly zero."""
     require(x.is_floating_point())
     out, axes, first = outs[0] if isinstance(outs, tuple) else outs, _axes(x, dims), x
+    if not x.numel():
+        for result in outs if isinstance(outs, tuple) else [outs]:
+            result.fill_(math.nan)
+        return
     for axis in axes or range(x.ndim):
-        require(x.shape[axis])
         first = first.narrow(axis, 0, 1)
     operands: dict[str, Any] = {"x": x, "first": first}
     per_line = partial(call, ck.reduce, axis=axes, keepdims=True, dtype=NUMPY_TYPES[sum_type(x.dtype)])
