@@ -19,8 +19,7 @@ from clkern.runtime.replay import Replay
 from clkern.runtime.target import QueueState, state_of
 from clkern.runtime.transfer import read, write
 from clkern.settings import switch
-from clkern.weights.exchange import _from_codes as from_codes
-from clkern.weights.exchange import _to_codes as to_codes
+from clkern.weights.exchange import _from_codes, _to_codes
 from clkern.weights.weight import described_layout
 
 __all__ = [  # noqa: RUF022
@@ -30,7 +29,7 @@ __all__ = [  # noqa: RUF022
     "Recorder", "current_recorder", "recorded_by", "recorders", "refuse_if_recording", "watch",
     "CaptureError", "planned", "assembled", "Replay", "dependents",
     # Packed weights.
-    "Packed", "PackedLayout", "described_layout", "from_codes", "to_codes",
+    "Packed", "PackedLayout", "described_layout", "_from_codes", "_to_codes",
     # Plumbing.
     "BoundedCache", "after_fork", "one_of", "switch",
 ]  # fmt: skip

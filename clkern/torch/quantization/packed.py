@@ -13,7 +13,7 @@ from torch import Tensor
 import clkern as ck
 from clkern.torch.aten.lowerings.table import call, lowers, on_meta
 from clkern.torch.compat.private_api import NAME, Op, define, own_library
-from clkern.torch.core import PackedLayout, described_layout, from_codes, to_codes
+from clkern.torch.core import PackedLayout, _from_codes, _to_codes, described_layout
 from clkern.torch.runtime.checks import in_range
 from clkern.torch.runtime.memory import array_of, array_on, as_tensor, locate, pool
 
@@ -38,13 +38,13 @@ def put_together(data: Tensor, text: str) -> ck.PackedWeight:
 
 def to_codes(data: Tensor, text: str) -> dict[str, Tensor]:
     """Its codes and scales, in the plain layout that is the same on every device."""
-    codes, scales, *_ = to_codes(put_together(data.to(NAME), text))
+    codes, scales, *_ = _to_codes(put_together(data.to(NAME), text))
     return {"codes": as_tensor(codes), "scales": as_tensor(scales)}
 
 
 def from_codes(codes: Tensor, scales: Tensor, text: str) -> Tensor:
     codes, scales = codes.to(NAME), scales.to(NAME)
-    return taken_apart(from_codes(array_of(codes), array_of(scales), _layout(text)))[0]
+    return taken_apart(_from_codes(array_of(codes), array_of(scales), _layout(text)))[0]
 
 
 def byte_order(text: str) -> tuple[int, int]:
