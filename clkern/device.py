@@ -9,6 +9,7 @@ from typing import NamedTuple
 from clkern.dtypes import ScalarType
 
 POCL = "Portable Computing Language"
+RUSTICL = "rusticl"  # Mesa's
 
 
 class MatrixUnit(NamedTuple):
@@ -30,7 +31,7 @@ class Device:
     vendor: str = ""  # "nvidia", "amd", "intel", "arm", "qualcomm", "apple" or ""
     architecture: str = ""  # of a GPU whose driver tells: "sm_90", "gfx1100", "xe-hpg", "xe2"
     is_cpu: bool = False
-    compute_units: int = 1
+    compute_units: int = 1  # a work-group runs on one
     warp_width: int = 32  # work-items that run in step; a work-group should be a multiple of it. 1 on a CPU
     cache_bytes: int = 0  # the cache in front of global memory, where the driver reports one
     max_group_size: int = 256
@@ -43,7 +44,7 @@ class Device:
     max_parameter_bytes: int = 1024
     has_float64: bool = False
     has_exact_divide: bool = False  # takes -cl-fp32-correctly-rounded-divide-sqrt
-    sub_group_extension: str = ""  # the extension that gives sub-groups, if there is one
+    sub_group_extension: str = ""  # the extension or feature that gives sub-groups, if there is one
     language_version: str = ""  # the latest OpenCL C that the compiler takes, such as "3.0", if that is past 1.2
     # The rest comes from the probe: what the compiler targets, which is not always what the driver reports.
     vector_width: int = 4  # float32 lanes
@@ -71,6 +72,15 @@ class Device:
     def compiles_kernels_thrice(self) -> bool:
         """PoCL copies a kernel's body into two launchers. It compiles a function that the kernel calls only once."""
         return self.is_cpu and self.platform == POCL
+
+    @property
+    def is_mesa_gpu(self) -> bool:
+        return self.platform == RUSTICL and not self.is_cpu
+
+    @property
+    def small_group(self) -> int:
+        """A work-group for items that share little: two of most GPUs' warps, and at least one."""
+        return self.fit_group(max(64, self.warp_width))[0]
 
     def lanes(self, scalar: ScalarType) -> int:
         """The natural vector width for arithmetic on `scalar`."""

@@ -40,7 +40,11 @@ def link(kernels: Iterable[str], device: Device | None = None) -> str:
     body = "\n\n".join(with_distinct_names(kernels))
     helpers: dict[_Helper, str] = {}
     _collect_helpers(body, helpers, device)
-    return _indented("\n\n".join([render("common/prelude"), *helpers.values(), body]))
+    return _indented(
+        "\n\n".join(
+            [render("common/prelude", is_mesa_gpu=bool(device and device.is_mesa_gpu)), *helpers.values(), body]
+        )
+    )
 
 
 def without_comments(source: str) -> str:
@@ -61,16 +65,17 @@ def with_distinct_names(kernels: Iterable[str]) -> Iterable[str]:
 def _collect_helpers(text: str, found: dict[_Helper, str], device: Device | None, own: _Helper | None = None) -> None:
     for call in _HELPER_CALL.findall(without_comments(text)):
         if call not in found and call != own and call[0] in _helper_files():
-            definition = _helper(*call, bool(device and device.needs_alignment(dtypes.BY_TAG[call[1]])))
+            needs_alignment = bool(device and device.needs_alignment(dtypes.BY_TAG[call[1]]))
+            definition = _helper(*call, needs_alignment, bool(device and device.is_mesa_gpu))
             _collect_helpers(definition, found, device, call)
             found[call] = definition
 
 
 @cache
-def _helper(name: str, tag: str, width: str, needs_alignment: bool) -> str:
+def _helper(name: str, tag: str, width: str, needs_alignment: bool, is_mesa_gpu: bool) -> str:
     template = LOOKUP.get_template(_helper_files()[name]).get_def(name)
     vector = dtypes.BY_TAG[tag].vector(int(width))
-    return str(template.render(v=vector, needs_alignment=needs_alignment, **_GLOBALS)).strip()
+    return str(template.render(v=vector, needs_alignment=needs_alignment, is_mesa_gpu=is_mesa_gpu, **_GLOBALS)).strip()
 
 
 @cache

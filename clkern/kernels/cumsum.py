@@ -192,7 +192,12 @@ class Across(Scan):
         wanted = device.compute_units * _GPU_ITEMS_PER_UNIT // max(1, rows * ceil_div(cols, width))
         splits = max(splits for splits in GROUP_SIZES if splits == 1 or splits * splits <= steps)
         splits = _splits(wanted, splits)
-        return cls(width, 1, splits, spread_group(device, rows * ceil_div(cols, width) * max(1, splits - 1), 64))
+        return cls(
+            width,
+            1,
+            splits,
+            spread_group(device, rows * ceil_div(cols, width) * max(1, splits - 1), device.small_group),
+        )
 
     @classmethod
     def candidates(cls, problem: Cumsum, device: Device) -> Iterable[Across]:

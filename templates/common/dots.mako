@@ -24,6 +24,30 @@ INLINE ${v} khr_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values
 }
 </%def>
 
+## Intel's compiler makes one instruction of this form and two of the one above. No sum comes near saturating.
+<%def name="khr_sat_dot(v)">${_each_lane(v, "khr_sat", "dot_acc_sat_4x8packed_us_int(codes, values, sum)")}</%def>
+<%def name="sudot4_dot(v)">\
+${_each_lane(v, "sudot4", "__builtin_amdgcn_sudot4(false, as_int(codes), true, as_int(values), sum, false)")}\
+</%def>
+
+## These two take `codes` as signed bytes too. Mali and AMD before RDNA3 have no instruction for mixed signs.
+<%def name="khr_signed_dot(v)">${_each_lane(v, "khr_signed", "sum + dot_4x8packed_ss_int(codes, values)")}</%def>
+<%def name="sdot4_dot(v)">\
+${_each_lane(v, "sdot4", "__builtin_amdgcn_sdot4(as_int(codes), as_int(values), sum, false)")}\
+</%def>
+
+<%def name="_each_lane(v, name, expression)">
+INLINE ${v} ${name}_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
+% if v.width == 1:
+    return ${expression};
+% else:
+    sum.lo = ${name}_dot_${v.half.tag}(sum.lo, codes.lo, values.lo);
+    sum.hi = ${name}_dot_${v.half.tag}(sum.hi, codes.hi, values.hi);
+    return sum;
+% endif
+}
+</%def>
+
 <%def name="dp4a_dot(v)">
 INLINE ${v} dp4a_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
 % if v.width == 1:

@@ -1,11 +1,18 @@
 ## The floats narrower than 32 bits. Their bits stand in the low end of each uint lane.
 ## None of this needs a device extension, and none of it relies on subnormal float32.
 ## A lone float16 passes through a vector of two: PoCL 3.0 loses a `half` that is stored over a scalar ushort.
+## Mesa would keep any such vector in scratch memory, so there each lane passes through a scalar.
+<%page args="is_mesa_gpu"/>
 
 <%def name="decode(v)">
 INLINE ${v} decode_${v.tag}(${v.unsigned} bits) {
 % if v.scalar.tag == "bf16":
     return as_${v}(bits << 16);
+% elif is_mesa_gpu and v.tag == "f16x1":
+    const ushort lone = bits;
+    return vload_half(0, (const half *)&lone);
+% elif is_mesa_gpu and v.scalar.tag == "f16":
+    return ${v.join([f"decode_{v.half.tag}(bits.lo)", f"decode_{v.half.tag}(bits.hi)"])};
 % elif v.tag == "f16x1":
     const ushort2 halves = (ushort)bits;
     return vload_half(0, (const half *)&halves);
@@ -29,6 +36,12 @@ INLINE ${v.unsigned} encode_${v.tag}(${v} value) {
 % if v.scalar.tag == "bf16":
     const ${v.unsigned} bits = as_${v.unsigned}(value);
     return value != value ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+% elif is_mesa_gpu and v.tag == "f16x1":
+    ushort lone;
+    vstore_half_rte(value, 0, (half *)&lone);
+    return lone;
+% elif is_mesa_gpu and v.scalar.tag == "f16":
+    return (${v.unsigned})(encode_${v.half.tag}(value.lo), encode_${v.half.tag}(value.hi));
 % elif v.tag == "f16x1":
     ushort2 halves;
     vstore_half_rte(value, 0, (half *)&halves);

@@ -1,7 +1,7 @@
 ## Loads and stores of global memory. Pointers need only their element's alignment.
 ## Types narrower than float are stored as bits, and are floats in registers.
 ## Where the device `needs_alignment` for a wide move, each move tests its address, so one program serves any offset.
-<%page args="needs_alignment"/>
+<%page args="needs_alignment, is_mesa_gpu"/>
 
 ## On x86, PoCL's own vload and vstore move wide vectors in pieces and narrow lanes one by one, and its vload_half
 ## and vstore_half crash without a whole vector's alignment. These two are macros, to serve every address space.
@@ -77,7 +77,7 @@ INLINE void store_${v.tag}(${v} value, global ${v.scalar.stored} *p) {
 
 <%def name="from_bits(v)">
 INLINE ${v} from_bits_${v.tag}(${v.scalar.stored}${v.suffix} bits) {
-% if v.scalar.tag == "f16" and v.width >= 4:
+% if v.scalar.tag == "f16" and v.width >= 4 and not is_mesa_gpu:
     ${v} value = vload_half${v.width}(0, (const half *)&bits);
 #if defined(${"__AVX512F__" if v.width == 16 else "__AVX2__"})
     __asm__("" : "+v"(value));  // else LLVM compares the halves themselves, lane by lane

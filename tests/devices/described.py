@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from clkern.calls.stored import decode_call
 from clkern.cli import workloads
-from clkern.device import Device
+from clkern.device import RUSTICL, Device
 from clkern.kernels.base import heuristics
 from clkern.kernels.fragments import claimed_unit
 from clkern.runtime.target import queue_states
@@ -12,13 +12,30 @@ from clkern.runtime.target import queue_states
 KIB, GIB = 1 << 10, 1 << 30
 EXACT = {"has_float64": True, "has_exact_divide": True}
 NVIDIA = {**EXACT, "integer_dots": ("dp4a", "portable")}
-INTEL = {"sub_group_extension": "cl_intel_subgroups", "integer_dots": ("khr", "portable")}
+# `make test-gpu-compilers` holds the devices of these two drivers to what they report.
+INTEL = {
+    "platform": "Intel(R) OpenCL Graphics",
+    "language_version": "3.0",
+    "max_parameter_bytes": 2048,
+    "sub_group_extension": "cl_intel_subgroups",
+    "integer_dots": ("khr_sat", "khr", "portable"),
+}
+XE = {**INTEL, "has_exact_divide": True, "cache_bytes": KIB}
+MESA = {
+    "platform": RUSTICL,
+    "language_version": "3.0",
+    "max_parameter_bytes": 4096,
+    "integer_dots": ("khr", "portable"),
+}
+SIGNED = {"integer_dots": ("khr_signed", "khr", "portable")}
+MESA_AMD = {**MESA, "warp_width": 64, "sub_group_extension": "__opencl_c_subgroups", "matrix_unit": None}
 
 
 def gpu(name, vendor, units, group, local_kib, **facts):
-    limits = {"max_group_size": group, "max_item_sizes": (group, group, min(group, 64)), "max_allocation": 2 * GIB}
-    facts["matrix_unit"] = claimed_unit(facts.get("architecture", ""))
-    return Device(name, vendor=vendor, compute_units=units, local_bytes=local_kib * KIB, **{**limits, **facts})
+    z = min(group, 64) if vendor in ("nvidia", "") else group
+    usual = {"max_group_size": group, "max_item_sizes": (group, group, z), "max_allocation": 2 * GIB}
+    usual["matrix_unit"] = claimed_unit(facts.get("architecture", ""))
+    return Device(name, vendor=vendor, compute_units=units, local_bytes=local_kib * KIB, **{**usual, **facts})
 
 
 def cpu(name, isa, width, registers, *dots):
@@ -34,12 +51,16 @@ DEVICES = {
         gpu("nvidia", "nvidia", 108, 1024, 48, architecture="sm_80", **NVIDIA),
         gpu("hopper", "nvidia", 132, 1024, 48, architecture="sm_90", **NVIDIA),
         gpu("amd", "amd", 60, 256, 64, architecture="gfx900", warp_width=64, **EXACT),
-        gpu("rdna3", "amd", 48, 256, 64, architecture="gfx1100", **EXACT),  # its driver counts pairs of units
-        gpu("intel", "intel", 96, 512, 64, **INTEL),
-        gpu("arc", "intel", 512, 1024, 64, architecture="xe-hpg", **INTEL),  # Intel's units are vector engines
-        gpu("battlemage", "intel", 160, 1024, 128, architecture="xe2", **INTEL),
-        gpu("mali", "arm", 10, 384, 32, warp_width=16),
-        gpu("adreno", "qualcomm", 3, 1024, 32, warp_width=64),
+        # ROCm counts pairs of units.
+        gpu("rdna2", "amd", 30, 256, 64, architecture="gfx1030", integer_dots=("sdot4", "portable"), **EXACT),
+        gpu("rdna3", "amd", 48, 256, 64, architecture="gfx1100", integer_dots=("sudot4", "portable"), **EXACT),
+        gpu("mesa-rdna2", "amd", 60, 1024, 64, architecture="gfx1030", **MESA_AMD | SIGNED),
+        gpu("mesa-rdna3", "amd", 96, 1024, 64, architecture="gfx1100", **MESA_AMD),
+        gpu("intel", "intel", 6, 512, 64, warp_width=64, cache_bytes=3840 * KIB, **INTEL),  # Xe-LP
+        gpu("arc", "intel", 32, 1024, 64, architecture="xe-hpg", warp_width=64, **XE),
+        gpu("battlemage", "intel", 20, 1024, 128, architecture="xe2", has_float64=True, **XE),
+        gpu("mali", "arm", 4, 256, 32, warp_width=16, **MESA | SIGNED),
+        gpu("adreno", "qualcomm", 6, 2048, 32, warp_width=128, max_item_sizes=(1024, 1024, 64), **MESA),
         gpu("apple", "apple", 10, 256, 32),
         gpu("one item", "", 4, 1, 2, warp_width=1),
         gpu("one axis", "", 4, 1024, 32, max_item_sizes=(1024, 1, 1)),

@@ -18,7 +18,7 @@ ONE_TIME_OPS = {"pack_weight", "pack_filter", "import_weight", "export_weight"}
 def assert_declares_its_needs(launch, device):
     code = without_comments(link([launch.text(device)]))
     assert not re.search(r"\b(convert_|as_)?double\d*\b", code), launch.name
-    assert launch.needs_opencl2 == bool(re.search(r"\b(dot_4x8packed|get_sub_group)_", code)), launch.name
+    assert launch.needs_opencl2 == bool(re.search(r"\b(dot_(acc_sat_)?4x8packed|get_sub_group)_", code)), launch.name
     assert bool(launch.local_bytes) >= bool(re.search(r"\b(local |barrier\()", code)), launch.name
 
 

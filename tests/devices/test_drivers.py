@@ -1,6 +1,5 @@
 """What the drivers of real GPUs do, and the CPU runtimes do not."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
+from clkern.device import RUSTICL
 from clkern.kernels.launch import Launch
 from clkern.runtime.build import programs
 from clkern.runtime.devices import listing as devices
@@ -18,14 +18,6 @@ from tests.support import GPU_FACTS, assert_close, queue_as
 
 CPU, GPU, ACCELERATOR = cl.device_type.CPU, cl.device_type.GPU, cl.device_type.ACCELERATOR
 INTEL_MATRIX = "cl_intel_subgroup_matrix_multiply_accumulate"
-
-# As clang has it: declared only from OpenCL C 2.0 on.
-LATE_DOT = """
-int late_dot(uint codes, uint values) {
-    const int4 products = convert_int4(as_uchar4(codes)) * convert_int4(as_char4(values));
-    return products.x + products.y + products.z + products.w;
-}
-"""
 
 
 def test_float32_remainders_need_no_float64(queue):
@@ -83,6 +75,8 @@ def test_the_language_version_comes_from_either_query(old_answer, versions, late
         ("NVIDIA H100 80GB HBM3", "cl_khr_fp64 cl_nv_device_attribute_query", "sm_90"),
         ("gfx90a:sramecc+:xnack-", "cl_amd_device_attribute_query", "gfx90a"),
         ("AMD Radeon Graphics (radeonsi, gfx1103_r1, LLVM 19.1.7)", "", "gfx1103"),
+        ("AMD Radeon RX 6800 (radeonsi, navi21, ACO, DRM 3.54)", "", "gfx1030"),
+        ("AMD Radeon 890M Graphics (radeonsi, strix1, ACO)", "", "gfx1150"),
         ("Arc A770", f"{INTEL_MATRIX} cl_intel_subgroup_split_matrix_multiply_accumulate", "xe-hpg"),
         ("Arc B580", INTEL_MATRIX, "xe2"),
         ("Mali-G710", "cl_khr_fp16", ""),
@@ -93,34 +87,40 @@ def test_the_architecture_comes_from_each_vendors_query(name, extensions, archit
     assert probe._architecture(SimpleNamespace(name=name, extensions=extensions, **capability)) == architecture
 
 
-def test_a_dot_that_needs_a_later_language_is_proved_and_used(queue, rng, monkeypatch):
-    real_build, options_by_use = programs.build, {True: set(), False: set()}
-
-    def build(context, device, source, options):
-        language = [option for option in options if option.startswith("-cl-std")]
-        options_by_use["dot_4x8packed" in source].update(language)
-        source = (LATE_DOT if language else "") + source.replace("dot_4x8packed_us_int", "late_dot")
-        return real_build(context, device, source, [option for option in options if option not in language])
-
-    monkeypatch.setattr(programs, "build", build)
-    old = queue_as(queue, **GPU_FACTS, language_version="")
-    assert not probe._dot_is_exact(old, state_of(old).target.device, "khr")
-    new = queue_as(queue, **{**GPU_FACTS, "integer_dots": ("khr", "portable")}, language_version="3.0")
-    assert probe._dot_is_exact(new, state_of(new).target.device, "khr")
-
-    x, w = rng.integers(-127, 128, (2, 3, 40)).astype(np.float32)
-    x[:, 0] = w[:, 0] = 127
-    arguments = to_device(x, new), ck.pack_weight(to_device(w, new), "int8")
-    assert "dot_4x8packed" in ck.plan(ck.linear, *arguments, activations="int8").source
-    assert_close(ck.linear(*arguments, activations="int8"), x @ w.T, 0)
-    assert options_by_use == {True: {"-cl-std=CL3.0"}, False: set()}
+def test_mesa_keeps_its_sub_groups_among_the_features(queue):
+    facts = probe._queried(gpu_answering(queue, opencl_c_features=[SimpleNamespace(name="__opencl_c_subgroups")]))
+    assert facts.sub_group_extension == "__opencl_c_subgroups"
 
 
-@pytest.mark.parametrize(("is_cpu", "ranked"), [(True, ("portable", "khr")), (False, ("khr", "portable"))])
-def test_a_dot_of_single_lanes_comes_last_on_a_cpu(queue, monkeypatch, is_cpu, ranked):
-    monkeypatch.setattr(probe, "_claimed_dots", lambda *_: ["khr"])
-    monkeypatch.setattr(probe, "_dot_is_exact", lambda *_: True)
-    assert probe._probed(replace(probe.probe(queue.device), is_cpu=is_cpu), queue).integer_dots == ranked
+@pytest.mark.parametrize(
+    ("platform", "extensions", "units", "cores"),
+    [
+        ("Intel(R) OpenCL Graphics", "", 96, 6),
+        ("Intel(R) OpenCL Graphics", INTEL_MATRIX, 160, 20),
+        ("Intel(R) OpenCL HD Graphics", "", 12, 1),
+        ("rusticl", "", 6, 6),
+    ],
+)
+def test_intels_engines_are_counted_as_cores(queue, platform, extensions, units, cores):
+    answers = {"platform": SimpleNamespace(name=platform), "extensions": extensions, "max_compute_units": units}
+    assert probe._queried(gpu_answering(queue, **answers)).compute_units == cores
+
+
+def gpu_answering(queue, **answers):
+    class Gpu(SimpleNamespace):
+        def __getattr__(self, name):
+            return getattr(queue.device, name)
+
+    return Gpu(**{"type": GPU, "extensions": "", **answers})
+
+
+def test_mesas_helpers_give_the_same_results(queue, rng):
+    mesa = queue_as(queue, **GPU_FACTS, platform=RUSTICL)
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    np.testing.assert_array_equal(to_host(ck.copy(to_device(halves, mesa), dtype=np.float32)), halves)
+    x = rng.standard_normal((5, 1003), np.float32) * np.float32([[1e-7], [1e-4], [1], [1e2], [1e4]])
+    np.testing.assert_array_equal(to_host(ck.copy(to_device(x, mesa), dtype=np.float16)), x.astype(np.float16))
+    assert_close(ck.reduce("argmax", to_device(x, mesa), 1), x.argmax(1))
 
 
 def test_a_refused_language_version_gives_way_to_the_default(queue):

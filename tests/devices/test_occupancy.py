@@ -55,6 +55,7 @@ def faults(device, calls, monkeypatch):
             groups = groups_of(launch)
             moved = max(distinct_elements(pointer.tensor) for pointer in launch.pointers)
             is_sparse = problem.family in ("put", "take", "embedding")  # they touch a part of their largest array
+            is_sparse |= "_norm_" in launch.name and "_merge_" in launch.name  # it reads x only after an overflow
             moved = min(distinct_elements(pointer.tensor) for pointer in launch.pointers) if is_sparse else moved
             wanted = min(device.compute_units, moved // ELEMENTS_WORTH_A_UNIT)
             if math.prod(groups) < wanted and moved >= ELEMENTS_WORTH_A_SECOND_LAUNCH:

@@ -155,7 +155,7 @@ class Heads(Problem):
 
     def stream(self, device: Device) -> Stream:
         """The config of a pass that joins partial results."""
-        return Stream(self.width(device), *((64, 1) if device.is_cpu else (1, *device.fit_group(64))))
+        return Stream(self.width(device), *((64, 1) if device.is_cpu else (1, device.small_group)))
 
     def by_rows(self, tensor: Tensor, name: str, last: str = "depth") -> View:
         """A view along head, row and `last` of a tensor that is laid out as `q`."""

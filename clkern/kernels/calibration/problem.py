@@ -66,7 +66,7 @@ class Panelled(Schedule[Calibrate]):
     def default(cls, problem: Calibrate, device: Device) -> Panelled:
         if device.is_cpu:
             return cls(device.vector_width, 2, device.vector_registers // 4, 1)
-        return cls(min(2, device.vector_width), 1, 16, *device.fit_group(64))
+        return cls(min(2, device.vector_width), 1, 16, device.small_group)
 
     @classmethod
     def candidates(cls, problem: Calibrate, device: Device) -> Iterable[Panelled]:

@@ -25,6 +25,7 @@ class Dot:
     is_integer: bool = True
     needs_native_width: bool = False
     has_halves: bool = False  # whether a sum is two of 16 bits: one for the first two k of each quad, one for the rest
+    flips_codes: bool = False  # whether it makes 8-bit codes signed, which takes their offset out
 
     @property
     def template(self) -> str:
@@ -33,10 +34,11 @@ class Dot:
     @property
     def takes_codes(self) -> bool:
         """Whether it multiplies the weights' unsigned codes, which calls for zero-point compensation."""
-        return self.pieces < QUAD
+        return self.pieces < QUAD and not self.flips_codes
 
 
-NAMES = ("float", "portable", "x86", "vnni", "avxvnni", "khr", "dp4a")
+NAMES = ("float", "portable", "x86", "vnni", "avxvnni", "khr", "khr_sat", "khr_signed", "dp4a", "sdot4", "sudot4")
+SIGNED = ("khr_signed", "sdot4")  # both their operands are signed bytes, as codes of fewer than 8 bits are
 
 
 def float_dot(accumulator: ScalarType) -> Dot:
@@ -47,7 +49,10 @@ def integer_dot(name: str, weights: Format) -> Dot:
     if name == "portable":
         return Dot(name, "float", QUAD, FLOAT32, FLOAT32, _FLOAT_RUN)
     if name != "x86":
-        return Dot(name, "bytes", 1, UINT32, INT32, INT32_RUN, needs_native_width=name.endswith("vnni"))
+        flips = name in SIGNED and weights.bits == 8
+        return Dot(
+            name, "bytes", 1, UINT32, INT32, INT32_RUN, needs_native_width=name.endswith("vnni"), flips_codes=flips
+        )
     if (run := 1 << _SHORT_BITS - weights.bits) >= QUAD:
         return Dot(name, "x86_nibbles", 1, UINT32, INT32, run, needs_native_width=True, has_halves=True)
     # The byte instruction saturates on full-range int8, so these go through 16 bits.

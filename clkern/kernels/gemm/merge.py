@@ -45,7 +45,7 @@ class Merge:
         numbers = sizes(INT32, group_splits=self.grid.splits, row_items=row_items, item_cols=item_cols)
         own = {"tile": self.tile, "grid": GridCode(is_flat=True, is_split=False), "totals": totals.accessor}
         splits = 1 if device.is_cpu else min(_MOST_SPLITS, next_power_of_two(ceil_div(self.grid.splits, 8)))
-        (group,) = device.fit_group(1 if device.is_cpu else max(64, _ABREAST * splits))
+        (group,) = device.fit_group(1 if device.is_cpu else max(device.small_group, _ABREAST * splits))
         splits = min(splits, group)
         return Launch(
             "gemm/merge",

@@ -191,7 +191,7 @@ class Product(Problem):
             [*operands, *epilogue.params(), *extents, *grid.params(), *params],
             items=grid.items,
             local_size=(group_size * teams, 1, 1),
-            needs_opencl2=tile.dot.name == "khr",
+            needs_opencl2=tile.dot.name.startswith("khr"),
             local_bytes=teams * local_bytes,
             private_bytes=4 * tile.total_bytes if private_bytes is None else private_bytes,
         )

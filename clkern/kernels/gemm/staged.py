@@ -28,7 +28,7 @@ class Staged(ProductSchedule):
     rows: int = option(1, 2, 4, 8)  # of each work-item's tile
     vectors: int = option(1, 2, 4, 8)  # of four columns
     dot: str = option(*dots.NAMES)
-    items_down: int = option(1, 2, 4, 8, 16, 32, 64)
+    items_down: int = option(1, 2, 4, 8, 16, 32, 64, 128)
     items_across: int = option(1, 2, 4, 8, 16, 32)
     depth: int = option(4, 8, 16, 32, 64, 128)  # of K in each step
     buffers: int = option(1, 2)  # 2 is double buffering
@@ -37,7 +37,8 @@ class Staged(ProductSchedule):
     @classmethod
     def default(cls, problem: Product, device: Device) -> Staged:
         dot = problem.dots(device, _WIDTH)[0]
-        (group,) = device.fit_group(256 if device.vendor in _MANY_REGISTERS else 64)
+        has_large_units = device.vendor in _MANY_REGISTERS or (device.vendor == "intel" and not device.is_cpu)
+        (group,) = device.fit_group(256 if has_large_units else device.small_group)
         across = min(next_power_of_two(math.isqrt(group)), next_power_of_two(ceil_div(problem.n, _WIDTH)))
         down = min(group // across, max(32, device.warp_width), next_power_of_two(ceil_div(problem.m, 2)))
         rows, vectors = (4, 1) if problem.m > 2 * down else (2, 1)

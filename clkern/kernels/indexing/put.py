@@ -165,7 +165,7 @@ class Walk(Schedule[Put]):
             items = min(next_power_of_two(device.compute_units), rows * entries * cols // _CPU_ELEMENTS_PER_ITEM)
             most = cols // _CPU_SHARED_COLS if problem.has_whole_rows else 1
         else:
-            vectors, group = 1, device.fit_group(64)[0]
+            vectors, group = 1, device.small_group
             items, most = device.compute_units * _GPU_ITEMS_PER_UNIT, entries // 4
         wanted = min(most, items // max(1, rows * ceil_div(cols, width * vectors)))
         return cls(width, vectors, max(shares for shares in GROUP_SIZES if shares == 1 or shares <= wanted), group)

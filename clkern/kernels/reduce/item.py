@@ -43,7 +43,7 @@ class Item(Fused):
         axes = vector_axes(reduction, across)
         width, vectors = suited_width(reduction, device, axes), "across" if across else "along"
         if not device.is_cpu:
-            (local_size,) = device.fit_group(64)
+            local_size = device.small_group
             return cls(vectors, width, 4, gpu_splits(reduction, device, across, width, 1, local_size), local_size, 1, 0)
         if reduction.sweep.sinks and not across:  # a weight for each channel may cut the sweep into short runs
             run = reduction.extent(reduction.last_run(reduction.reduced, reduction.sweep)[1])

@@ -114,7 +114,7 @@ class Resample(StreamProblem):
             "real": self.sums,
             "is_weighted": first.is_weighted,
         }
-        stream = Stream(1, _CPU_ENTRIES_PER_ITEM, 1) if device.is_cpu else Stream(1, 1, *device.fit_group(64))
+        stream = Stream(1, _CPU_ENTRIES_PER_ITEM, 1) if device.is_cpu else Stream(1, 1, device.small_group)
         grid = 1, max(self._entries(rule, width) for rule in self.rules)
         return stream.launch(grid, "resample/tables", f"{first.file}_taps", arguments, params)
 

@@ -14,10 +14,12 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from clkern import settings
-from clkern.device import POCL, Device
+from clkern.device import POCL, RUSTICL, Device, MatrixUnit
 from clkern.dtypes import INT32
 from clkern.errors import BuildError, UnsupportedError
 from clkern.kernels.fragments import claimed_unit
+from clkern.kernels.gemm.dots import SIGNED
+from clkern.layout import ceil_div
 from clkern.render import link, render
 from clkern.runtime.build.programs import build, build_for
 from clkern.runtime.devices.probe_matrix import with_proven_unit
@@ -30,7 +32,15 @@ _VENDORS = {
     "nvidia": "nvidia", "advanced micro": "amd", "amd": "amd", "intel": "intel",
     "qualcomm": "qualcomm", "apple": "apple", "arm": "arm",
 }  # fmt: skip
-_SUB_GROUP_EXTENSIONS = ("cl_intel_subgroups", "cl_khr_subgroups")
+_SUB_GROUP_EXTENSIONS = ("cl_intel_subgroups", "cl_khr_subgroups", "__opencl_c_subgroups")
+# Mesa names these AMD chips, and gives the architecture of later ones.
+_AMD_CHIPS = {
+    "vega10": "gfx900", "vega20": "gfx906", "renoir": "gfx909", "navi10": "gfx1010", "navi12": "gfx1011",
+    "navi14": "gfx1012", "navi21": "gfx1030", "navi22": "gfx1031", "navi23": "gfx1032", "vangogh": "gfx1033",
+    "navi24": "gfx1034", "rembrandt": "gfx1035", "raphael_mendocino": "gfx1036", "navi31": "gfx1100",
+    "navi32": "gfx1101", "navi33": "gfx1102", "phoenix": "gfx1103", "phoenix2": "gfx1103", "strix1": "gfx1150",
+    "strix_halo": "gfx1151", "krackan1": "gfx1152",
+}  # fmt: skip
 _CPU_PRIVATE_BYTES = 1 << 20  # half of the smallest stack that a driver's thread is likely to get
 
 _known: dict[int, Device] = {}
@@ -61,6 +71,8 @@ def vendor_of(device: cl.Device) -> str:
 
 def _queried(device: cl.Device) -> Device:
     extensions = device.extensions.split()
+    with contextlib.suppress(cl.Error, AttributeError):  # only OpenCL 3.0 has features
+        extensions += [feature.name for feature in device.opencl_c_features]
     is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
     exact_divide = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     facts = Device(
@@ -83,7 +95,9 @@ def _queried(device: cl.Device) -> Device:
         language_version=_language_version(device),
     )
     if not is_cpu:
-        return facts
+        # Intel's driver counts vector engines. A work-group spreads over those of one core.
+        engines = (8 if facts.architecture == "xe2" else 16) if facts.platform.startswith("Intel") else 1
+        return replace(facts, compute_units=ceil_div(facts.compute_units, engines))
     width = max(4, min(16, device.native_vector_width_float))
     registers = 16 if width == 8 else 32
     return replace(facts, private_bytes=_CPU_PRIVATE_BYTES, vector_width=width, vector_registers=registers)
@@ -96,8 +110,9 @@ def _architecture(device: cl.Device) -> str:
     if "cl_intel_subgroup_matrix_multiply_accumulate" in extensions:
         # pyopencl cannot ask for Intel's IP version. Only the units with sub-groups of 8 have the split product.
         return "xe-hpg" if "cl_intel_subgroup_split_matrix_multiply_accumulate" in extensions else "xe2"
-    target = re.search(r"\bgfx[0-9a-f]+", device.name)
-    return target[0] if target else ""
+    if target := re.search(r"\bgfx[0-9a-f]+", device.name):
+        return target[0]
+    return next((_AMD_CHIPS[word] for word in re.findall(r"\w+", device.name) if word in _AMD_CHIPS), "")
 
 
 def _warp_width(device: cl.Device, program: cl.Program) -> int:
@@ -141,17 +156,30 @@ def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
     # The standard's dot takes one lane at a time, which on a CPU is several times slower than vectors of floats.
     ranked = sorted([*proven, "portable"], key=lambda name: facts.is_cpu and name == "khr")
     facts = replace(facts, integer_dots=tuple(ranked))
-    claim = None if settings.switch("CLKERN_NO_MATRIX_UNIT") else claimed_unit(facts.architecture)
+    claim = _claimed_unit(facts)
     return with_proven_unit(facts, claim, queue.device) if claim else facts
+
+
+def _claimed_unit(facts: Device) -> MatrixUnit | None:
+    """Mesa gives OpenCL no way to a matrix instruction."""
+    is_barred = facts.platform == RUSTICL or settings.switch("CLKERN_NO_MATRIX_UNIT")
+    return None if is_barred else claimed_unit(facts.architecture)
 
 
 def _claimed_dots(facts: Device, device: cl.Device) -> list[str]:
     """Nothing checks that a processor has an instruction before it runs, so only these may be tried."""
     if facts.isa not in ("avx2", "avx512"):
-        # Only a driver that reports a compute capability takes inline PTX. Mesa crashes on it.
+        is_khr, is_rocm = "cl_khr_integer_dot_product" in device.extensions, facts.platform != RUSTICL
+        has_mixed_signs = facts.vendor != "arm" and not re.match(r"gfx(9|10)", facts.architecture)
         claims = {
+            # Only a driver that reports a compute capability takes inline PTX. Mesa crashes on it.
             "dp4a": facts.architecture.startswith("sm_"),
-            "khr": "cl_khr_integer_dot_product" in device.extensions,
+            "sudot4": is_rocm and re.match(r"gfx1[12]", facts.architecture),
+            "sdot4": is_rocm and re.match(r"gfx(90[68a]|9[45]|101[12]|103)", facts.architecture),
+            # A driver emulates a form that its device lacks, and no probe can tell.
+            "khr_signed": is_khr and not has_mixed_signs and not facts.is_cpu,
+            "khr_sat": is_khr and facts.vendor == "intel" and not facts.is_cpu,
+            "khr": is_khr,
         }
         return [name for name, claimed in claims.items() if claimed]
     try:
@@ -168,10 +196,11 @@ def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
     codes = np.resize(np.array([255, 255, 255, 255, 0, 1, 128, 254, 7, 200, 31, 99], np.uint8), 4 * width)
     values = np.resize(np.array([127, 127, 127, 127, -127, -127, -127, 5], np.int8), 4 * width)
     sums = np.arange(width, dtype=np.int32)
-    expected = sums + (codes.astype(np.int32) * values).reshape(width, 4).sum(axis=1)
+    factors = codes.view(np.int8) if name in SIGNED else codes
+    expected = sums + (factors.astype(np.int32) * values).reshape(width, 4).sum(axis=1)
     source = link([render("probe_dot", name=name, v=INT32.vector(width))], facts)
     try:
-        _run(queue, build_for(queue.context, queue.device, facts, source, name == "khr"), codes, values, sums)
+        _run(queue, build_for(queue.context, queue.device, facts, source, name.startswith("khr")), codes, values, sums)
     except (BuildError, cl.Error):
         return False
     return bool((sums == expected).all())

@@ -1,7 +1,9 @@
-## One instruction for four byte products: VNNI, dp4a or cl_khr_integer_dot_product.
+## One instruction for four byte products: any `*_dot` of common/dots.mako.
 <%page args="tile"/>
 
-<%def name="piece(rhs, tile, v, j)" buffered="True">${rhs.codes(tile, v)}</%def>
+<%def name="piece(rhs, tile, v, j)" filter="trim" buffered="True">
+${rhs.codes(tile, v)}${"" if tile.dot.takes_codes else " ^ 0x80808080"}
+</%def>
 <%def name="accumulate(sum, left, right)" filter="trim" buffered="True">
 ${sum} = ${tile.dot.name}_dot_${tile.sum.tag}(${sum}, ${right}, ${left});
 </%def>
