@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 APT = [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || dpkg -s $(1) >/dev/null 2>&1 \
 	|| { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $(1) >/dev/null; } || true
 
-.PHONY: demo test test-torch test-all test-runtimes lint bench runtime checkers
+.PHONY: demo test test-torch test-all test-runtimes test-gpu-compilers lint bench runtime checkers
 
 demo: runtime
 	$(BIN)/clkern demo
@@ -16,13 +16,14 @@ test: .venv/has-test runtime checkers
 test-torch: .venv/has-test-torch runtime
 	$(BIN)/python -m pytest -q -n auto -m "not slow" tests/torch
 
-test-all: .venv/has-test .venv/has-test-torch .venv/has-examples .venv/has-bench .venv/has-ptxas runtime checkers
-	$(call APT,clang-19 libclc-19)
-	$(call APT,intel-opencl-icd)
+test-all: .venv/has-test .venv/has-test-torch .venv/has-examples .venv/has-bench runtime checkers
 	$(BIN)/python -m pytest -q -n auto
 
 test-runtimes: .venv/has-test runtime
 	$(BIN)/python -m scripts.test_runtimes $(RUNTIMES)
+
+test-gpu-compilers: .venv/has-test
+	$(BIN)/python -m scripts.gpu_compilers $(ARGS)
 
 lint: .venv/has-test
 	$(BIN)/ruff check .
@@ -47,11 +48,6 @@ $(BIN)/python:
 
 .venv/has-%: setup.cfg | .venv/has-clkern
 	$(PIP) --editable ".[$*]"
-	@touch $@
-
-# NVIDIA's assembler, for the tests that compile for its GPUs. They say so when it is missing.
-.venv/has-ptxas: | .venv/has-clkern
-	-command -v ptxas >/dev/null || $(PIP) nvidia-cuda-nvcc-cu12
 	@touch $@
 
 # These two compile from source. A row whose peer is missing is reported as not run.

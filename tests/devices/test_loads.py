@@ -4,56 +4,19 @@ import itertools
 import math
 import re
 import shutil
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import numpy as np
 import pytest
 
 import clkern as ck
 from clkern import to_device
-from clkern.render import link
-from tests.devices.compilers import compiled
-from tests.devices.described import DEVICES, array, problems_of
+from tests.devices.described import problems_of
+from tests.devices.traffic import CALLS, ON_THE_MATRIX_UNIT
 from tests.support import GPU_FACTS, assert_close, bfloat16, queue_as, run_python
 
 SECTOR, WARP = 32, 32
 needs_oclgrind = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Debian's oclgrind")
-
-
-def call(op, /, **arguments):
-    return {"op": op, "arguments": arguments}
-
-
-def packed(format, k=256):
-    return {"PackedWeight": {"shape": [16384, k], "format": format}}
-
-
-def halves(*shape):
-    return array(*shape, dtype="float16")
-
-
-# Each call, and the arrays that are its traffic.
-CALLS = {
-    "copy": (call("copy", x=array(1 << 20)), ["x", "out"]),
-    "copy of float16": (call("copy", x=halves(1 << 20)), ["x", "out"]),
-    "row sums": (call("reduce", op="sum", x=array(2048, 4096), axis=1), ["x"]),
-    "column sums": (call("reduce", op="sum", x=array(64, 65536), axis=0), ["x"]),
-    "rms_norm of float16": (call("rms_norm", x=halves(2048, 4096)), ["x", "out"]),
-    "one row by float32": (call("linear", x=array(1, 1024), weight=array(4096, 1024)), ["weight"]),
-    "one row by float16": (call("linear", x=array(1, 2048), weight=halves(4096, 2048)), ["weight"]),
-    "one row by packed float16": (call("linear", x=array(1, 256), weight=packed("float16")), ["weight"]),
-    "one row by int4": (call("linear", x=array(1, 256), weight=packed("int4")), ["weight"]),
-    "many rows by packed float16": (call("linear", x=array(128, 32), weight=packed("float16", 32)), ["x", "weight"]),
-    "matmul": (call("matmul", a=array(1024, 32), b=array(32, 1024)), ["a", "b", "out"]),
-    "conv": (
-        call("conv", x=array(8, 56, 56, 16), weight=array(64, 1, 2, 16), channels_last=True),
-        ["x", "weight", "out"],
-    ),
-}
-ON_THE_MATRIX_UNIT = {
-    "matmul of float16": (call("matmul", a=halves(512, 32), b=halves(32, 512)), ["a", "b"]),
-    "float16 by int4": (call("linear", x=halves(128, 64), weight=packed("int4", 64)), ["x", "weight"]),
-}
 
 
 def first_launch(stored, device):
@@ -62,21 +25,12 @@ def first_launch(stored, device):
     return schedule.lower(problem, device)[0]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", CALLS)
-def test_the_ptx_has_wide_moves(name):
-    (stored, arrays), device = CALLS[name], DEVICES["nvidia"]
-    ptx = compiled(link([first_launch(stored, device).text(device)], device), device).assembly
-    wide = Counter(re.findall(r"\b(ld|st)\.global(?:\.nc)?\.(?:v4\.[bfu]32|v2\.[bfu]64)", ptx))
-    assert wide["ld"] >= len(set(arrays) - {"out"})
-    assert wide["st"] >= ("out" in arrays)
-
-
 # Every buffer is too short, so Oclgrind reports each access of the one work-group that runs.
 TRACE = """
     import dataclasses, numpy as np, pyopencl as cl
     from clkern.render import link
-    from tests.devices.test_loads import CALLS, DEVICES, ON_THE_MATRIX_UNIT, first_launch
+    from tests.devices.described import DEVICES
+    from tests.devices.test_loads import CALLS, ON_THE_MATRIX_UNIT, first_launch
 
     device = DEVICES["nvidia"]
     device = dataclasses.replace(device, matrix_unit=device.matrix_unit._replace(is_stand_in=True))

@@ -53,12 +53,16 @@ def _forbidden(device: Device, launch: Launch) -> dict[str, str]:
 
 
 def build_for(context: cl.Context, cl_device: cl.Device, device: Device, source: str, opencl2: bool) -> cl.Program:
-    """With the options that `device` takes. A compiler takes OpenCL C 1.2, unless `opencl2` asks for its latest."""
-    options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if device.has_exact_divide else []
     if opencl2 and device.language_version:
         with contextlib.suppress(BuildError):  # a driver may refuse a version that it lists
-            return build(context, cl_device, source, [*options, f"-cl-std=CL{device.language_version}"])
-    return build(context, cl_device, source, options)
+            return build(context, cl_device, source, options_for(device, opencl2=True))
+    return build(context, cl_device, source, options_for(device, opencl2=False))
+
+
+def options_for(device: Device, opencl2: bool) -> list[str]:
+    """A compiler takes OpenCL C 1.2, unless `opencl2` asks for its latest."""
+    divide = ["-cl-fp32-correctly-rounded-divide-sqrt"] if device.has_exact_divide else []
+    return [*divide, f"-cl-std=CL{device.language_version}"] if opencl2 and device.language_version else divide
 
 
 def build(context: cl.Context, device: cl.Device, source: str, options: list[str]) -> cl.Program:
