@@ -41,3 +41,7 @@ def cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     rows, weight = 300 * rng.standard_normal((3, 139)).astype(np.float16), rng.standard_normal(139, np.float32)
     arguments = [to_device(rows, queue), *sent(weight)]
     yield Case("float16 RMS norm", ck.rms_norm, arguments, {}, reference.rms_norm(rows, weight)[:1], 1e-3)
+
+    extreme = (rng.standard_normal((3, 139)) * [[1e25], [1], [1e-25]]).astype(np.float32)
+    expected = reference.layer_norm(extreme, eps=0)[:1]
+    yield Case("rows whose squares overflow and underflow", ck.layer_norm, sent(extreme), {"eps": 0}, expected)
