@@ -17,7 +17,8 @@ import clkern as ck
 from clkern.calls.stored import decode_call
 from clkern.calls.tuning import tune_call
 from clkern.cli import workloads
-from clkern.cli.output import duration, pairs
+from clkern.cli.output import pairs
+from clkern.profiling.table import duration
 
 
 def main(budget_s: float) -> None:

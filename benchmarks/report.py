@@ -11,7 +11,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clkern.cli.output import duration
+from clkern.profiling.table import duration
 
 Result = dict[str, Any]
 _CLIFF = 1.5

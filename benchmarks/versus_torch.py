@@ -19,7 +19,8 @@ import pyopencl as cl
 import clkern as ck
 from benchmarks import torch_peer
 from clkern.calls.dispatch import operation_of
-from clkern.cli.output import device_title, duration, print_table
+from clkern.cli.output import device_title, print_table
+from clkern.profiling.table import duration
 from clkern.runtime.target import state_of
 from clkern.selftest.case import mismatch
 from clkern.tuner.bench import DeviceBench

@@ -1,8 +1,9 @@
 """Tuned machine-learning kernels for any OpenCL device, on plain pyopencl arrays."""
 
 from clkern.calls.cache import clear_caches
+from clkern.calls.custom import define_op
 from clkern.calls.plan import Plan, plan
-from clkern.calls.tuning import autotune, tune
+from clkern.calls.tuning import autotune, import_records, tune
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, NoDeviceError, UnsupportedError
 from clkern.graphs.graph import Graph, capture
 from clkern.ops.adamw import adamw_step
@@ -26,6 +27,7 @@ from clkern.ops.resize import resize, resize_backward
 from clkern.ops.rope import rope
 from clkern.ops.softmax import cross_entropy, log_softmax, softmax
 from clkern.ops.sorting import sample, sort, top_k
+from clkern.profiling.profile import Profile, profile
 from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.transfer import synchronize, to_device, to_host
 from clkern.tuner.search import TuneResult
@@ -45,6 +47,7 @@ __all__ = [
     "PackedFilter",
     "PackedWeight",
     "Plan",
+    "Profile",
     "TuneResult",
     "UnsupportedError",
     "adamw_step",
@@ -65,12 +68,14 @@ __all__ = [
     "cross_entropy",
     "cumsum",
     "default_queue",
+    "define_op",
     "dequantize",
     "elementwise",
     "embedding",
     "export_weight",
     "group_norm",
     "group_norm_backward",
+    "import_records",
     "import_weight",
     "instance_norm",
     "layer_norm",
@@ -86,6 +91,7 @@ __all__ = [
     "pack_filter",
     "pack_weight",
     "plan",
+    "profile",
     "put_along_axis",
     "q4gsw_requant",
     "quantize",

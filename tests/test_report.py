@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from clkern.calls.stored import write_workloads
 from clkern.cli import main, report_worker, survey, workloads
 from clkern.selftest.supervisor import supervised
 from tests.devices.described import DEVICES, array, problems_of
@@ -94,7 +95,7 @@ def test_workloads_are_built_in_parallel_and_then_timed_alone(tmp_path, monkeypa
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     monkeypatch.setattr(report_worker, "_build", lambda stored: (meeting.wait(), steps.append("built")))
     monkeypatch.setattr(report_worker, "_untuned", lambda stored: steps.append("timed"))
-    workloads.write_calls(tmp_path / "calls.json", [COPY] * 5)
+    write_workloads(tmp_path / "calls.json", [COPY] * 5)
     report_worker.main("timing", tmp_path / "calls.json", math.inf, 1)
     assert steps == ["built", "built", "timed", "timed"] * 2
 

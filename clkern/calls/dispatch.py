@@ -23,7 +23,9 @@ from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem
 from clkern.runtime.arguments import Arguments
 from clkern.runtime.devices.listing import default_queue
-from clkern.runtime.recorders import Records, notice, recorders
+from clkern.runtime.executable import Executable
+from clkern.runtime.profiling import profiles
+from clkern.runtime.recorders import notice, recorders
 from clkern.runtime.target import QueueState, queue_states, state_of
 
 P = ParamSpec("P")
@@ -137,10 +139,10 @@ def operation(
 
         @functools.wraps(call_of)
         def run(*args: P.args, **kwargs: P.kwargs) -> Any:
+            if recorders or profiles:
+                return run_observed(op, args, kwargs)
             call = call_of(*args, **kwargs)
             key, values, state = op.key(call)
-            if recorders and (recorder := recorder_for(values)):
-                return recorder.record(op, args, kwargs)
             return (plans.get(key) or plan_for(key, values)).run(values, state, call.wait_for)
 
         result = call_of.__annotations__.get("return", "Any").removeprefix("Call[").removesuffix("]")
@@ -151,11 +153,16 @@ def operation(
     return decorate
 
 
-def recorder_for(values: list[Any]) -> Records | None:
-    """This thread's recorder. Without one, the other threads' recorders are told of the call."""
-    if not (recorder := recorders.get(get_ident())):
-        notice("work", *(value.base_data for value in values if isinstance(value, Array)))
-    return recorder
+def run_observed(op: Operation, args: Any, kwargs: Any, plan: Executable | None = None) -> Any:
+    """A call while some thread is recording, or a profile is open."""
+    if recorder := recorders.get(get_ident()):
+        return recorder.record(op, args, kwargs, plan)
+    key, values, state = op.key(call := op.call_of(*args, **kwargs))
+    notice("work", *(value.base_data for value in values if isinstance(value, Array)))
+    executable = plan or plans.get(key) or plan_for(key, values)
+    for profile in [*profiles]:
+        profile.describe(executable, op, op.signature.bind(*args, **kwargs).arguments, values)
+    return executable.run(values, state, call.wait_for)
 
 
 def public_names() -> str:

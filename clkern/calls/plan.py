@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from clkern.calls.cache import plan_for, plans
-from clkern.calls.dispatch import Operation, operation_of, recorder_for
+from clkern.calls.dispatch import Operation, operation_of, run_observed
 from clkern.calls.signature import Signature, exact
 from clkern.calls.stored import decode_call, encode_call
 from clkern.errors import BuildError, ClkernError, InvalidProblemError, UnsupportedError
@@ -18,6 +18,7 @@ from clkern.runtime.arguments import Arguments
 from clkern.runtime.bounded import BoundedCache
 from clkern.runtime.executable import Executable
 from clkern.runtime.lowered import Lowered
+from clkern.runtime.profiling import profiles
 from clkern.runtime.recorders import recorders
 from clkern.tuner.choose import choose
 
@@ -54,8 +55,8 @@ class Plan:
         call = self._op.call_of(*args, **kwargs)
         key, values, state = self._op.key(call)
         executable = self._spellings.get(key) or self._spellings.add(key, self._match(Signature(*key)))
-        if recorders and (recorder := recorder_for(values)):
-            return recorder.record(self._op, args, kwargs, executable)
+        if recorders or profiles:
+            return run_observed(self._op, args, kwargs, executable)
         return executable.run(values, state, call.wait_for)
 
     def __repr__(self) -> str:

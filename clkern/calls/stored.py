@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,22 @@ from clkern.calls.packed import Packed, placeholder
 from clkern.calls.signature import python_scalar
 from clkern.dtypes import ALL_TYPES, INTEGERS, scalar_type
 from clkern.errors import ClkernError, InvalidProblemError
+from clkern.files import saving
 
+WORKLOADS_FORMAT, WORKLOADS_VERSION = "clkern-workloads", 1
 _NOT_STORED = ("queue", "wait_for", "config")
 _MAX_ELEMENTS = 2**62
+
+
+StoredCall = dict[str, Any]
+
+
+def write_workloads(path: Path, calls: Sequence[StoredCall]) -> None:
+    """One call on each line, so that people can delete some."""
+    lines = ",\n".join(f"  {json.dumps(call)}" for call in calls)
+    with saving(path) as temporary:
+        head = f'"format": "{WORKLOADS_FORMAT}", "version": {WORKLOADS_VERSION}'
+        temporary.write_text(f'{{{head}, "calls": [\n{lines}\n]}}\n', "utf-8")
 
 
 def encode_call(op: Operation, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:

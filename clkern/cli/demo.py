@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 import clkern as ck
 from clkern import to_device, to_host
 from clkern.cli.flags import refuse, require_budget
-from clkern.cli.output import device_title, duration, pairs, print_table
+from clkern.cli.output import device_title, pairs, print_table
 from clkern.files import require_mappable
+from clkern.profiling.table import duration
 from clkern.reference.quantization import packed_values
 from clkern.runtime.target import state_of
 

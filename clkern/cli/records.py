@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import sys
-import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
 from clkern.cli.flags import naming
-from clkern.cli.output import duration, pairs, print_table
+from clkern.cli.output import pairs, print_table
 from clkern.device import Device
-from clkern.errors import ClkernError, InvalidProblemError
-from clkern.files import is_stream, read_bounded
-from clkern.tuner import record_file, records
+from clkern.files import is_stream
+from clkern.profiling.table import duration
+from clkern.tuner import importing, record_file, records
 from clkern.tuner.record_file import Record
 
 
@@ -38,46 +36,11 @@ def export(device: Device, path: Path) -> None:
 
 
 def adopt(device: Device, source: Path) -> None:
-    """A record that won a search stays, unless the new one comes from a device that is more like this one."""
     with naming("--import", source):
-        file = record_file.parse(read_bounded(source, record_file.MAX_FILE_BYTES))
-    if file.is_newer or file.damage:
-        raise InvalidProblemError(f"{source} cannot be imported: {file.damage or 'a newer clkern wrote it'}")
-    if record_file.distance(file.device, device) == record_file.FOREIGN:
-        raise InvalidProblemError(
-            f"{source} is for the class {file.device.get('class')!r}, but {device.name} is {device.device_class!r}"
-        )
-    if file.invalid:
-        warnings.warn(f"{source} has {len(file.invalid)} damaged record(s); they are left out", stacklevel=1)
-    stored = record_file.by_bucket(records.user_records(device))
-    origin = {key: file.device.get(key) for key in record_file.IDENTITY}
-    offered = ({**record, "tuned_on": record.get("tuned_on", origin)} for record in file.records)
-    adopted = [
-        new for new in offered if all(_gives_way(old, new, device) for old in stored.get(record_file.bucket(new), []))
-    ]
-    replaced = [old for new in adopted for old in stored.get(record_file.bucket(new), [])]
-    save(device, adopted, replaced.__contains__)
-    print(f"Adopted {len(adopted)} record(s) for {device.name}")
-    if others := len(file.records) - len(adopted):
+        adopted, others = importing.adopt(device, source)
+    print(f"Adopted {adopted} record(s) for {device.name}")
+    if others:
         print(f"Left out {others} whose problems have a record; to replace those, run `clkern tune --clear` first")
-
-
-def save(device: Device, new: Sequence[Record] = (), is_replaced: records.RecordFilter = lambda stored: False) -> None:
-    """Unlike `records.store`, it raises if the file cannot be written: a command's unsaved records would be lost."""
-    try:
-        records.save(device, new, is_replaced)
-    except OSError as error:
-        raise ClkernError(
-            f"cannot save records in {records.path_for(device.slug).parent}: {error.strerror or error}; "
-            "set CLKERN_TUNING_DIR to a folder that can be written"
-        ) from None
-
-
-def _gives_way(old: Record, new: Record, device: Device) -> bool:
-    if old.get("trials") == 1:  # only the default was timed
-        return True
-    old_source = old.get("tuned_on", record_file.header(device))
-    return record_file.distance(new["tuned_on"], device) < record_file.distance(old_source, device)
 
 
 def _row(record: Record) -> list[str]:

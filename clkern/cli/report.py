@@ -8,17 +8,17 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from clkern.cli import records
 from clkern.cli.flags import naming
-from clkern.cli.output import duration, print_table, progress_bar, setup_facts
+from clkern.cli.output import print_table, progress_bar, setup_facts
 from clkern.cli.survey import Row, Survey
 from clkern.device import Device
 from clkern.errors import InvalidProblemError
 from clkern.files import is_stream
+from clkern.profiling.table import duration
 from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.target import state_of
 from clkern.tuner import record_file
-from clkern.tuner.records import user_records
+from clkern.tuner.records import save_or_raise, user_records
 
 VERSION = 1
 
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
     if is_stream(path, 1) or (path.exists() and not path.is_file()):
         raise InvalidProblemError(f"--out is {path}; expected a plain file")
     device = state_of(default_queue()).target.device
-    records.save(device)
+    save_or_raise(device)
     progress, start = progress_bar(), time.monotonic()
     task = progress.add_task("", total=math.ceil(seconds))
     survey = Survey(lambda now: progress.update(task, description=now, completed=time.monotonic() - start))

@@ -11,10 +11,9 @@ from typing import Any
 
 import pyopencl as cl
 
-from clkern.calls.stored import decode_call
+from clkern.calls.stored import StoredCall, decode_call
 from clkern.calls.tuning import tune_call
 from clkern.cli import workloads
-from clkern.cli.workloads import StoredCall
 from clkern.errors import ClkernError
 from clkern.runtime.build.parallel import build_threads
 from clkern.runtime.devices.listing import default_queue

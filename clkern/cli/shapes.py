@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from clkern.calls.stored import StoredCall
 from clkern.cli.flags import refuse
-from clkern.cli.workloads import StoredCall
 from clkern.dtypes import ALL_TYPES, scalar_type
 from clkern.errors import InvalidProblemError
 

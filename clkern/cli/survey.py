@@ -14,6 +14,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from clkern.calls.stored import write_workloads
 from clkern.cli import report_worker, selftest, workloads
 from clkern.runtime.build.parallel import build_threads
 from clkern.selftest.case import families
@@ -97,7 +98,7 @@ class Survey:
 
     def _measured(self, stage: str, rows: list[Row], deadline: float) -> Iterator[Message]:
         with tempfile.TemporaryDirectory() as folder:
-            workloads.write_calls(path := Path(folder, "workloads.json"), [row["call"] for row in rows])
+            write_workloads(path := Path(folder, "workloads.json"), [row["call"] for row in rows])
             worker = supervised(report_worker.__name__, [stage, path, deadline], {"case": stage}, TIMEOUT_S)
             with closing(worker) as messages:
                 for message in messages:

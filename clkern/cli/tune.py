@@ -11,24 +11,35 @@ import pyopencl as cl
 
 from clkern.calls.call import Call
 from clkern.calls.dispatch import Operation
-from clkern.calls.stored import decode_call
+from clkern.calls.stored import StoredCall, decode_call
 from clkern.calls.tuning import tune_call
 from clkern.cli import records, shapes, workloads
 from clkern.cli.flags import naming, refuse, require_budget
-from clkern.cli.output import device_title, duration, pairs
-from clkern.cli.workloads import StoredCall
+from clkern.cli.output import device_title, pairs
+from clkern.cli.profile import profiled
 from clkern.errors import InvalidProblemError, UnsupportedError
 from clkern.kernels.base import schedule_from
+from clkern.profiling.table import duration
 from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.target import state_of
-from clkern.tuner.records import path_for
+from clkern.tuner.records import path_for, save_or_raise
+from clkern.tuner.search import TuneResult
+
+_EACH_S, _SCRIPT_S = 8, 60
 
 Workloads = dict[str, StoredCall]  # each by its place in a file or on the command line, for messages
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ops", nargs="*", metavar="OP", help="tune only these ops (default: all standard workloads)")
-    parser.add_argument("--budget", type=float, default=8, help="seconds for each workload (default: 8)")
+    parser.add_argument(
+        "--budget",
+        type=float,
+        help=f"seconds for each workload (default: {_EACH_S}), or for a script (default: {_SCRIPT_S})",
+    )
+    parser.add_argument(
+        "--script", nargs=argparse.REMAINDER, help="tune what a Python file runs; all that follows is passed to it"
+    )
     parser.add_argument(
         "--workloads", action="append", default=[], type=Path, metavar="FILE", help="a file of calls; may be repeated"
     )
@@ -45,7 +56,11 @@ def run(options: argparse.Namespace) -> int:
     if options.show or options.clear or options.export or options.source:
         _manage_records(options)
         return 0
+    if options.budget is None:
+        options.budget = _EACH_S if options.script is None else _SCRIPT_S
     require_budget(options.budget)
+    if options.script is not None:
+        return _tune_script(options)
     if options.list:
         refuse(options, ["--budget"], "with --list")
     chosen = _chosen(options)
@@ -60,10 +75,32 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def _tune_script(options: argparse.Namespace) -> int:
+    if options.ops or options.shape or options.workloads or options.list:
+        raise InvalidProblemError("--script chooses the workloads itself; give no others, and no --list")
+    refuse(options, shapes.FLAGS, "with --script")
+    device = state_of(default_queue()).target.device
+    save_or_raise(device)
+    seen, status = profiled(options.script)
+    if status:
+        raise InvalidProblemError(f"{options.script[0]} ended with the status {status}, so nothing is tuned")
+    print(f"Tuning the calls of {options.script[0]} on {device_title(device)}, about {options.budget:g} s in all")
+    for label, result in seen.tune(options.budget).items():
+        _show(label, result)
+    save_or_raise(device)
+    print(f"Records: {path_for(device.slug)}")
+    return 0
+
+
+def _show(label: str, result: TuneResult) -> None:
+    times = f"{duration(result.default_s)} -> {duration(result.best_s)}"
+    print(f"{label}: {times} in {len(result.trials)} trials ({pairs(result.config)})", flush=True)
+
+
 def _manage_records(options: argparse.Namespace) -> None:
     if options.ops or options.shape or options.workloads:
         raise InvalidProblemError("--show, --clear, --export and --import act on all records; give no workloads")
-    refuse(options, ["--budget", *shapes.FLAGS], "with --show, --clear, --export or --import")
+    refuse(options, ["--budget", "--script", *shapes.FLAGS], "with --show, --clear, --export or --import")
     device = state_of(default_queue()).target.device
     if options.clear:
         records.clear(device)
@@ -112,7 +149,7 @@ def _checked(place: str, stored: StoredCall, queue: cl.CommandQueue) -> tuple[Op
 def _tune(chosen: Workloads, budget_s: float) -> None:
     queue = default_queue()
     device = state_of(queue).target.device
-    records.save(device)
+    save_or_raise(device)
     print(f"Tuning {len(chosen)} workload(s) on {device_title(device)}, about {budget_s:g} s each")
     for position, (place, stored) in enumerate(chosen.items(), 1):
         label = f"[{position}/{len(chosen)}] {workloads.label(stored)}"
@@ -121,7 +158,6 @@ def _tune(chosen: Workloads, budget_s: float) -> None:
         except UnsupportedError as error:
             print(f"{label}: skipped: {error}")
             continue
-        times = f"{duration(result.default_s)} -> {duration(result.best_s)}"
-        print(f"{label}: {times} in {len(result.trials)} trials ({pairs(result.config)})", flush=True)
-        records.save(device)
+        _show(label, result)
+        save_or_raise(device)
     print(f"Records: {path_for(device.slug)}")

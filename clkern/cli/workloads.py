@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from clkern.calls.stored import WORKLOADS_FORMAT as FORMAT
+from clkern.calls.stored import WORKLOADS_VERSION as VERSION
+from clkern.calls.stored import StoredCall
 from clkern.errors import InvalidProblemError
 from clkern.files import read_bounded
 from clkern.resources import TUNING
 
-FORMAT = "clkern-workloads"
-VERSION = 1
 _MAX_FILE_BYTES = 16 << 20
 # A misspelt key would tune another problem than the one that was meant.
 _KEYS = {
@@ -20,8 +21,6 @@ _KEYS = {
     "PackedWeight": ("shape", "format", "group_size", "scale_dtype"),
     "PackedFilter": ("shape", "format", "groups", "channels_last"),
 }
-
-StoredCall = dict[str, Any]
 
 
 def standard_files() -> list[Path]:
@@ -49,10 +48,6 @@ def read_calls(path: Path) -> list[StoredCall]:
     return list(content["calls"])
 
 
-def write_calls(path: Path, calls: list[StoredCall]) -> None:
-    path.write_text(json.dumps({"format": FORMAT, "version": VERSION, "calls": calls}), "utf-8")
-
-
 def label(call: Any) -> str:
     if not isinstance(call, dict) or not isinstance(call.get("op"), str) or not isinstance(call.get("arguments"), dict):
         raise InvalidProblemError("expected an 'op' and its 'arguments'")
@@ -63,7 +58,7 @@ def _described(arguments: dict[str, Any]) -> Iterator[str]:
     for name, value in arguments.items():
         if isinstance(value, str):
             yield value
-        elif isinstance(value, dict):
+        elif isinstance(value, dict) and list(value) not in (["float"], ["integer"]):
             tag, content = next(iter(value.items()), (None, None))
             if len(value) != 1 or tag not in (*_KEYS, "dict") or not isinstance(content, dict):
                 raise InvalidProblemError(f"{name} has the keys {list(value)}; expected one of {[*_KEYS, 'dict']}")

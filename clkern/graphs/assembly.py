@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +19,6 @@ from clkern.graphs.arena import placed
 from clkern.graphs.chain import chained
 from clkern.graphs.fusion import fused
 from clkern.graphs.recording import Memory, Recorded, Recording
-from clkern.runtime.commands import Command
 from clkern.runtime.replay import Replay
 from clkern.runtime.target import QueueState, Target
 
@@ -79,17 +79,21 @@ def assembled(
             fixed.append(memory.buffer)
         return slots[id(memory.buffer)], offset
 
-    commands: list[Command] = []
+    calls = []
     for call, own in zip(recording.calls, places, strict=True):
         scalars = {name: call.values[position] for name, position in call.executable.wiring.scalars}
         numbers, offsets = zip(*(located(*entry) for entry in own), strict=True)
-        commands += call.executable.bind(numbers, offsets, scalars)
+        calls.append((call, call.executable.bind(numbers, offsets, scalars)))
+    commands = [command for _, own in calls for command in own]
     written = {located(array.base_data, 0)[0] for call in recording.calls for array in call.written}
     if for_many_runs:
         commands = chained(commands, target, lambda buffer: located(Memory(buffer), 0)[0])
-    replay = Replay(state, commands, makers, fixed, [slot for slot in written if slot < len(given)])
+    replay = Replay(state, commands, calls, makers, fixed, [slot for slot in written if slot < len(given)])
     if for_many_runs:
         replay.bind(len(given))
+    for memory, _ in itertools.chain(*places):  # the replay keeps the calls, but must not keep what was given
+        if slots.get(id(memory.buffer), first_fixed) < len(given):
+            memory.buffer = None
     return replay, sum(sizes)
 
 

@@ -24,7 +24,6 @@ P = TypeVar("P", bound="Problem")
 S = TypeVar("S", bound="Schedule[Any]")
 ScheduleKind: TypeAlias = "type[Schedule[Any]] | Wrapper[Any]"  # has a `name`, a `default` and `candidates`
 
-MAX_CANDIDATES_PER_SCHEDULE = 96
 # From this many tokens on (prefill), a CPU's tile ignores their count, so that prompts of any length share a kernel.
 MANY_TOKENS = 16
 WIDTHS = (1, 2, 4, 8, 16)
@@ -41,6 +40,7 @@ class Schedule(ABC, Generic[P]):
     """Subclasses are frozen dataclasses whose fields are `option`s. An instance is one config."""
 
     name: ClassVar[str]
+    most_candidates: ClassVar[int] = 96
 
     @classmethod
     @abstractmethod
@@ -198,5 +198,5 @@ def candidates(problem: Problem, device: Device) -> list[Schedule[Any]]:
     for kind in problem.schedules(device):
         own = dict.fromkeys([kind.default(problem, device), *kind.candidates(problem, device)])
         legal = (schedule for schedule in own if why_not(problem, schedule, device) is None)
-        found += itertools.islice(legal, MAX_CANDIDATES_PER_SCHEDULE)
+        found += itertools.islice(legal, kind.most_candidates)
     return found

@@ -187,6 +187,10 @@ class Launch:
         """Whether each work-item is a group of its own, so that it can run as a plain function."""
         return math.prod(self.local_size) == 1 and not self.local_bytes
 
+    def blame(self, log: str) -> str | None:
+        """What to tell the user of a compiler's `log`, if the source is theirs."""
+        return None
+
     def text(self, device: Device) -> str:
         """The kernel's source, without the helpers that `render.link` adds."""
         group = "reqd_work_group_size({}, {}, {})".format(*self.local_size, 1, 1)

@@ -21,6 +21,7 @@ from clkern.runtime.lowered import Extents, Lowered
 from clkern.runtime.order import checked_events, in_flight, last_uses, launching, to_wait_for
 from clkern.runtime.overlap import handle, may_share_memory, place, refuse_overlap
 from clkern.runtime.private_api import new_array
+from clkern.runtime.profiling import enqueue_timed, profiles
 from clkern.runtime.target import QueueState, Target
 
 _SIZE, _STATUS = cl.mem_info.SIZE, cl.event_info.COMMAND_EXECUTION_STATUS
@@ -147,7 +148,10 @@ class Executable:
                     events += in_flight.earlier_users(lent)
                 if events:
                     events = to_wait_for(events, state.queue, state.in_order, uploads)
-                events = enqueue(commands, state.queue, events)
+                if profiles:
+                    events = enqueue_timed([(self, commands)], state, events)
+                else:
+                    events = enqueue(commands, state.queue, events)
                 if state.in_order:
                     state.last_event = events[0]
                 # The new event follows all that were listed, so it can stand for them. Views share the list.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 
@@ -69,6 +69,14 @@ class QueueState:
     @cached_property
     def fault_flags(self) -> FaultFlags:
         return FaultFlags(self.queue)
+
+    @cached_property
+    def profiling_queue(self) -> cl.CommandQueue:
+        """A queue like this one, whose events have times."""
+        properties = self.queue.properties | cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(
+            self.target.context, self.target.cl_device, cast(cl.command_queue_properties, properties)
+        )
 
     def scratch(self, sizes: Sequence[int]) -> list[cl.Buffer]:
         """A buffer for each size. OpenCL keeps a released buffer until its kernels end.

@@ -11,6 +11,7 @@ from clkern.dtypes import FLOAT32, INT32
 from clkern.kernels.launch import Launch, Pointer, sizes
 from clkern.layout import Tensor
 from clkern.runtime.commands import Command
+from clkern.runtime.recorders import recorded_by
 from clkern.runtime.target import QueueState, Target
 from clkern.tuner.inputs import bytes_past_the_cache
 from clkern.tuner.timing import seconds_per_call, timing_state
@@ -47,6 +48,17 @@ class Ceilings(NamedTuple):
     def floor(self, flops: float, nbytes: float) -> tuple[float, str]:
         """The least seconds that so much work can take, and which ceiling sets that."""
         return max((flops / self.flops_per_s, "arithmetic"), (nbytes / self.bytes_per_s, "memory"))
+
+
+_measured: dict[int, Ceilings] = {}  # by device
+
+
+@recorded_by(None)
+def ceilings_of(target: Target) -> Ceilings:
+    """Measured once in a process, which takes about a second."""
+    if (device := target.cl_device.int_ptr) not in _measured:
+        _measured[device] = Ceilings.measure(target)
+    return _measured[device]
 
 
 def multiply_add(state: QueueState) -> Microbenchmark:

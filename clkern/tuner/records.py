@@ -18,6 +18,7 @@ import platformdirs
 
 from clkern import settings
 from clkern.device import Device
+from clkern.errors import ClkernError
 from clkern.kernels.base import Config, Problem
 from clkern.layout import next_power_of_two
 from clkern.resources import TUNING
@@ -85,6 +86,7 @@ def stamp(device: Device) -> Hashable:
 
 def user_records(device: Device) -> Records:
     path = path_for(device.slug)
+    _name_strays(path, device.slug, device.device_class, _file_stamp(path.parent))
     return _user_records(path, _file_stamp(path), _changes)
 
 
@@ -117,6 +119,17 @@ def save(device: Device, records: Sequence[Record], is_replaced: RecordFilter = 
     _note_change(path, unsaved={})
 
 
+def save_or_raise(device: Device, new: Sequence[Record] = (), is_replaced: RecordFilter = lambda stored: False) -> None:
+    """For a command, whose unsaved records would be lost. With no records it checks that the folder can be written."""
+    try:
+        save(device, new, is_replaced)
+    except OSError as error:
+        raise ClkernError(
+            f"cannot save records in {path_for(device.slug).parent}: {error.strerror or error}; "
+            "set CLKERN_TUNING_DIR to a folder that can be written"
+        ) from None
+
+
 def store(device: Device, records: Sequence[Record], is_replaced: RecordFilter = lambda stored: True) -> None:
     """As `save`, but records that cannot be saved last for this process."""
     path = path_for(device.slug)
@@ -138,6 +151,20 @@ def warn_once(about: object, message: str) -> None:
     if about not in _warned:
         _warned.add(about)
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+@lru_cache(maxsize=16)
+def _name_strays(own: Path, slug: str, device_class: str, folder_stamp: Hashable) -> None:
+    """Warns of each file of records in the folder that was probably meant for this device, but has another name."""
+    for path in sorted(own.parent.glob("*.json")):
+        if path in (own, own.with_stem(slug)) or not path.is_file() or not (file := record_file.read(path)).records:
+            continue
+        is_another_devices = path.name.startswith(f"{file.device.get('slug')}.")
+        if not is_another_devices or (file.device.get("class") == device_class and not own.exists()):
+            warn_once(
+                path,
+                f"{path} is not used, as this device's records are in {own.name}; run `clkern tune --import` on it",
+            )
 
 
 def _kind(problem: Problem) -> Mapping[str, str | int | bool]:

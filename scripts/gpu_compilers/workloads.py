@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from clkern.cli.workloads import StoredCall, label, standard_calls
+from clkern.calls.stored import StoredCall
+from clkern.cli.workloads import label, standard_calls
 from clkern.device import Device
 from clkern.dtypes import INT32
 from clkern.kernels.base import why_not

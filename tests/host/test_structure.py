@@ -24,7 +24,7 @@ LAYERS = [
     {"tuner"},
     {"calls"},
     {"ops.checks"},
-    {"weights", "graphs"},
+    {"weights", "graphs", "profiling"},
     {"ops"},
     {"__init__", "reference"},
     {"selftest", "torch"},

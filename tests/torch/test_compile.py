@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import clkern as ck
+from clkern.cli import main
 from clkern.torch import as_array, as_tensor, compiler
 from clkern.torch.aten import dispatch
 from clkern.torch.compiler.segment import MAX_GRAPHS, Segment
@@ -344,3 +345,16 @@ def test_memory_is_freed_without_the_garbage_collector(wrap):
             assert torch.opencl.memory_allocated() == before
     finally:
         gc.enable()
+
+
+def test_a_profile_sees_eager_and_compiled_calls(tmp_path):
+    layer, x = on_device(nn.Linear(32, 32)), random(5, 32)
+    fast = compiled(lambda x: layer(x).relu())
+    with torch.no_grad():
+        fast(x), x.softmax(0)
+        with ck.profile() as run:
+            found = [fast(x), fast(x), x.softmax(0)]
+        assert_same(found, [layer(x).relu()] * 2 + [x.softmax(0)])
+    assert sorted((row.op, row.calls) for row in run.rows) == [("linear", 2), ("softmax", 1)]
+    run.save_workloads(tmp_path / "calls.json")
+    assert main(["tune", "--list", "--workloads", str(tmp_path / "calls.json")]) == 0

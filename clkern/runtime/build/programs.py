@@ -36,6 +36,8 @@ def build_program(context: cl.Context, cl_device: cl.Device, device: Device, lau
     except BuildError as error:
         if reason := next((reason for name, reason in forbidden.items() if f"forbidden_{name}_" in error.log), None):
             raise UnsupportedError(f"{launch.name} {reason}") from None
+        if fault := launch.blame(error.log):
+            raise BuildError(f"{error.args[0]}, at {fault}", error.log, error.source) from None
         raise
 
 

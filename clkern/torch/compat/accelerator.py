@@ -46,7 +46,7 @@ def _memory_info(index: int) -> None:
 
 
 def install() -> None:
-    functions = {
+    functions: dict[str, Any] = {
         "emptyCache": opencl.empty_cache,
         "emptyHostCache": lambda: None,  # no host memory is cached
         "exchangeDevice": _exchange_device,

@@ -1,0 +1,1 @@
+"""Where the device's time goes, and tuning what takes it."""
