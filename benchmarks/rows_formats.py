@@ -15,7 +15,7 @@ from benchmarks.harness import Contest, Row
 from clkern.reference.checkpoints import GGUF_LAYOUTS, Checkpoint, random_checkpoint
 from clkern.reference.quantization import packed_values
 from clkern.selftest.case import mismatch
-from clkern.selftest.cases_checkpoints import import_arguments
+from clkern.selftest.cases_weights import import_arguments
 
 _N = _K = 4096
 _COPIES = 8  # together they are larger than a CPU's cache, as a model is

@@ -1,11 +1,11 @@
-"""One call with its right answer. Each `cases_*.py` beside this file yields some from `cases(queue, rng)`."""
+"""One call with its right answer. A family of them is a function `NAME_cases(queue, rng)` in a `cases_*.py` here."""
 
 from __future__ import annotations
 
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,15 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from clkern import to_host
+from clkern import PackedWeight, to_device, to_host
 
-_PREFIX = "cases_"
 _MAGNIFIED = 100  # an exponential magnifies the rounding of its argument by up to its range
 _UNDERFLOW = {"float16": 2.0**-24, "float64": 1e-306}  # what may be lost near zero; many GPUs flush subnormal floats
 
 
 @dataclass(frozen=True)
 class Case:
-    """Keep the sizes small enough for a simulator, and off the tile multiples."""
+    """Keep the sizes small enough for a simulator, and off the tile multiples. `cases_of` uploads NumPy arguments."""
 
     label: str
     op: Callable[..., Any]
@@ -30,12 +29,16 @@ class Case:
     kwargs: Mapping[str, Any]
     expected: Sequence[NDArray[Any]]  # one for each result
     tolerance: float = 1e-5  # as a share of the largest expected value; 0 asks for equality
-    # For an op that works in place or packs: runs it under a config, and returns the arrays to compare.
-    custom_run: Callable[[Mapping[str, Any] | None], Any] | None = field(default=None, kw_only=True)
+    writes: Sequence[int] = ()  # for an op that works in place: the arguments that are its results
 
     def fault(self, config: Mapping[str, Any] | None = None) -> str | None:
         """Runs the call, and says what is wrong with its results, if anything."""
-        results = self.custom_run(config) if self.custom_run else self.op(*self.args, **self.kwargs, config=config)
+        args = [to_device(to_host(arg), arg.queue) if n in self.writes else arg for n, arg in enumerate(self.args)]
+        results = self.op(*args, **self.kwargs, config=config)
+        if self.writes:
+            results = tuple(args[n] for n in self.writes)
+        elif isinstance(results, PackedWeight):
+            results = results.dequantize()
         arrays = [array for array in (results if isinstance(results, tuple) else [results]) if array is not None]
         for array, expected in zip(arrays, self.expected, strict=True):
             if problem := mismatch(to_host(array), expected, self.tolerance, noise=self.tolerance):
@@ -67,23 +70,19 @@ def mismatch(got: NDArray[Any], expected: NDArray[Any], tolerance: float, noise:
     return f"{wrong.sum()} of {wrong.size} wrong; at {first}, {got[first]} where {expected[first]} is right"
 
 
-def families() -> list[str]:
-    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
-    return sorted(module.name.removeprefix(_PREFIX) for module in modules if module.name.startswith(_PREFIX))
+def families() -> dict[str, Callable[[cl.CommandQueue, np.random.Generator], Iterator[Case]]]:
+    names = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
+    modules = (importlib.import_module(f"{__package__}.{name}") for name in names if name.startswith("cases_"))
+    found = {name: value for module in modules for name, value in vars(module).items() if name.endswith("_cases")}
+    return {name.removesuffix("_cases"): found[name] for name in sorted(found)}
 
 
 def cases_of(family: str, queue: cl.CommandQueue) -> Iterator[Case]:
-    yield from importlib.import_module(f"{__package__}.{_PREFIX}{family}").cases(queue, np.random.default_rng(0))
+    for case in families()[family](queue, np.random.default_rng(0)):
+        yield replace(case, args=[uploaded(arg, queue) for arg in case.args], kwargs=uploaded(case.kwargs, queue))
 
 
-def packing_case(label: str, op: Callable[..., Any], args: list[Any], kwargs: Mapping[str, Any], expected: Any) -> Case:
-    """For an op that gives a PackedWeight, whose values must be exactly `expected`."""
-    return Case(
-        label,
-        op,
-        args,
-        kwargs,
-        [expected],
-        0,
-        custom_run=lambda config: op(*args, **kwargs, config=config).dequantize(),
-    )
+def uploaded(value: Any, queue: cl.CommandQueue) -> Any:
+    if isinstance(value, Mapping):
+        return {key: uploaded(entry, queue) for key, entry in value.items()}
+    return to_device(value, queue) if isinstance(value, np.ndarray) else value

@@ -11,7 +11,7 @@ from clkern.formats.gguf_blocks import BLOCKS
 from clkern.reference.checkpoints import GGUF_LAYOUTS, random_checkpoint
 from clkern.reference.quantization import packed_values
 from clkern.runtime.target import state_of
-from clkern.selftest.cases_checkpoints import import_arguments
+from clkern.selftest.cases_weights import import_arguments
 from tests.support import assert_close, one_of_each_schedule, reports, scattered
 
 # layout, N, K, group size, activation order

@@ -6,7 +6,7 @@ import pytest
 import clkern as ck
 from clkern import to_device, to_host
 from clkern.reference.conv import conv
-from clkern.reference.conv_weight_gradient import conv_backward_weight as reference
+from clkern.reference.conv import conv_backward_weight as reference
 from tests.geometry import arranged
 from tests.support import assert_close, bfloat16, one_of_each_schedule, scattered
 

@@ -165,7 +165,7 @@ def test_epilogues_under_every_schedule(queue, gpu_queue, gpu, op, shapes, optio
 
 @slow
 def test_the_epilogue_of_every_op_that_has_one(queue):
-    cases = {case.op: case for family in families() for case in cases_of(family, queue) if not case.custom_run}
+    cases = {case.op: case for family in families() for case in cases_of(family, queue)}
     fused = [case for op, case in cases.items() if "epilogue" in inspect.signature(op).parameters]
     assert len(fused) >= 10
     for case in fused:

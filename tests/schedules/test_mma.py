@@ -5,9 +5,9 @@ import pytest
 
 import clkern as ck
 from clkern import to_device
-from clkern.reference import conv, conv_weight_gradient, quantization
+from clkern.reference import conv, quantization
 from clkern.reference.checkpoints import random_checkpoint
-from clkern.selftest.cases_checkpoints import import_arguments
+from clkern.selftest.cases_weights import import_arguments
 from tests.support import assert_close, bfloat16, each_matrix_unit, queue_with_stand_in, scattered
 
 MMA = {"schedule": "mma"}
@@ -132,7 +132,7 @@ def test_convolution(unit, rng, channels, channels_last, groups):
 @each_matrix_unit()
 def test_the_gradient_of_a_filter(unit, rng):
     dy, x = normal(rng, bfloat16, 2, 11, 7, 9), normal(rng, bfloat16, 2, 6, 7, 9)
-    expected = conv_weight_gradient.conv_backward_weight(dy, x, [3, 3], [1, 1], [(1, 1)] * 2, [1, 1], 1)
+    expected = conv.conv_backward_weight(dy, x, [3, 3], [1, 1], [(1, 1)] * 2, [1, 1], 1)
     gradient = ck.conv_backward_weight(to_device(dy, unit), to_device(x, unit), (11, 6, 3, 3), padding=1, **WIDE)
     assert_close(gradient, expected)
 
