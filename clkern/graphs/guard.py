@@ -13,6 +13,7 @@ from pyopencl.array import Array
 
 from clkern.graphs.recording import Memory, Recorded, Recorder
 from clkern.runtime.overlap import handle, is_svm, place
+from clkern.runtime.private_api import BINDINGS, TRANSFERS
 from clkern.runtime.recorders import Access, notice
 from clkern.runtime.target import QueueState
 
@@ -114,11 +115,12 @@ def _buffers(values: Iterable[Any]) -> list[Any]:
     return [buffer for buffer in buffers if isinstance(buffer, cl.MemoryObjectHolder) or is_svm(buffer)]
 
 
-def _on_work(*args: Any, **kwargs: Any) -> None:
-    notice("work", *_buffers([*args, *kwargs.values()]))
+def _on(access: Any) -> Callable[..., None]:
+    return lambda *args, **kwargs: notice(access, *_buffers([*args, *kwargs.values()]))
 
 
 def _on_copy(queue: Any, dest: Any, src: Any, **options: Any) -> None:
+    """Only here can a copy of shared virtual memory be told from one of the host's."""
     found = _buffers([dest, src])
     notice("work" if len(found) == 2 else "upload" if _buffers([dest]) else "read", *found)
 
@@ -126,7 +128,7 @@ def _on_copy(queue: Any, dest: Any, src: Any, **options: Any) -> None:
 def _on_event(array: Array, evt: cl.Event) -> None:
     """This catches kernels that were launched past pyopencl, as by CLBlast."""
     if evt.command_type == cl.command_type.NDRANGE_KERNEL:
-        _on_work(array)
+        notice("work", array.base_data)
 
 
 def _on_array(array: Array, *args: Any, **kwargs: Any) -> None:
@@ -138,9 +140,10 @@ def _on_array(array: Array, *args: Any, **kwargs: Any) -> None:
 # listed with its observer, and whether that is called first.
 _watches: list[tuple[Any, str, Callable[..., None], bool]] = [
     (cl, "enqueue_copy", _on_copy, True),
-    (cl, "enqueue_map_buffer", lambda *args, **kwargs: notice("read", *_buffers(args)), True),
-    *((cl, name, _on_work, True) for name in ("enqueue_fill", "enqueue_fill_buffer")),
-    *((cl.Kernel, name, _on_work, True) for name in ("__call__", "set_args")),
+    (cl, "enqueue_map_buffer", _on("read"), True),
+    (cl, "enqueue_fill", _on("work"), True),
+    *((BINDINGS, name, _on(access), True) for access, names in TRANSFERS.items() for name in names),
+    *((cl.Kernel, name, _on("work"), True) for name in ("__call__", "set_args")),
     (Array, "add_event", _on_event, True),
     (Array, "__init__", _on_array, False),
 ]

@@ -71,6 +71,10 @@ def test_random_chains(queue, seed, length):
     check_random_chain(queue, seed, length)
 
 
+def test_random_chains_on_the_gpu_schedules(gpu_queue):
+    check_random_chain(gpu_queue, 2, 14)
+
+
 def test_random_chains_on_an_out_of_order_queue(queue):
     for seed, length in (0, 5), (2, 14):
         check_random_chain(out_of_order(queue), seed, length)

@@ -6,6 +6,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 import pytest
+from pyopencl import enqueue_copy
 
 import clkern as ck
 from clkern import to_device, to_host
@@ -38,6 +39,7 @@ DROPPED = {
     "a constant that changes": (lambda x: counted(to_device(ONES, x.queue)), "comes from the host"),
     "get": (lambda x: x.get(), "reads the device"),
     "item": (lambda x: ck.reduce("sum", x).get().item(), "reads the device"),
+    "a copy that was imported by name": (lambda x: enqueue_copy(x.queue, ONES.copy(), x.data), "reads the device"),
     "to_host": (to_host, "reads the device"),
     "a map": (lambda x: x.map_to_host(), "reads the device"),
     "a weight's codes": (lambda x: ck.pack_weight(x.reshape(1, 4), "int8").dequantize().get(), "reads the device"),

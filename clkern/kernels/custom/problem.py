@@ -23,10 +23,8 @@ from clkern.layout import Shape, Tensor
 LOCAL_AXES = ("local_x", "local_y", "local_z")
 # The default is first. A CPU's is small, so that a few dozen rows still reach every core.
 _CPU_GROUPS: list[Shape] = [(16,), (1,), (4,), (64,), (256,)]
-_GPU_GROUPS: dict[int, list[Shape]] = {
-    1: [(128,), (32,), (64,), (256,), (512,)],
-    2: [(32, 4), (16, 16), (8, 8), (64, 4), (128, 1), (4, 32)],
-}
+_GPU_LINES: list[Shape] = [(128,), (32,), (64,), (256,), (512,)]
+_GPU_PLANES: list[Shape] = [(32, 4), (16, 16), (8, 8), (64, 4), (128, 1), (4, 32)]
 
 UserFunction = Callable[[Mapping[str, Any]], Any]  # of the arguments, and perhaps the tunable values, by name
 
@@ -211,6 +209,6 @@ def _groups(problem: Custom, device: Device) -> list[dict[str, int]]:
     if problem.definition.local_size:
         return [{}]
     rank = len(_grid(problem, {name: allowed[0] for name, allowed in problem.definition.tunable.items()}))
-    shapes = _CPU_GROUPS if device.is_cpu else _GPU_GROUPS[min(rank, 2)]
+    shapes = _CPU_GROUPS if device.is_cpu else _GPU_LINES if rank == 1 else _GPU_PLANES
     fitted = (device.fit_group(*(*shape, 1, 1)[:rank]) for shape in shapes)
     return [dict(zip(LOCAL_AXES, shape, strict=False)) for shape in fitted]
