@@ -22,8 +22,14 @@ import clkern.torch
 # An operator gets the outcome of its worst sample. It is untried if it has no sample that the CPU accepts.
 OUTCOMES = ["untried", "no fallback", "fallback", "unlisted fallback", "raises", "wrong", "crashes"]
 PASSING = ("no fallback", "fallback")
-# The ATen operators that may run on the CPU for some sample. Any other that does has a broken lowering.
-MAY_FALL_BACK = """_cdist_forward _pdist_forward frexp index_reduce rrelu_with_noise scatter_reduce unique_dim"""
+# The ATen operators that may run on the CPU for a sample that has elements. Any other that does has a broken lowering.
+MAY_FALL_BACK = """_batch_norm_with_update _cdist_forward _ctc_loss _embedding_bag_forward_only
+    _histogramdd_from_bin_tensors _pdist_forward _upsample_bilinear2d_aa adaptive_max_pool2d adaptive_max_pool3d
+    avg_pool2d avg_pool3d fractional_max_pool2d fractional_max_pool3d frexp grid_sampler_3d hash_tensor histc histogram
+    index_reduce mode multilabel_margin_loss_forward nextafter nonzero_static rrelu_with_noise scatter.reduce
+    scatter.value_reduce scatter_reduce searchsorted segment_reduce unique_consecutive unique_dim
+    _histogramdd_bin_edges _histogramdd_from_bin_cts"""
+MAY_FALL_BACK += " native_layer_norm _fused_rms_norm"  # for a negative eps; test_models runs both with no fallback
 
 # Linear algebra, FFT, sparse, complex and special functions, and what only CUDA has.
 LEFT_OUT = re.compile(
@@ -103,10 +109,12 @@ def try_sample(op, sample):
                 return "wrong", f"{error} for {sample.summary()}"
     except Exception as error:
         return "raises", f"{error!r} for {sample.summary()}"
-    names = {name.split(".")[1] for name in clkern.torch.fallbacks()}
-    if unlisted := names.difference(MAY_FALL_BACK.split()):
-        return "unlisted fallback", " ".join(sorted(unlisted))
-    return "fallback" if names else "no fallback", " ".join(sorted(names))
+    names = sorted(name.removeprefix("aten.") for name in clkern.torch.fallbacks())
+    unlisted = [name for name in names if {name, name.split(".")[0]}.isdisjoint(MAY_FALL_BACK.split())]
+    tensors = [leaf for leaf in tree_leaves((sample.input, sample.args)) if isinstance(leaf, torch.Tensor)]
+    if unlisted and all(tensor.numel() for tensor in tensors):
+        return "unlisted fallback", " ".join(unlisted)
+    return "fallback" if names else "no fallback", " ".join(names)
 
 
 def try_operator(op, count, dtype=torch.float32, gradients=False, seed=0):

@@ -29,7 +29,7 @@ def test_the_samples_notice_a_broken_lowering_and_a_lack_of_samples(fallbacks, m
     (op,) = (op for op in samples.operators() if op.full_name == "atanh")
     lowering = LOWERINGS[torch.ops.aten.atanh.default]
     monkeypatch.setitem(LOWERINGS, torch.ops.aten.atanh.default, replace(lowering, fill=decline))
-    assert samples.try_operator(op, count=1) == ("unlisted fallback", "atanh")
+    assert samples.try_operator(op, count=1) == ("unlisted fallback", "atanh.default")
     monkeypatch.setattr(op, "op", decline)
     assert samples.try_operator(op, count=1)[0] == "untried"
 
