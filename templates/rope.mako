@@ -92,6 +92,9 @@ sines[${held}][${width // vec.width}][${1 + interleaved}];
     }
 </%def>\
 <%def name="rotate(count)">\
+% if kernel.is_mesa_gpu and width == vec.width:
+    const int i = 0;  // as a constant, it keeps the factors in registers
+% endif
     const int pair = col + ${times("i", vec.width)};
 % for array, line in prefetched:
     % for depth in ("2 * pair", f"2 * pair + {vec.width}") if interleaved else ("pair", "pair + cols"):

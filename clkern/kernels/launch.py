@@ -96,6 +96,7 @@ class Kernel:
     pointers: str  # statements that apply the offsets; they open the kernel's body
     local_size: tuple[int, ...]
     has_exact_divide: bool
+    is_mesa_gpu: bool  # there an array lies in scratch memory if it has a variable index or a list of values
 
     def exact_quotient(self, vector: Vector, a: str, b: str) -> str:
         """C text for a correctly rounded float32 a / b."""
@@ -213,7 +214,8 @@ class Launch:
 
     def _rendered(self, opening: str, device: Device, *more: str) -> str:
         definitions = "\n".join(pointer.definition for pointer in self.pointers)
-        kernel = Kernel(self._signature(opening, *more), definitions, self.local_size, device.has_exact_divide)
+        signature = self._signature(opening, *more)
+        kernel = Kernel(signature, definitions, self.local_size, device.has_exact_divide, device.is_mesa_gpu)
         return _render(self.template, kernel, tuple(self.arguments.items()))
 
 

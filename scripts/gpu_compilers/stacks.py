@@ -169,6 +169,9 @@ class Adreno(Driver):
         return Usage(log, 4 * _number(r"(\d+) full", log), scratch, _number(r"(\d+) max_waves", log))
 
 
+_MALI_LINE = r"^   (?:[A-Z].*)?$"  # Mesa prints an arithmetic shift as a blank line
+
+
 @dataclass(frozen=True)
 class Mali(Driver):
     syntax = syntaxes.MALI
@@ -180,7 +183,7 @@ class Mali(Driver):
     @property
     def environment(self) -> Mapping[str, str]:
         shim = {"LD_PRELOAD": "/mnt/fences.so:libpanfrost_noop_drm_shim.so", "PAN_GPU_ID": self.chip}
-        return {**_RUSTICL, **shim, "RUSTICL_ENABLE": "panfrost", "BIFROST_MESA_DEBUG": "shaders,shaderdb"}
+        return {**_RUSTICL, **shim, "RUSTICL_ENABLE": "panfrost", "BIFROST_MESA_DEBUG": "shaderdb,shaders"}
 
     def build(self, kernels: Sequence[Kernel], work: Path) -> Iterator[Built]:
         shutil.copy(_HERE / "fences.c", work)
@@ -191,11 +194,11 @@ class Mali(Driver):
     def printed(self, kernel: Kernel, folder: Path) -> str:
         """Of the last variant: its private memory, its machine code and its statistics."""
         log = super().printed(kernel, folder).rpartition("shader: MESA_SHADER_KERNEL")[2]
-        return "\n".join(re.findall(r"^(?:scratch: |   [A-Z]|MESA_SHADER_KERNEL shader).*", log, re.MULTILINE))
+        return "\n".join(re.findall(rf"{_MALI_LINE}|^(?:scratch: |MESA_SHADER_KERNEL shader).*", log, re.MULTILINE))
 
     def usage(self, kernel: Kernel, log: str) -> Usage:
         """A branch gives only a distance, so this puts in labels."""
-        code = re.findall(r"^   [A-Z].*", log, re.MULTILINE)
+        code = re.findall(_MALI_LINE, log, re.MULTILINE)
         for at, line in enumerate(code):
             if branch := re.match(r"(.*BRANCH.*)offset:(-?\d+)", line):
                 code[at] = f"{branch[1]}#l{at + 1 + int(branch[2])}"

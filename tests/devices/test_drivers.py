@@ -87,9 +87,10 @@ def test_the_architecture_comes_from_each_vendors_query(name, extensions, archit
     assert probe._architecture(SimpleNamespace(name=name, extensions=extensions, **capability)) == architecture
 
 
-def test_mesa_keeps_its_sub_groups_among_the_features(queue):
-    facts = probe._queried(gpu_answering(queue, opencl_c_features=[SimpleNamespace(name="__opencl_c_subgroups")]))
-    assert facts.sub_group_extension == "__opencl_c_subgroups"
+@pytest.mark.parametrize(("vendor", "found"), [("AMD", "__opencl_c_subgroups"), ("Mesa", "")])
+def test_mesas_sub_groups_are_a_feature_that_only_real_gpus_have(queue, vendor, found):
+    device = gpu_answering(queue, vendor=vendor, opencl_c_features=[SimpleNamespace(name="__opencl_c_subgroups")])
+    assert probe._queried(device).sub_group_extension == found
 
 
 @pytest.mark.parametrize(
@@ -121,6 +122,12 @@ def test_mesas_helpers_give_the_same_results(queue, rng):
     x = rng.standard_normal((5, 1003), np.float32) * np.float32([[1e-7], [1e-4], [1], [1e2], [1e4]])
     np.testing.assert_array_equal(to_host(ck.copy(to_device(x, mesa), dtype=np.float16)), x.astype(np.float16))
     assert_close(ck.reduce("argmax", to_device(x, mesa), 1), x.argmax(1))
+
+
+def test_mesas_pools_give_the_same_results(queue, rng):
+    x = rng.standard_normal((2, 3, 6, 8), np.float32)
+    largest = ck.max_pool(to_device(x, queue_as(queue, **GPU_FACTS, platform=RUSTICL)), 2)
+    assert_close(largest, x.reshape(2, 3, 3, 2, 4, 2).max((3, 5)), 0)
 
 
 def test_a_refused_language_version_gives_way_to_the_default(queue):

@@ -71,8 +71,10 @@ def vendor_of(device: cl.Device) -> str:
 
 def _queried(device: cl.Device) -> Device:
     extensions = device.extensions.split()
-    with contextlib.suppress(cl.Error, AttributeError):  # only OpenCL 3.0 has features
-        extensions += [feature.name for feature in device.opencl_c_features]
+    # llvmpipe, which has no vendor, takes a sub-group's barrier for the work-group's, and then loses results.
+    if vendor_of(device):
+        with contextlib.suppress(cl.Error, AttributeError):  # only OpenCL 3.0 has features
+            extensions += [feature.name for feature in device.opencl_c_features]
     is_cpu = bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
     exact_divide = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     facts = Device(

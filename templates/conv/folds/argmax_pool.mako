@@ -23,7 +23,7 @@
 
 <%def name="collect()">\
     ${parent.collect()}\
-    const ${v.mask} winners[] = {${", ".join(f"winner{r}" for r in range(tile.pixels))}};
+    ${self.array(v.mask, "winner")}\
 </%def>
 
 <%def name="finish()">\

@@ -1,6 +1,6 @@
 ## How the cells of a window become one value. A fold inherits these defs, and adds `title()` and
 ## `step(r, cell)`: statements that take one cell into the state of the tile's window number r.
-<%page args="v, tile"/>
+<%page args="kernel, v, tile"/>
 
 ## Where a result starts, and what a cell of the padding counts as.
 <%def name="identity()" buffered="True">${v.constant(0)}</%def>
@@ -14,7 +14,16 @@
 
 ## Puts the states into arrays, for a loop over the tile.
 <%def name="collect()">\
-    const ${v} results[] = {${", ".join(f"result{r}" for r in range(tile.pixels))}};
+    ${array(v, "result")}\
+</%def>
+
+<%def name="array(type, name)">\
+% if kernel.is_mesa_gpu:
+    ${type} ${name}s[${tile.pixels}];
+    ${", ".join(f"{name}s[{r}] = {name}{r}" for r in range(tile.pixels))};
+% else:
+    const ${type} ${name}s[] = {${", ".join(f"{name}{r}" for r in range(tile.pixels))}};
+% endif
 </%def>
 
 ## Declares `y` for the window whose number is in the C variable `r`.
