@@ -200,10 +200,12 @@ def test_a_model_pickled_on_another_kind_of_device_is_refused(monkeypatch):
         pickle.loads(data)
 
 
-def test_a_latent_that_is_changed_by_hand_is_rounded_again():
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_a_latent_that_is_changed_by_hand_is_rounded_again(mode):
     model, x = quantize(on_device(network()), trainable=True), torch.randn(5, 64).to("opencl")
-    assert model(x).any()
+    run = running(model, mode)
+    assert run(x).any()
     model[2].latent.data.zero_()
-    assert not model(x).any()
+    assert not run(x).any()
     model[2].latent.data = torch.ones(32, 32, device="opencl")
     assert model.state_dict()["2.codes"].ne(0x88).all()  # 8 is the code of zero

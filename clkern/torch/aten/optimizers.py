@@ -5,7 +5,6 @@ The operators of `GradScaler` are here too.
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +13,18 @@ from torch import Tensor
 
 import clkern as ck
 from clkern.torch.aten.tensors import is_computed
-from clkern.torch.compat.private_api import NAME, aten, is_dense, is_subclass_that_dispatches, untraced
+from clkern.torch.compat.private_api import (
+    NAME,
+    adam_foreach_step,
+    aten,
+    is_dense,
+    is_subclass_that_dispatches,
+    replace_adam_foreach_step,
+    untraced,
+)
 from clkern.torch.core import refuse_if_recording
 from clkern.torch.runtime.memory import array_of, drop_packed
 
-_adam: Any = importlib.import_module("torch.optim.adam")
-_foreach_step = _adam._multi_tensor_adam
 _OTHER_KINDS = ("amsgrad", "has_complex", "maximize", "capturable", "differentiable")
 
 
@@ -38,7 +43,7 @@ def _step(params: Any, grads: Any, firsts: Any, seconds: Any, largest: Any, step
         or not all(isinstance(number, (int, float)) for number in numbers)
         or not (params and all(map(_suits, params + grads + firsts + seconds)))
     ):
-        _foreach_step(params, grads, firsts, seconds, largest, steps, **options)
+        adam_foreach_step(params, grads, firsts, seconds, largest, steps, **options)
         return
     refuse_if_recording("Adam counts its steps on the host, which a graph cannot record; use fused=True")
     torch._foreach_add_(steps, 1)
@@ -103,4 +108,4 @@ KERNELS = {
 
 
 def install() -> None:
-    _adam._multi_tensor_adam = _step
+    replace_adam_foreach_step(_step)

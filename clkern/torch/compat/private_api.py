@@ -5,6 +5,7 @@ PyTorch has no public way to write a device in Python. Each function here says w
 
 from __future__ import annotations
 
+import importlib
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -228,3 +229,12 @@ def memory_format(tensor: torch.Tensor) -> torch.memory_format:
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether its elements fill a run of memory, in whatever order."""
     return tensor.is_contiguous() or aten.is_non_overlapping_and_dense.default(tensor)
+
+
+_adam: Any = importlib.import_module("torch.optim.adam")  # `torch.optim` hides the module behind its class
+adam_foreach_step = _adam._multi_tensor_adam
+
+
+def replace_adam_foreach_step(step: Callable[..., None]) -> None:
+    """Adam and AdamW offer a device no other way to fuse their default step."""
+    _adam._multi_tensor_adam = step

@@ -14,6 +14,8 @@ from clkern.torch.compiler.nodes import Node, Values, evaluate, is_on_device, tr
 from clkern.torch.compiler.segment import Segment, Unrecordable
 from clkern.torch.compiler.weights import is_packer
 from clkern.torch.core import refuse_if_recording
+from clkern.torch.quantization import packed
+from clkern.torch.quantization.layers import follow_latents
 
 
 class Program:
@@ -27,6 +29,7 @@ class Program:
         self._calls = [node for node in calls if not is_packer(node)]
         self._eager = {node for node in self._calls if not is_on_device(node)}
         self._writes_host = any(node.target is aten.copy_.default and traced(node).is_cpu for node in self._eager)
+        self._has_latents = any(node.target is packed.linear and node.args[4] is not None for node in calls)
         self._last_uses = {used: node for node in [*self._calls, self._output] for used in node.all_input_nodes}
         self.steps = self._steps_of(self._calls)
 
@@ -36,6 +39,8 @@ class Program:
         if self._writes_host:
             refuse_if_recording("a compiled function changes a tensor of the CPU, which no replay would do")
         with torch.no_grad():
+            if self._has_latents:
+                follow_latents()
             for node in self._packers:
                 values[node] = node.target(values[node.args[0]], *node.args[1:])
             steps, position = self.steps, 0

@@ -12,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import clkern as ck
 from clkern.torch.compat.private_api import NAME, untraced
+from clkern.torch.core import current_recorder
 from clkern.torch.quantization import packed
 from clkern.torch.runtime.memory import array_of, locate
 
@@ -126,11 +127,13 @@ class TrainableQuantizedLinear(QuantizedLinear):
 
     def _follow_latent(self) -> None:
         """Any write to a tensor, through `.data` too, drops the mark that `requantize` leaves on its memory."""
+        if recorder := current_recorder():
+            recorder.recording.actions[self] = self._follow_latent
         if self.latent.device.type == NAME and _ROUNDED not in locate(self.latent)[0].packed:
             self.requantize()
 
     def requantize(self) -> None:
-        """Rounds `latent` into the packed weight. An optimizer's step does so, and so does an eager forward pass."""
+        """Rounds `latent` into the packed weight, as an optimizer's step does, and a pass after any other change."""
         latent = array_of(self.latent.detach())
         if self._rescaled is not None:
             kept = packed.to_codes(self.weight, self.layout)["scales"]
@@ -156,6 +159,12 @@ class QuantizedEmbedding(_Packed):
 
 
 _trainable: weakref.WeakSet[TrainableQuantizedLinear] = weakref.WeakSet()
+
+
+def follow_latents() -> None:
+    """A compiled model calls this first, as its layers' own `forward` does not run."""
+    for layer in [*_trainable]:
+        layer._follow_latent()
 
 
 @untraced
