@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, overload
 
 from pyopencl.array import Array
@@ -29,10 +30,10 @@ class ByAxis(EpilogueKeywords, total=False):
     axis: int
 
 
-def _describe(
-    op: str, args: Arguments, grouping: Grouping, return_stats: object, epilogue: object, dtype: object
-) -> Norm:
-    given, centred = args.tensor("x", FLOATS), op != "rms_norm"
+def _describe(grouped_by: Callable[..., Grouping], args: Arguments, *options: object) -> Norm:
+    *grouping_options, return_stats, epilogue, dtype = options
+    given, centred = args.tensor("x", FLOATS), args.op_name != "rms_norm"
+    grouping = grouped_by(given, *grouping_options)
     x, working = grouping.grouped(given), given.type.computed
     weight, bias = grouping.parameter(args, "weight"), grouping.parameter(args, "bias")
     out = args.result(given.shape, args.asked_type(dtype) or x.type)
@@ -43,11 +44,7 @@ def _describe(
     sources = [x, *filter(None, (weight, bias)), *fused.sources]
     sweep = replace(formula_over(x.shape, sources, {}, fused.roots), sinks=fused.sinks)
     grouping.allow_in_place(args)
-    return Norm(op, (normalise(x, grouping.axes, centred, run_time_scalar("eps", working), sweep, stats),))
-
-
-def _describe_group_norm(args: Arguments, num_groups: object, channels_last: object, *rest: object) -> Norm:
-    return _describe("group_norm", args, by_groups(args.tensor("x", FLOATS), num_groups, channels_last), *rest)
+    return Norm(args.op_name, (normalise(x, grouping.axes, centred, run_time_scalar("eps", working), sweep, stats),))
 
 
 @overload
@@ -65,7 +62,7 @@ def group_norm(
     x: Array, num_groups: int, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
     *, return_stats: bool, **keywords: Unpack[ByChannels],
 ) -> Array | tuple[Array, Array, Array]: ...  # fmt: skip
-@operation(_describe_group_norm, "x", "weight", "bias", "eps")
+@operation(partial(_describe, by_groups), "x", "weight", "bias", "eps")
 def group_norm(
     x: Array,
     num_groups: int,
@@ -91,10 +88,6 @@ def group_norm(
     return Call((x, weight, bias, checked_eps(eps)), options, queue, wait_for, config, out, operands)
 
 
-def _describe_instance_norm(args: Arguments, channels_last: object, *rest: object) -> Norm:
-    return _describe("instance_norm", args, by_instances(args.tensor("x", FLOATS), channels_last), *rest)
-
-
 @overload
 def instance_norm(
     x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
@@ -110,7 +103,7 @@ def instance_norm(
     x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
     *, return_stats: bool, **keywords: Unpack[ByChannels],
 ) -> Array | tuple[Array, Array, Array]: ...  # fmt: skip
-@operation(_describe_instance_norm, "x", "weight", "bias", "eps")
+@operation(partial(_describe, by_instances), "x", "weight", "bias", "eps")
 def instance_norm(
     x: Array,
     weight: Array | None = None,
@@ -135,10 +128,6 @@ def instance_norm(
     return Call((x, weight, bias, checked_eps(eps)), options, queue, wait_for, config, out, operands)
 
 
-def _describe_layer_norm(args: Arguments, axis: object, *rest: object) -> Norm:
-    return _describe("layer_norm", args, by_trailing_axes(args.tensor("x", FLOATS), axis), *rest)
-
-
 @overload
 def layer_norm(
     x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
@@ -154,7 +143,7 @@ def layer_norm(
     x: Array, weight: Array | None = ..., bias: Array | None = ..., eps: float = ...,
     *, return_stats: bool, **keywords: Unpack[ByAxis],
 ) -> Array | tuple[Array, Array, Array]: ...  # fmt: skip
-@operation(_describe_layer_norm, "x", "weight", "bias", "eps")
+@operation(partial(_describe, by_trailing_axes), "x", "weight", "bias", "eps")
 def layer_norm(
     x: Array,
     weight: Array | None = None,
@@ -179,10 +168,6 @@ def layer_norm(
     return Call((x, weight, bias, checked_eps(eps)), options, queue, wait_for, config, out, operands)
 
 
-def _describe_rms_norm(args: Arguments, axis: object, *rest: object) -> Norm:
-    return _describe("rms_norm", args, by_trailing_axes(args.tensor("x", FLOATS), axis), *rest)
-
-
 @overload
 def rms_norm(
     x: Array, weight: Array | None = ..., eps: float = ...,
@@ -198,7 +183,7 @@ def rms_norm(
     x: Array, weight: Array | None = ..., eps: float = ...,
     *, return_stats: bool, **keywords: Unpack[ByAxis],
 ) -> Array | tuple[Array, Array]: ...  # fmt: skip
-@operation(_describe_rms_norm, "x", "weight", "eps")
+@operation(partial(_describe, by_trailing_axes), "x", "weight", "eps")
 def rms_norm(
     x: Array,
     weight: Array | None = None,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from pyopencl.array import Array
 
@@ -19,8 +20,9 @@ from clkern.runtime.arguments import Arguments
 Outs = Sequence[Array | None] | None
 
 
-def _describe(op: str, args: Arguments, grouping: Grouping) -> Norm:
-    dy, x = args.tensor("dy", FLOATS), args.tensor("x", FLOATS)
+def _describe(grouped_by: Callable[..., Grouping], args: Arguments, *options: object) -> Norm:
+    x = args.tensor("x", FLOATS)
+    grouping, dy = grouped_by(x, *options), args.tensor("dy", FLOATS)
     if dy.shape != x.shape:
         raise InvalidProblemError(f"dy has shape {dy.shape}; expected that of x, {x.shape}")
     stats = [grouping.statistic(args, name) for name in ("mean", "rstd") if name in args.inputs]
@@ -36,14 +38,11 @@ def _describe(op: str, args: Arguments, grouping: Grouping) -> Norm:
         args.in_place.update(("dy", "x"))
     working = accumulator(x.type, dy.type)
     dy, x, dx = map(grouping.grouped, (dy, x, dx))
-    return Gradients(dy, x, stats, weight, dx, dparameters, working).problem(op, grouping.axes, grouping.batch_axes)
+    gradients = Gradients(dy, x, stats, weight, dx, dparameters, working)
+    return gradients.problem(args.op_name, grouping.axes, grouping.batch_axes)
 
 
-def _describe_group_norm_backward(args: Arguments, num_groups: object, channels_last: object) -> Norm:
-    return _describe("group_norm_backward", args, by_groups(args.tensor("x", FLOATS), num_groups, channels_last))
-
-
-@operation(_describe_group_norm_backward, "dy", "x", "mean", "rstd", "weight")
+@operation(partial(_describe, by_groups), "dy", "x", "mean", "rstd", "weight")
 def group_norm_backward(
     dy: Array,
     x: Array,
@@ -65,11 +64,7 @@ def group_norm_backward(
     return Call((dy, x, mean, rstd, weight), (num_groups, channels_last), queue, wait_for, config, out)
 
 
-def _describe_layer_norm_backward(args: Arguments, axis: object) -> Norm:
-    return _describe("layer_norm_backward", args, by_trailing_axes(args.tensor("x", FLOATS), axis))
-
-
-@operation(_describe_layer_norm_backward, "dy", "x", "mean", "rstd", "weight")
+@operation(partial(_describe, by_trailing_axes), "dy", "x", "mean", "rstd", "weight")
 def layer_norm_backward(
     dy: Array,
     x: Array,
@@ -90,11 +85,7 @@ def layer_norm_backward(
     return Call((dy, x, mean, rstd, weight), (axis,), queue, wait_for, config, out)
 
 
-def _describe_rms_norm_backward(args: Arguments, axis: object) -> Norm:
-    return _describe("rms_norm_backward", args, by_trailing_axes(args.tensor("x", FLOATS), axis))
-
-
-@operation(_describe_rms_norm_backward, "dy", "x", "rstd", "weight")
+@operation(partial(_describe, by_trailing_axes), "dy", "x", "rstd", "weight")
 def rms_norm_backward(
     dy: Array,
     x: Array,
