@@ -104,6 +104,9 @@ class Tensor:
                 high += (size - 1) * stride
         return low, high
 
+    def extent(self, axes: Iterable[int]) -> int:
+        return math.prod(self.shape[axis] for axis in axes)
+
     def broadcasts_to(self, shape: Shape) -> bool:
         pairs = zip(reversed(self.shape), reversed(shape), strict=False)
         return self.ndim <= len(shape) and all(own in (1, wanted) for own, wanted in pairs)
@@ -141,6 +144,12 @@ def merge_axes(tensors: Sequence[Tensor], axes: Iterable[int]) -> list[tuple[int
         else:
             runs.append((axis,))
     return runs
+
+
+def last_run(tensors: Sequence[Tensor], axes: Iterable[int]) -> tuple[list[int], list[int]]:
+    """`axes` cut in two: the rest, and the last ones that have one stride in each tensor."""
+    *others, last = merge_axes(tensors, axes) or [()]
+    return [axis for run in others for axis in run], list(last)
 
 
 def memory_order(tensor: Tensor, axes: Iterable[int]) -> list[int]:

@@ -5,7 +5,6 @@ A line may be split: a first launch then sums each split, and the second starts 
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import Launch, Pointer, sizes, workspace
 from clkern.kernels.occupancy import spread_group
 from clkern.kernels.view import View
-from clkern.layout import Tensor, ceil_div, memory_order, merge_axes, next_power_of_two, round_up
+from clkern.layout import Tensor, ceil_div, last_run, memory_order, next_power_of_two, round_up
 
 _CPU_ELEMENTS_PER_ITEM = 16384
 _CPU_ELEMENTS_PER_SPLIT = 1 << 17
@@ -40,12 +39,12 @@ class Cumsum(Problem):
     def axes(self) -> dict[str, Sequence[int]]:
         """A line runs along `step`. Columns are the fastest run of the other axes."""
         others = memory_order(self.x, (axis for axis in range(self.x.ndim) if axis != self.axis))
-        runs = merge_axes([self.x, *self.epilogue.tensors], others) or [()]
-        return {"row": [axis for run in runs[:-1] for axis in run], "col": runs[-1], "step": [self.axis]}
+        row, col = last_run([self.x, *self.epilogue.tensors], others)
+        return {"row": row, "col": col, "step": [self.axis]}
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
-        rows, cols, steps = (math.prod(self.x.shape[axis] for axis in axes) for axes in self.axes.values())
+        rows, cols, steps = map(self.x.extent, self.axes.values())
         return {"rows": rows, "cols": cols, "steps": steps}
 
     @property

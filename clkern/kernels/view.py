@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -146,7 +145,7 @@ class View:
         return self.tensor.type
 
     def size(self, axis: str) -> int:
-        return math.prod(self.tensor.shape[of] for of in dict(self.axes)[axis])
+        return self.tensor.extent(dict(self.axes)[axis])
 
     @cached_property
     def accessor(self) -> Accessor:
@@ -178,9 +177,9 @@ class View:
     @cached_property
     def _dims(self) -> dict[str, list[tuple[int, int]]]:
         """The merged (size, stride) runs of each axis that moves the address."""
-        shape, strides = self.tensor.shape, self.tensor.strides
+        tensor = self.tensor
         merged = {
-            axis: [(math.prod(shape[a] for a in run), strides[run[-1]]) for run in merge_axes([self.tensor], of)]
+            axis: [(tensor.extent(run), tensor.strides[run[-1]]) for run in merge_axes([tensor], of)]
             for axis, of in self.axes
         }
         return {axis: dims for axis, dims in merged.items() if any(stride for _, stride in dims)}

@@ -130,7 +130,7 @@ def _describe_put(args: Arguments, axis: object, accumulate: bool, out_of_range:
     x, indices = args.writable(args.tensor("x", ALL_TYPES), "x"), args.tensor("indices", INTEGERS)
     places, entry_axes = _along(x, indices, axis)
     shape = places.indices.shape
-    require_lengths(indices, **{"for each line of x": math.prod(shape[axis] for axis in entry_axes)})
+    require_lengths(indices, **{"for each line of x": places.indices.extent(entry_axes)})
     if places.length > MAX_EXTENT:
         raise UnsupportedError(f"x has shape {x.shape}; the indexed axis may be {MAX_EXTENT} long at most")
     if args.inputs["values"].scalar:

@@ -29,7 +29,7 @@ def _first_in_order(args: Arguments, axis: object, descending: bool, k: int | No
     x = args.tensor("x", ALL_TYPES)
     along = one_axis(axis, x.shape)
     others = [other for other in range(x.ndim) if other != along]
-    require_lengths(x, rows=math.prod(x.shape[other] for other in others), columns=x.shape[along])
+    require_lengths(x, rows=x.extent(others), columns=x.shape[along])
     if k is not None and k > x.shape[along]:
         raise InvalidProblemError(f"k is {k}; expected at most {x.shape[along]}, as x has shape {x.shape}")
     shape = x.shape if k is None else (*x.shape[:along], k, *x.shape[along + 1 :])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from clkern.device import Device
@@ -27,7 +27,7 @@ def block_axes(formula: Formula, device: Device) -> tuple[Shape, Shape] | None:
     if len(runs) < 2 or first.size < _MIN_ELEMENTS:
         return None
     *others, last = runs
-    if _size(first.shape, last) < device.vector_width <= _size(first.shape, others[-1]) and device.is_cpu:
+    if first.extent(last) < device.vector_width <= first.extent(others[-1]) and device.is_cpu:
         return last, others[-1]  # too short for a vector, so the vectors take the next run
     strided = (tensor for tensor in formula.arrays if abs(tensor.strides[last[-1]]) > 1)
     return next(((run, last) for tensor in strided for run in others if tensor.strides[run[-1]] == 1), None)
@@ -72,7 +72,7 @@ class Blocked(Schedule[Expressions]):
         first, (row, col) = formula.sinks[0], axes
         batch = [axis for axis in memory_order(first, range(first.ndim)) if axis not in row + col]
         fusion = formula.along(batch=batch, row=row, col=col)
-        batches, rows, cols = (_size(first.shape, of) for of in (batch, row, col))
+        batches, rows, cols = map(first.extent, (batch, row, col))
         # A block that is cut short one way grows the other way.
         side = self.side * self.width
         block_cols = round_up(side * side // min(side, rows), self.width) if self.local_size == 1 else side
@@ -93,7 +93,3 @@ class Blocked(Schedule[Expressions]):
             local_size=(self.local_size,),
             private_bytes=8 * self.width**2 * len(transposed),
         )
-
-
-def _size(shape: Shape, axes: Sequence[int]) -> int:
-    return math.prod(shape[axis] for axis in axes)

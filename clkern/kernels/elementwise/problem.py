@@ -12,7 +12,7 @@ from clkern.expr.nodes import walk
 from clkern.kernels.fusion import Formula, Fusion
 from clkern.kernels.launch import Launch
 from clkern.kernels.stream import Stream, StreamProblem
-from clkern.layout import Tensor, memory_order, merge_axes
+from clkern.layout import Tensor, last_run, memory_order
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ class Expressions(StreamProblem):
 def _as_grid(formula: Formula) -> Fusion:
     """Columns are the longest run that all tensors share at the fast end of the first output."""
     first = formula.sinks[0]
-    runs = merge_axes(formula.tensors, memory_order(first, range(first.ndim))) or [()]
-    return formula.along(row=[axis for run in runs[:-1] for axis in run], col=runs[-1])
+    row, col = last_run(formula.tensors, memory_order(first, range(first.ndim)))
+    return formula.along(row=row, col=col)
 
 
 def _grid(fusion: Fusion) -> tuple[int, int]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.dtypes import INT64
+from clkern.kernels.base import Problem
 from clkern.kernels.faults import fault_flag
 from clkern.kernels.launch import Param, sizes
 from clkern.kernels.view import View
@@ -35,10 +36,6 @@ class Places:
         """The elements at place 0, in the shape of the indices."""
         return replace(self.x, shape=self.indices.shape, strides=self.x.strides[: self.indices.ndim])
 
-    def bytes_touched(self, tensor: Tensor, whole: int) -> int:
-        """The bytes of `tensor` that a call reads or writes: `whole`, but of `x` only what the indices pick."""
-        return min(whole, self.indices.size * tensor.type.size) if tensor.name == self.x.name else whole
-
     def is_one_for(self, axes: Iterable[int]) -> bool:
         """Whether one index serves all the elements along `axes`."""
         return not any(self.indices.strides[axis] for axis in axes)
@@ -58,7 +55,17 @@ class Places:
         """The prefetch distance on a CPU, in rows of `cols` elements."""
         return ceil_div(_BYTES_AHEAD, max(_CACHE_LINE, cols * self.x.type.size))
 
-    def sample(self, count: int, rng: np.random.Generator) -> NDArray[Any]:
-        """Indices for the tuner, from all over `x`."""
-        end = min(max(1, self.length), self.indices.type.limits[1])
-        return rng.integers(0, end, count).astype(self.indices.type.dtype)
+
+class IndexingProblem(Problem):
+    places: Places
+
+    def bytes_touched(self, tensor: Tensor) -> int:
+        """Of `x`, only what the indices pick."""
+        whole, places = super().bytes_touched(tensor), self.places
+        return min(whole, places.indices.size * tensor.type.size) if tensor.name == places.x.name else whole
+
+    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        """The indices point all over `x`."""
+        if tensor.name != self.places.indices.name:
+            return super().sample(tensor, count, rng)
+        return rng.integers(0, min(max(1, self.places.length), tensor.type.limits[1]), count).astype(tensor.type.dtype)

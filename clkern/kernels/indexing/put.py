@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from clkern.device import Device
 from clkern.dtypes import BOOL, INT32, ScalarType, index_type
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
 from clkern.kernels.fusion import Formula
-from clkern.kernels.indexing.places import Places
+from clkern.kernels.indexing.places import IndexingProblem, Places
 from clkern.kernels.launch import Launch, Param, sizes, workspace
 from clkern.kernels.sorting.keys import PlaceKeys
 from clkern.kernels.sorting.rankers import rankers
@@ -32,7 +28,7 @@ _LEAST_CHUNK = 32
 
 
 @dataclass(frozen=True)
-class Put(RankingProblem):
+class Put(IndexingProblem, RankingProblem):
     """Each row and column is a line of `x`, and has entries: pairs of an index and a value, in order.
 
     `Walk` takes them as they come. The other schedules sort them by place, so that each place is written once.
@@ -58,7 +54,7 @@ class Put(RankingProblem):
 
     @cached_property
     def sizes(self) -> Mapping[str, int]:
-        rows, entries, cols = (math.prod(self.places.indices.shape[a] for a in axes) for axes in self.axes.values())
+        rows, entries, cols = map(self.places.indices.extent, self.axes.values())
         return {"rows": rows, "entries": entries, "cols": cols}
 
     @property
@@ -73,9 +69,6 @@ class Put(RankingProblem):
     def has_whole_rows(self) -> bool:
         return self.places.is_one_for(self.axes["col"])
 
-    def bytes_touched(self, tensor: Tensor) -> int:
-        return self.places.bytes_touched(tensor, super().bytes_touched(tensor))
-
     def widths(self, device: Device) -> list[int]:
         widest = min(device.lanes(self.accumulator), next_power_of_two(self.sizes["cols"]))
         return [width for width in reversed(WIDTHS) if width <= (widest if self.has_whole_rows else 1)]
@@ -85,11 +78,6 @@ class Put(RankingProblem):
         is_wide = rows * cols >= device.compute_units * _GPU_ITEMS_PER_UNIT
         sorting = rankers(self.ranking, device)
         return (Walk, *sorting) if device.is_cpu or is_wide or entries <= _GPU_WALKED else (*sorting, Walk)
-
-    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
-        if tensor.name == self.places.indices.name:
-            return self.places.sample(count, rng)
-        return super().sample(tensor, count, rng)
 
     @property
     def label(self) -> str:
@@ -128,8 +116,7 @@ class Put(RankingProblem):
         arguments |= {"ranked": ranked.accessor, "heads": heads.accessor}
         params += [*ranked.params(), *sizes(INT32, entries=entries, chunks=chunks, chunk_entries=chunk_entries)]
         params += heads.params(writes=True) if self.accumulate else []
-        width = self.widths(device)[0]
-        stream = Stream(width, 2048 // width, 1) if device.is_cpu else Stream(width, 1, *device.fit_group(128))
+        stream = Stream.of_width(self.widths(device)[0], device)
 
         def launch(name: str, parts: int, sums_heads: bool) -> Launch:
             own = {**arguments, "sums_heads": sums_heads}

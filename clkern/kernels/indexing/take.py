@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from clkern.device import Device
 from clkern.dtypes import INT32, ScalarType
 from clkern.expr.nodes import Input
 from clkern.kernels.fusion import Formula
-from clkern.kernels.indexing.places import Places
+from clkern.kernels.indexing.places import IndexingProblem, Places
 from clkern.kernels.launch import Launch, sizes
 from clkern.kernels.stream import Stream, StreamProblem
-from clkern.layout import Tensor, memory_order, merge_axes
+from clkern.layout import last_run, memory_order
 
 
 @dataclass(frozen=True)
-class Take(StreamProblem):
+class Take(IndexingProblem, StreamProblem):
     family = "take"
 
     places: Places  # in the result's shape
@@ -35,12 +31,12 @@ class Take(StreamProblem):
         """Columns are the longest run that all tensors share at the fast end of the result."""
         out = self.epilogue.sinks[0]
         tensors = [*self.epilogue.tensors, self.places.origins, self.places.indices]
-        runs = merge_axes(tensors, memory_order(out, range(out.ndim))) or [()]
-        return {"row": [axis for run in runs[:-1] for axis in run], "col": runs[-1]}
+        row, col = last_run(tensors, memory_order(out, range(out.ndim)))
+        return {"row": row, "col": col}
 
     @property
     def grid(self) -> tuple[int, int]:
-        rows, cols = (math.prod(self.places.indices.shape[axis] for axis in axes) for axes in self.axes.values())
+        rows, cols = map(self.places.indices.extent, self.axes.values())
         return rows, cols
 
     @property
@@ -52,19 +48,11 @@ class Take(StreamProblem):
     def accumulator(self) -> ScalarType:
         return self.places.x.type.computed
 
-    def bytes_touched(self, tensor: Tensor) -> int:
-        return self.places.bytes_touched(tensor, super().bytes_touched(tensor))
-
     def widths(self, device: Device) -> Sequence[int]:
         only_moves = isinstance(self.epilogue.roots[0], Input)
         if device.is_cpu and only_moves and not self.places.is_one_for(self.axes["col"]):
             return (1,)  # the lanes would be read one by one anyway
         return super().widths(device)
-
-    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
-        if tensor.name == self.places.indices.name:
-            return self.places.sample(count, rng)
-        return super().sample(tensor, count, rng)
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         (x, indices), epilogue = self.places.views(**self.axes), self.epilogue.along(**self.axes)

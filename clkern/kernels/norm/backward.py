@@ -8,7 +8,6 @@ Where nothing is centred there is no dbias and no level. dx is written last, so 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -42,7 +41,7 @@ class Gradients:
         """A group spans `axes`, and the weight is broadcast along `batch_axes`."""
         shape, spatial = self.x.shape, tuple(axis for axis in axes if axis in batch_axes)
         channels_adjacent = any(self.x.strides[axis] == 1 for axis in axes if axis not in spatial)
-        if channels_adjacent and math.prod(shape[axis] for axis in spatial) >= _MIN_SPATIAL_SIZE:
+        if channels_adjacent and self.x.extent(spatial) >= _MIN_SPATIAL_SIZE:
             return self._by_channels(op, axes, batch_axes, spatial)
         of_parameters = self._summing(shape, batch_axes, self._terms("dy"), self._parameter_stores)
         sweep = self._input_gradient(self._carried)

@@ -48,7 +48,7 @@ class Reordering:
 
     def launches(self, device: Device) -> list[Launch]:
         ordered = replace(self.rows, name="ordered")
-        stream = Stream(1, _CPU_ELEMENTS_PER_ITEM, 1) if device.is_cpu else Stream(1, 1, *device.fit_group(128))
+        stream = Stream.of_width(1, device, _CPU_ELEMENTS_PER_ITEM)
         arguments = {"x": self.x.accessor, "ordered": ordered.accessor}
         params = [*self.x.params(), *storage_params(self.storage, self.layout), *ordered.params(writes=True)]
         return [stream.launch(self._grid, "pack/act_order/rows", f"reorder_{self.x.type.tag}", arguments, params)]

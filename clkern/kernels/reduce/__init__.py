@@ -15,10 +15,10 @@ from clkern.kernels.reduce.direction import prefers_across
 from clkern.kernels.reduce.fused import Fused
 from clkern.kernels.reduce.group import Group
 from clkern.kernels.reduce.item import Item
+from clkern.kernels.reduce.passes import Unfused
 from clkern.kernels.reduce.problem import Chain
 from clkern.kernels.reduce.reduction import POSITION, Reduction, Step
 from clkern.kernels.reduce.sub_group import SubGroup
-from clkern.kernels.reduce.unfused import Unfused
 
 
 @dataclass(frozen=True)

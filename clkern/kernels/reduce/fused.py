@@ -18,6 +18,7 @@ from clkern.kernels.reduce.direction import (
     prefers_across,
 )
 from clkern.kernels.reduce.lowering import one_launch
+from clkern.kernels.reduce.nest import LoopNest
 from clkern.kernels.reduce.passes import in_passes
 from clkern.kernels.reduce.problem import Chain
 from clkern.kernels.reduce.reduction import Reduction
@@ -83,20 +84,18 @@ class Fused(Schedule[Chain]):
         ]
 
     def _launch(self, reduction: Reduction, name: str, device: Device, split_size: int | None) -> Launch:
-        return one_launch(
-            reduction,
-            name,
-            device,
+        nest = LoopNest(
             team=self.name,
             team_size=self.team_size,
             vectors=self.vectors,
             width=self.width,
-            unroll=self.unroll,
+            unroll=1 if reduction.resumes else self.unroll,
             strip=getattr(self, "strip", 1) if self.vectors == "across" else 1,
             prefetch=getattr(self, "prefetch", 0),
-            local_size=self.local_size,
-            split_size=split_size,
+            is_split=split_size is not None,
+            batches_rest=device.is_cpu and self.team_size == 1,
         )
+        return one_launch(reduction, name, device, nest, self.local_size, split_size)
 
     def _other_splits(self) -> list[int]:
         return list(dict.fromkeys([self.splits, 1, min(4 * self.splits, 4096)]))

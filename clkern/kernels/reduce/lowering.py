@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from clkern.device import Device
 from clkern.dtypes import index_type
@@ -21,21 +22,10 @@ _TEMPLATES = {"along": "along", "across": "across", "turned": "transposed"}  # f
 
 
 def one_launch(
-    reduction: Reduction,
-    name: str,
-    device: Device,
-    *,
-    team: str,
-    team_size: int,
-    vectors: str,
-    width: int,
-    unroll: int,
-    strip: int,
-    prefetch: int,
-    local_size: int,
-    split_size: int | None,
+    reduction: Reduction, name: str, device: Device, nest: LoopNest, local_size: int, split_size: int | None
 ) -> Launch:
     """`split_size` is how many of an output's elements one block takes, where it is not all of them."""
+    team, vectors, width, strip = nest.team, nest.vectors, nest.width, nest.strip
     size, across = reduction.size, vectors != "along"
     row, col = columns(reduction) if across else (reduction.kept, [])
     rows, cols = reduction.extent(row), reduction.extent(col)
@@ -47,7 +37,7 @@ def one_launch(
         batch = max(1, _CPU_ELEMENTS_PER_ITEM // block_elements) if device.is_cpu else 1
         items = ceil_div(blocks, batch)
     else:
-        batch = max(1, local_size // (team_size or _USUAL_SUB_GROUP))
+        batch = max(1, local_size // (nest.team_size or _USUAL_SUB_GROUP))
         items = ceil_div(blocks, batch) * local_size
 
     numbers = {"blocks": blocks, "size": size} | ({"batch": batch} if team != "group" else {})
@@ -90,10 +80,6 @@ def one_launch(
     if reduction.fault:
         params.append(fault_flag("fault", reduction.fault))
 
-    unroll = 1 if reduction.resumes else unroll
-    batches_rest = device.is_cpu and team_size == 1
-    is_split = split_size is not None
-    nest = LoopNest(team, team_size, vectors == "across", width, unroll, strip, prefetch, is_split, batches_rest, index)
     stages = Stages(
         reduction.reducers,
         reduction.resumes,
@@ -110,16 +96,17 @@ def one_launch(
         piece,
     )
     state_bytes = sum(reducer.state_bytes(width if across else 1) for reducer in reduction.reducers)
+    batch_bytes = 8 * width * max(width, nest.unroll) * len(reduction.reducers)
     carried_bytes = sum(value.type.computed.size * width for value in reduction.carried)
     return Launch(
         f"reduce/{_TEMPLATES[vectors]}",
         f"{name}_{team}_{vectors}{width}",
-        {"nest": nest, "stages": stages},
+        {"nest": replace(nest, index_type=index), "stages": stages},
         [*(p for fusion in (read, finish, carry, sweep, rescue_test, rescue_read) for p in fusion.params()), *params],
         items=(items,),
         local_size=(local_size,),
         local_bytes=state_bytes * local_size * (team != "item"),
-        private_bytes=(state_bytes + carried_bytes) * strip + 8 * width * max(width, unroll) * len(reduction.reducers),
+        private_bytes=(state_bytes + carried_bytes) * strip + batch_bytes,
         needs_opencl2=team == "sub_group",
     )
 

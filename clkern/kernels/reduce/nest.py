@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from clkern.dtypes import ScalarType
+from clkern.dtypes import INT32, ScalarType
 
 
 @dataclass(frozen=True)
@@ -13,14 +13,19 @@ class LoopNest:
 
     team: str  # a file in templates/reduce/teams
     team_size: int  # work-items that share an output; 0 for a sub-group, whose size only the compiler knows
-    across: bool  # whether the vectors that are read hold several outputs
+    vectors: str  # as in a config
     width: int
     unroll: int
     strip: int
     prefetch: int
     is_split: bool
     batches_rest: bool  # whether the vectors past the last full batch make a shorter one, or go one by one
-    index_type: ScalarType
+    index_type: ScalarType = INT32
+
+    @property
+    def across(self) -> bool:
+        """Whether the vectors that are read hold several outputs."""
+        return self.vectors == "across"
 
     @property
     def index(self) -> str:

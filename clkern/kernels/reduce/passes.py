@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from clkern.device import Device
 from clkern.dtypes import ScalarType
 from clkern.expr.inference import convert
 from clkern.expr.nodes import Convert, Input, Node, substitute, walk
+from clkern.kernels.base import Schedule
 from clkern.kernels.fusion import Formula
-from clkern.kernels.launch import workspace
+from clkern.kernels.launch import Launch, workspace
+from clkern.kernels.reduce.problem import Chain
 from clkern.kernels.reduce.reduction import NOTHING, Reduction, Step, element, formula_over, kept_shape
 from clkern.layout import Shape, Tensor, memory_order
 
@@ -41,7 +44,7 @@ def in_passes(whole: Reduction, splits: int, deferred: Sequence[int]) -> tuple[R
     return first, second, Reduction(whole.shape, axes, (), NOTHING, NOTHING, carry, whole.carried, whole.sweep)
 
 
-def unfused(whole: Reduction) -> list[Step]:
+def _unfused(whole: Reduction) -> list[Step]:
     """Expressions on their own, a reduction of plain arrays, and then expressions on their own again."""
     order = memory_order(whole.lead, range(len(whole.shape)))
     stored = dict(zip(whole.read.sinks, whole.read.roots, strict=False))
@@ -84,3 +87,25 @@ def _scratch(label: str, scalar: ScalarType, shape: Shape, order: Sequence[int])
     """Workspace whose axes lie in memory in `order`."""
     tensor = workspace(label, scalar, *(shape[axis] for axis in order))
     return tensor.transposed(order.index(axis) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Unfused(Schedule[Chain]):
+    """Runs every expression in a launch of its own. That is slow and needs workspace, but keeps kernels small.
+
+    The tuner checks the other schedules against it, and it is the last resort.
+    """
+
+    name = "unfused"
+
+    @classmethod
+    def default(cls, problem: Chain, device: Device) -> Unfused:
+        return cls()
+
+    @classmethod
+    def candidates(cls, problem: Chain, device: Device) -> Iterable[Unfused]:
+        return ()
+
+    def lower(self, problem: Chain, device: Device) -> list[Launch]:
+        steps = (part for s in problem.steps for part in (_unfused(s) if isinstance(s, Reduction) else [s]))
+        return [launch for step in steps for launch in problem.untuned(step, problem.label, device)]

@@ -11,7 +11,7 @@ from clkern.dtypes import INT32, ScalarType
 from clkern.expr.nodes import Input, Node, walk
 from clkern.kernels.fusion import Formula
 from clkern.kernels.reduce.reducers import Reducer
-from clkern.layout import Shape, Tensor, memory_order, merge_axes
+from clkern.layout import Shape, Tensor, last_run, memory_order
 
 NOTHING = Formula(())
 POSITION = Input("position", INT32)  # in `read` and `sweep`: an element's place among the reduced ones, in C order
@@ -93,8 +93,7 @@ class Reduction:
 
     def last_run(self, axes: Sequence[int], *formulas: Formula) -> tuple[list[int], list[int]]:
         """`axes` cut in two: the rest, and the last ones that have one stride in every tensor of `formulas`."""
-        runs = merge_axes([*(t for formula in formulas for t in formula.tensors), self._blank], axes) or [()]
-        return [axis for run in runs[:-1] for axis in run], list(runs[-1])
+        return last_run([*(t for formula in formulas for t in formula.tensors), self._blank], axes)
 
     def resized(self, change: Callable[[Shape], Shape]) -> Reduction:
         formulas = {name: resized(value, change) for name, value in vars(self).items() if isinstance(value, Formula)}

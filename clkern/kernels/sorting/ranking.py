@@ -68,6 +68,10 @@ class RankingProblem(Problem):
     @abstractmethod
     def ranking(self) -> Ranking: ...
 
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return {"rows": self.ranking.rows, "cols": self.ranking.cols, "keep": self.ranking.keep}
+
     def afterwards(self, device: Device) -> list[Launch]:
         """The launches that read `ranking.ranked`."""
         return []

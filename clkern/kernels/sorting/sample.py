@@ -52,10 +52,6 @@ class Sample(RankingProblem):
         return {"logits": self.logits.type.name, "top_k": bool(self.keep < self.ranking.cols)}
 
     @property
-    def sizes(self) -> Mapping[str, int]:
-        return {"rows": self.ranking.rows, "cols": self.ranking.cols, "keep": self.keep}
-
-    @property
     def accumulator(self) -> ScalarType:
         return self.logits.type.computed
 

@@ -41,10 +41,6 @@ class Sort(RankingProblem):
         return {"x": self.x.type.name, "contiguous": self.ranking.keys.source.is_unit("col")}
 
     @property
-    def sizes(self) -> Mapping[str, int]:
-        return {"rows": self.ranking.rows, "cols": self.ranking.cols, "keep": self.ranking.keep}
-
-    @property
     def accumulator(self) -> ScalarType:
         return self.ranking.keys.type
 
