@@ -1,4 +1,4 @@
-"""Attention, `rope` and `adamw_step` beside PyTorch."""
+"""Attention, the gated delta rule, `rope` and `adamw_step` beside PyTorch."""
 
 from __future__ import annotations
 
@@ -110,6 +110,22 @@ def adamw(queue: cl.CommandQueue) -> Contest:
     )
 
 
+def delta_rule(queue: cl.CommandQueue, tokens: int) -> Contest:
+    """Beside the PyTorch code of Transformers, which works in chunks for a prompt. Both start from a state of zeros."""
+    import torch
+    from transformers.models.qwen3_next import modeling_qwen3_next as peer
+
+    torch.manual_seed(0)
+    q, k, v = torch.nn.functional.normalize(torch.randn(3, 1, tokens, 32, 128), dim=-1)
+    log_decay, beta, state = -torch.rand(1, tokens, 32) / 10, torch.rand(1, tokens, 32), torch.zeros(1, 32, 128, 128)
+    log_decay[:, 0] = -100  # forgets the state that the last call left
+    rule = peer.torch_recurrent_gated_delta_rule if tokens == 1 else peer.torch_chunk_gated_delta_rule
+    arrays = [to_device(each.transpose(1, 2).numpy(), queue) for each in (q / 128**0.5, k, v, log_decay, beta)]
+    ours = partial(ck.gated_delta_rule, *arrays, to_device(state.numpy(), queue), out=cl.array.empty_like(arrays[2]))
+    theirs = partial(rule, q, k, v, log_decay, beta, initial_state=state, output_final_state=True)
+    return Contest(ours, {"Transformers": lambda: theirs()[0].transpose(1, 2)}, flops=7 * state.numel() * tokens)
+
+
 def _attention_row(name: str, title: str, heads: int, kv_heads: int, t: int, s: int, depth: int, cache: str) -> Row:
     title = f"causal attention {title}, {heads}/{kv_heads} heads of {depth}, T={t}, S={s}, {cache} cache"
     return Row(
@@ -135,5 +151,7 @@ ROWS = [
     *_padded_rows("attention-backward", "the gradients of attention", 1.1, backward=True),
     *Row("rope", "rope [32, 1024, 128]", None, rope).with_neighbours(**SIXTEEN_BIT),
     Row("rope-interleaved", "interleaved rope [32, 1024, 128]", 1.2, partial(rope, interleaved=True)),
+    Row("delta-rule-token", "gated delta rule, 32 heads of 128, a token", 2, partial(delta_rule, tokens=1)),
+    Row("delta-rule-prompt", "the same for 512 tokens", 2, partial(delta_rule, tokens=512)),
     Row("adamw", "AdamW on 2048 x 2048", None, adamw),
 ]

@@ -12,6 +12,7 @@ from clkern.ops.batch_norm import batch_norm, batch_norm_backward
 from clkern.ops.conv import conv, conv_backward_input, conv_transpose, pack_filter
 from clkern.ops.conv_weight_gradient import conv_backward_weight
 from clkern.ops.cumsum import cumsum
+from clkern.ops.delta_rule import gated_delta_rule
 from clkern.ops.elementwise import copy, elementwise
 from clkern.ops.embedding import embedding
 from clkern.ops.exchange import export_weight, import_weight
@@ -73,6 +74,7 @@ __all__ = [
     "elementwise",
     "embedding",
     "export_weight",
+    "gated_delta_rule",
     "group_norm",
     "group_norm_backward",
     "import_records",

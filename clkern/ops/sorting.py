@@ -10,7 +10,7 @@ from pyopencl.array import Array
 from clkern.calls.call import Call, Config, Events, Queue
 from clkern.calls.dispatch import operation
 from clkern.calls.signature import python_scalar
-from clkern.dtypes import ALL_TYPES, FLOATS, INT64, UINT64
+from clkern.dtypes import ALL_TYPES, FLOAT32, FLOATS, INT64, UINT64
 from clkern.errors import InvalidProblemError
 from clkern.kernels.launch import Variable
 from clkern.kernels.sorting.sample import Sample
@@ -92,8 +92,9 @@ def _describe_sample(args: Arguments, top_k: object, is_greedy: bool) -> Sample:
         keep = min(keep, integer(top_k, "top_k", 1))
     inverse_temperature = Variable("inverse_temperature", run_time_scalar("temperature", logits.type.computed))
     nucleus = Variable("nucleus", run_time_scalar("top_p", UINT64)) if args.inputs["top_p"].scalar else None
-    tokens = args.result(shape, INT64)
-    return Sample(logits, uniform.broadcast(shape), tokens, 1 if is_greedy else keep, inverse_temperature, nucleus)
+    min_p = Variable("min_p", run_time_scalar("min_p", FLOAT32)) if args.inputs["min_p"].scalar else None
+    tokens, keep = args.result(shape, INT64), 1 if is_greedy else keep
+    return Sample(logits, uniform.broadcast(shape), tokens, keep, inverse_temperature, nucleus, min_p)
 
 
 def _coldness(temperature: Any) -> float:
@@ -112,7 +113,14 @@ def _nucleus(top_p: Any) -> int | None:
     return int(share * _JUST_UNDER)
 
 
-@operation(_describe_sample, "logits", "uniform", "temperature", "top_p")
+def _least_share(min_p: Any) -> float | None:
+    share = python_scalar(min_p)
+    if min_p is not None and (share is None or not 0 <= share <= 1):
+        raise InvalidProblemError(f"min_p is {min_p!r}; expected None, or a number from 0 to 1")
+    return None if share is None else float(share)
+
+
+@operation(_describe_sample, "logits", "uniform", "temperature", "top_p", "min_p")
 def sample(
     logits: Array,
     uniform: Array,
@@ -120,6 +128,7 @@ def sample(
     temperature: float = 1.0,
     top_k: int | None = None,
     top_p: float | None = None,
+    min_p: float | None = None,
     out: Array | None = None,
     queue: Queue = None,
     wait_for: Events = None,
@@ -128,8 +137,8 @@ def sample(
     """An int64 token for each row of `logits[..., V]`, drawn by that row's `uniform[...]`, a float in [0, 1).
 
     It ranks the row by falling logit, keeps the first `top_k`, takes their softmax over `temperature`, and keeps the
-    shortest head whose mass reaches `top_p`. The token is the first whose running share of the kept mass is above
-    `uniform`. Temperature 0 is argmax.
+    shortest head whose mass reaches `top_p`, less the tokens under `min_p` times the likeliest. The token is the first
+    whose running share of the kept mass is above `uniform`. Temperature 0 is argmax.
     """
-    inputs = logits, uniform, _coldness(temperature), _nucleus(top_p)
+    inputs = logits, uniform, _coldness(temperature), _nucleus(top_p), _least_share(min_p)
     return Call(inputs, (top_k, bool(temperature == 0)), queue, wait_for, config, out)

@@ -28,12 +28,15 @@ def sample(
     temperature: float = 1.0,
     top_k: int | None = None,
     top_p: float | None = None,
+    min_p: float | None = None,
 ) -> NDArray[Any]:
     ranked, tokens = (array[..., :top_k] for array in sort(logits.astype(np.float64), descending=True))
     if temperature == 0:
         return tokens[..., 0]
-    running = np.exp((ranked - ranked[..., :1]) / temperature).cumsum(-1)
+    masses = np.exp((ranked - ranked[..., :1]) / temperature)
+    running = masses.cumsum(-1)
     last = (running >= (top_p or 1) * running[..., -1:]).argmax(-1, keepdims=True)
+    last = np.minimum(last, (masses >= (min_p or 0)).sum(-1, keepdims=True) - 1)
     shares = running / np.take_along_axis(running, last, -1)
     drawn = (shares > uniform.astype(np.float64)[..., None]).argmax(-1, keepdims=True)
     return np.take_along_axis(tokens, drawn, -1)[..., 0]

@@ -93,6 +93,22 @@ def _scores(
     return np.where(is_seen, scores, -np.inf)
 
 
+def gated_delta_rule(
+    q: Values, k: Values, v: Values, log_decay: Values, beta: Values, state: Values, lengths: Values | None = None
+) -> tuple[Values, Values]:
+    """The outputs, and the final state."""
+    q, k = _for_each_head(q, v), _for_each_head(k, v)
+    v, log_decay, beta, state = (array.astype(np.float64) for array in (v, log_decay, beta, state))
+    y = np.zeros(v.shape)
+    for b in range(len(v)):
+        for t in range(v.shape[2] if lengths is None else lengths[b]):
+            state[b] *= np.exp(log_decay[b, :, t, None, None])
+            delta = beta[b, :, t, None] * (v[b, :, t] - np.einsum("hk,hkv->hv", k[b, :, t], state[b]))
+            state[b] += k[b, :, t, :, None] * delta[:, None]
+            y[b, :, t] = np.einsum("hk,hkv->hv", q[b, :, t], state[b])
+    return y, state
+
+
 def _softmax(scores: Values) -> tuple[Values, Values]:
     peak = scores.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min)
     weights = np.exp(scores - peak)

@@ -1,5 +1,5 @@
 ## Draws a token from each whole row, on a CPU. `padded` is `cols` in whole vectors.
-<%page args="kernel, keys, logits, uniform, tokens, has_nucleus, width, bins, digit_bits"/>\
+<%page args="kernel, keys, logits, uniform, tokens, has_nucleus, has_min_p, width, bins, digit_bits"/>\
 <%namespace name="steps" file="steps.mako"/>\
 ${steps.radix_sort(keys, digit_bits)}
 // Sums the masses in bins of falling logits. Only a bin in which the running mass passes a goal is sorted.
@@ -17,16 +17,20 @@ ${kernel.signature} {
         ${fill_bins(logits.type.computed.vector(width), f32.vector(width), i32.vector(width))}
         ulong total = 0;
         for (int bin = 0; bin < ${bins}; bin++) total += mass_in[bin];
+% if has_min_p:
+        ulong likely = 0;
+        for (int col = 0; col < cols; col++) likely += mass_of[col] >= min_p * unit ? (long)mass_of[col] : 0;
+% endif
 
         int token;
 % if has_nucleus:
         ulong goal = mul_hi(nucleus, total);
         for (int search = 0; search < 2; search++) {
             ${search(i32.vector(width))}
-            goal = ${steps.drawn_share(uniform, "running")};
+            goal = ${steps.drawn_share(uniform, "running", has_min_p)};
         }
 % else:
-        const ulong goal = ${steps.drawn_share(uniform, "total")};
+        const ulong goal = ${steps.drawn_share(uniform, "total", has_min_p)};
         ${search(i32.vector(width))}
 % endif
         ${tokens.write("token", 1, "row")}

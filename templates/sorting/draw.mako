@@ -1,5 +1,5 @@
 ## Draws a token from the `keep` ranked entries of each row. A group takes a row, and each item a part of it.
-<%page args="kernel, keys, logits, uniform, tokens, has_nucleus"/>\
+<%page args="kernel, keys, logits, uniform, tokens, has_nucleus, has_min_p"/>\
 <%namespace name="steps" file="steps.mako"/>\
 // Finds the ranked token at which the running mass passes the row's uniform share.
 ${kernel.signature} {
@@ -29,6 +29,9 @@ ${kernel.signature} {
         total += parts[other];
     }
 % endif
+% if has_min_p:
+    ${sum_likely()}
+% endif
 
 % if has_nucleus:
     ulong goal = mul_hi(nucleus, total);
@@ -36,15 +39,30 @@ ${kernel.signature} {
     % if kernel.local_size != (1,):
     barrier(CLK_LOCAL_MEM_FENCE);
     % endif
-    goal = ${steps.drawn_share(uniform, "kept")};
+    goal = ${steps.drawn_share(uniform, "kept", has_min_p)};
 % else:
-    const ulong goal = ${steps.drawn_share(uniform, "total")};
+    const ulong goal = ${steps.drawn_share(uniform, "total", has_min_p)};
 % endif
     <%self:where_passed>${tokens.write(f"entry_col_{keys.type.tag}x1(entries[rank])", 1, "row")}</%self:where_passed>
 }
 <%def name="logit(entry)">${logits.read(1, "col", col=f"entry_col_{keys.type.tag}x1({entry})")}</%def>\
 <%def name="mass(entry)">\
 (long)token_mass_f32x1(token_depth_${logits.type.computed.tag}x1(${logit(entry)}, peak, inverse_temperature), unit)\
+</%def>\
+<%def name="sum_likely()">\
+    ulong likely = 0;
+    for (int rank = first; rank < last; rank++) {
+        const long mass = ${mass("entries[rank]")};
+        if (mass < min_p * unit) break;
+        likely += mass;
+    }
+% if kernel.local_size != (1,):
+    local ulong likely_parts[${kernel.local_size[0]}];
+    likely_parts[local_id] = likely;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    likely = 0;
+    for (int other = 0; other < ${kernel.local_size[0]}; other++) likely += likely_parts[other];
+% endif
 </%def>\
 <%def name="where_passed()">\
     if (before <= goal && goal < before + own) {

@@ -68,6 +68,7 @@ INLINE void radix_sort(global ${keys.entry} **held, global ${keys.entry} **spare
 entry_key_${keys.type.tag}x1(${entry})${f" >> {shift}" if shift else ""} & ${2**digit_bits - 1}\
 </%def>
 
-<%def name="drawn_share(uniform, mass)">\
-share_of_${uniform.type.computed.tag}x1(${uniform.read(1, "row")}, ${mass})\
+## `mass` and `likely`, what min_p keeps, are both heads of the ranking, so the smaller is what both keep.
+<%def name="drawn_share(uniform, mass, has_min_p)">\
+share_of_${uniform.type.computed.tag}x1(${uniform.read(1, "row")}, ${f"min({mass}, likely)" if has_min_p else mass})\
 </%def>

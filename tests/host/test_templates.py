@@ -78,7 +78,7 @@ def test_compiled_templates_are_kept_where_they_can_be(tmp_path, can_write):
     cache = tmp_path / "cache"
     if not can_write:
         cache.touch()
-    code = "from clkern.render import render; print(render('common/prelude'), end='')"
+    code = "from clkern.render import link; print(link([]), end='')"
     for _ in range(2):
-        assert run_python(code, XDG_CACHE_HOME=cache).stdout == render.render("common/prelude")
+        assert run_python(code, XDG_CACHE_HOME=cache).stdout == render.link([])
     assert len([*cache.glob("clkern/templates/*.py")]) == can_write

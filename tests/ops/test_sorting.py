@@ -101,6 +101,19 @@ def test_sample_follows_its_definition(request, rng, on, options):
     assert_same_bits(got, reference.sample(logits, uniform, **options))
 
 
+@pytest.mark.parametrize("on", ["queue", "gpu_queue"])
+def test_min_p_drops_what_is_unlikely_beside_the_best_token(request, rng, on):
+    queue = request.getfixturevalue(on)
+    logits, uniform = (3 * rng.standard_normal((4, 8, 2101))).astype(bfloat16), rng.random((4, 8), np.float32)
+    for top_p, min_p in (1.0, 0.05), (0.3, 0.05), (0.99, 0.3), (1.0, 1), (0.9, 0):
+        got = ck.sample(to_device(logits, queue), to_device(uniform, queue), top_p=top_p, min_p=min_p)
+        assert_same_bits(got, reference.sample(logits, uniform, top_p=top_p, min_p=min_p))
+    chances = to_device(np.log(np.float32([[0.1, 0.6, 0.3]] * 2)), queue)
+    assert to_host(ck.sample(chances, to_device(np.float32([0.66, 0.99]), queue), min_p=0.2)).tolist() == [1, 2]
+    with pytest.raises(ck.InvalidProblemError, match="min_p is 2"):
+        ck.sample(chances, chances[:, 0], min_p=2)
+
+
 def test_sample_at_the_edges(queue):
     logits = np.full((7, 300), -np.inf, np.float32)
     logits[:4, 100:110] = 5

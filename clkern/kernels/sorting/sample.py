@@ -36,6 +36,7 @@ class Sample(RankingProblem):
     keep: int
     inverse_temperature: Variable
     nucleus: Variable | None  # top_p, where 2**64 would be all
+    min_p: Variable | None
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -67,8 +68,8 @@ class Sample(RankingProblem):
         arguments: dict[str, Any] = {view.name: view.accessor for view in (logits, uniform, tokens)}
         unit = Constant("unit", 2**62 // next_power_of_two(self.keep), INT64)
         params = [*logits.params(), *uniform.params(), *tokens.params(writes=True), unit, self.inverse_temperature]
-        arguments |= {"keys": self.ranking.keys, "has_nucleus": self.nucleus is not None}
-        return arguments, [*params, self.nucleus] if self.nucleus else params
+        arguments |= {"keys": self.ranking.keys, "has_nucleus": bool(self.nucleus), "has_min_p": bool(self.min_p)}
+        return arguments, [*params, *filter(None, (self.nucleus, self.min_p))]
 
     def afterwards(self, device: Device) -> list[Launch]:
         arguments, params = self.operands()
@@ -81,7 +82,7 @@ class Sample(RankingProblem):
                 [Pointer("ranked", self.ranking.ranked), *params, *sizes(INT32, keep=self.keep)],
                 items=(self.ranking.rows * group,),
                 local_size=(group,),
-                local_bytes=8 * (group + 1) if group > 1 else 0,
+                local_bytes=8 * (group * (1 + bool(self.min_p)) + 1) if group > 1 else 0,
             )
         ]
 
