@@ -1,4 +1,5 @@
 import os
+import signal
 
 import hypothesis
 import numpy as np
@@ -63,3 +64,9 @@ def cpu_queue(queue):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_raises():
+    """A shell starts a background job with SIGINT ignored, and the tests' subprocesses would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -11,7 +11,8 @@ typedef struct {
 } ${kind}_${v.tag};
 
 INLINE ${kind}_${v.tag} ${kind}_state_${v.tag}(${", ".join(f"{c} {field}" for field, c in fields.items())}) {
-    const ${kind}_${v.tag} state = {${", ".join(field + _copies(c, fields, ", {0}", field) for field, c in fields.items())}};
+    const ${kind}_${v.tag} state = {${", ".join(
+        field + _copies(c, fields, ", {0}", field) for field, c in fields.items())}};
     return state;
 }\
 </%def>
