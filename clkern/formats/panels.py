@@ -14,6 +14,7 @@ A weight [N, K] is cut into panels of `panel` columns (values of n), and K into 
     places   [K], its inverse
 
 Padding holds zeros. A group whose size is not a multiple of four is padded to one.
+A stack of experts [E, N, K] is E such weights, one after another.
 """
 
 from __future__ import annotations
@@ -23,10 +24,11 @@ from typing import NamedTuple
 from clkern.device import Device
 from clkern.dtypes import FLOAT32, UINT32, ScalarType
 from clkern.formats.table import Format, Plane
-from clkern.layout import Tensor, ceil_div, next_power_of_two, round_up
+from clkern.layout import Shape, Tensor, ceil_div, next_power_of_two, round_up
 
 QUAD = 4
 _GPU_PANEL = 64  # a quad of an int4 panel is then one 128-byte memory transaction
+_MATRIX_ALIGNMENT = 32  # words; each matrix of a stack starts on such a transaction
 
 
 class Depth(NamedTuple):
@@ -144,10 +146,11 @@ class PackedLayout(NamedTuple):
     panel: int
     batch: int = 1
     is_shuffled: bool = False  # GPTQ's act-order: the groups lie scattered over a row
+    experts: int | None = None  # the matrices of a stack
 
     def __repr__(self) -> str:
         groups = f" in groups of {self.group_size} with {self.scale_type} scales" * self.format.is_quantized
-        return f"packed {self.format} {(self.n, self.k)}{groups}{', in activation order' * self.is_shuffled}"
+        return f"packed {self.format} {self.shape}{groups}{', in activation order' * self.is_shuffled}"
 
     @staticmethod
     def for_device(
@@ -163,6 +166,15 @@ class PackedLayout(NamedTuple):
         lanes = device.lanes(format.element or FLOAT32)
         panel = 2 * lanes if device.is_cpu else max(2 * lanes, min(_GPU_PANEL, next_power_of_two(n)))
         return PackedLayout(format, n, k, group_size, scale_type, lanes, panel, batch)
+
+    @property
+    def stack(self) -> Shape:
+        """The axes that come before those of one matrix."""
+        return (self.experts,) if self.experts else ()
+
+    @property
+    def shape(self) -> Shape:
+        return *self.stack, self.n, self.k
 
     @property
     def depth(self) -> Depth:
@@ -195,7 +207,9 @@ class PackedLayout(NamedTuple):
 
     @property
     def words(self) -> int:
-        return self.data_words + self.plane_words + 2 * self.k * self.is_shuffled
+        """The size of one matrix."""
+        words = self.data_words + self.plane_words + 2 * self.k * self.is_shuffled
+        return round_up(words, _MATRIX_ALIGNMENT) if self.experts else words
 
     def storage(self, name: str) -> Tensor:
-        return Tensor.contiguous(name, UINT32, (self.words,))
+        return Tensor.contiguous(name, UINT32, (*self.stack, self.words))

@@ -15,16 +15,24 @@ from clkern.dtypes import FLOAT16, FLOAT32, FLOATS
 from clkern.errors import InvalidProblemError
 from clkern.formats.gguf_blocks import BLOCKS
 from clkern.formats.panels import QUAD
-from clkern.kernels.pack.recode import Recode
+from clkern.kernels.stream import StreamProblem
 from clkern.layout import round_up
 from clkern.ops.checks.common import one_of
 from clkern.runtime.arguments import Arguments
 from clkern.weights.exchange import exported, imported
 from clkern.weights.layouts import LAYOUTS
-from clkern.weights.weight import SCALE_TYPES, PackedWeight, as_tuple, layout_of, require_packed, weight_shape
+from clkern.weights.weight import (
+    SCALE_TYPES,
+    PackedWeight,
+    as_tuple,
+    layout_of,
+    require_packed,
+    weight_shape,
+    with_activation_order,
+)
 
 
-def _describe_import(args: Arguments, name: object, shape: object, group_size: object) -> Recode:
+def _describe_import(args: Arguments, name: object, shape: object, group_size: object) -> StreamProblem:
     foreign = LAYOUTS[one_of(name, "layout", LAYOUTS)]
     format = foreign.formats[-1 if args.optional("zeros") else 0]
     scales = args.optional("scales", SCALE_TYPES if format.has_zeros else FLOATS)
@@ -32,9 +40,10 @@ def _describe_import(args: Arguments, name: object, shape: object, group_size: o
     if group_size is None and foreign.name in BLOCKS:
         group_size = BLOCKS[foreign.name].group_size
     elif isinstance(group_size, (int, np.integer)) and group_size == -1:
-        group_size = max(QUAD, round_up(weight_shape(shape)[1], QUAD))
+        group_size = max(QUAD, round_up(weight_shape(shape)[-1], QUAD))
     layout = layout_of(args.device, shape, format, group_size, scale_type.name)
-    return imported(args, foreign, layout._replace(is_shuffled=foreign.has_g_idx and bool(args.optional("g_idx"))))
+    is_shuffled = foreign.has_g_idx and args.optional("g_idx")
+    return imported(args, foreign, with_activation_order(layout) if is_shuffled else layout)
 
 
 @operation(_describe_import, "data", "scales", "zeros", "g_idx")
@@ -61,12 +70,12 @@ def import_weight(
       order `g_idx[K]`. If its groups do not have `group_size` elements each, the next wait raises an error.
     - "awq": int32 `data[K, N/8]`, `scales[groups, N]` and int32 `zeros[groups, N/8]`.
 
-    A `group_size` of -1 stands for the whole row.
+    A `group_size` of -1 stands for the whole row. For a stack, `shape` is (E, N, K) and each array starts with E.
     """
     return Call((data, scales, zeros, g_idx), (layout, as_tuple(shape), group_size), queue, wait_for, config)
 
 
-def _describe_export(args: Arguments, name: object) -> Recode:
+def _describe_export(args: Arguments, name: object) -> StreamProblem:
     foreign, (_, layout) = LAYOUTS[one_of(name, "layout", LAYOUTS)], require_packed(args, "weight")
     if layout.format not in foreign.formats:
         held = " and ".join(format.name for format in foreign.formats)

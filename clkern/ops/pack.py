@@ -20,27 +20,29 @@ from clkern.kernels.calibration.layer import Layer
 from clkern.kernels.calibration.problem import Calibrate
 from clkern.kernels.pack.floats import PackFloats
 from clkern.kernels.pack.recode import Recode, Side
+from clkern.kernels.pack.stack import each_matrix
+from clkern.kernels.stream import StreamProblem
 from clkern.kernels.view import View
 from clkern.layout import Tensor
-from clkern.ops.checks.common import integer, matrix, shaped
+from clkern.ops.checks.common import integer, matrix, matrix_or_stack, shaped
 from clkern.runtime.arguments import Arguments
 from clkern.weights.layouts import LAYOUTS
 from clkern.weights.weight import PackedWeight, new_weight, require_packed, require_rounding_rule, weight_layout
 
 
 def _latent(w: Tensor) -> View:
-    return View.of(w, "latent", n=[0], depth=[1])
+    return View.of(w, "latent", n=[-2], depth=[-1])
 
 
-def _written(op: str, w: Tensor, storage: Tensor, layout: PackedLayout, scales: Side | None) -> Recode | PackFloats:
+def _written(op: str, w: Tensor, storage: Tensor, layout: PackedLayout, scales: Side | None) -> StreamProblem:
     if not layout.format.is_quantized:
-        return PackFloats(op, _latent(w), storage, layout)
+        return each_matrix(layout, PackFloats(op, _latent(w), storage, layout))
     source, sink = Side("latent", _latent(w)), Side.panels(storage, layout)
-    return Recode(op, layout.format, layout.n, layout.k, layout.group_size, source, scales, sink)
+    return each_matrix(layout, Recode(op, layout.format, layout.n, layout.k, layout.group_size, source, scales, sink))
 
 
-def _packing(w: Tensor, scales: Tensor | None, storage: Tensor, layout: PackedLayout) -> Recode | PackFloats:
-    given = scales and Side("plain_scales", scales=View.of(scales, "scales", n=[0], group=[1]))
+def _packing(w: Tensor, scales: Tensor | None, storage: Tensor, layout: PackedLayout) -> StreamProblem:
+    given = scales and Side("plain_scales", scales=View.of(scales, "scales", n=[-2], group=[-1]))
     return _written("pack", w, storage, layout, given or Side("latent", _latent(w)))
 
 
@@ -60,14 +62,17 @@ def _moments(args: Arguments, k: int) -> Tensor | None:
 
 
 def _describe_pack(args: Arguments, format: object, group_size: object, scale_dtype: object) -> Problem:
-    w = matrix(args, "w")
+    w = matrix_or_stack(args, "w")
     layout = weight_layout(args.device, w.shape, w.type.name if format is None else format, group_size, scale_dtype)
     for name in ("scales", "calibration"):
         if args.optional(name) and not layout.format.is_quantized:
             raise InvalidProblemError(f"{name} is given; expected None, as {layout.format} has no scales")
     scales = None
     if args.optional("scales"):
-        scales = shaped(args, "scales", (layout.n, layout.groups), f"[N, groups] for groups of {layout.group_size}")
+        shape = *layout.stack, layout.n, layout.groups
+        scales = shaped(args, "scales", shape, f"[N, groups] for groups of {layout.group_size}")
+    if layout.experts and args.optional("calibration"):
+        raise InvalidProblemError(f"calibration is given; expected None, as w is a stack of shape {w.shape}")
     moments = _moments(args, layout.k)
     packing = partial(_packing, storage=new_weight(args, layout), layout=layout)
     if moments and w.size and (moments.ndim == 2 or not scales):  # a diagonal bears only on the scales
@@ -88,7 +93,7 @@ def pack_weight(
     wait_for: Events = None,
     config: Config = None,
 ) -> Call[PackedWeight]:
-    """Packs `w[N, K]` for `linear`, and returns a PackedWeight.
+    """Packs `w[N, K]` for `linear`, or a stack `w[E, N, K]` for `expert_linear`, and returns a PackedWeight.
 
     `format` is "float32", "float16", "bfloat16", "int4", "int8", "float8_e4m3fn" or "float8_e5m2"; None keeps
     the type of `w`. `group_size` defaults to 32 for int4 and to the whole row for 8-bit formats, and the last
@@ -100,10 +105,10 @@ def pack_weight(
     return Call((w, scales, calibration), (format, group_size, scale_dtype), queue, wait_for, config)
 
 
-def _describe_requantize(args: Arguments, refresh_scales: bool) -> Recode | PackFloats:
+def _describe_requantize(args: Arguments, refresh_scales: bool) -> StreamProblem:
     storage, layout = require_packed(args, "weight")
     require_rounding_rule(layout.format, "the format of weight")
-    latent = shaped(args, "latent", (layout.n, layout.k), "that of the weight")
+    latent = shaped(args, "latent", layout.shape, "that of the weight")
     return _written("requantize", latent, storage, layout, Side("latent", _latent(latent)) if refresh_scales else None)
 
 
@@ -117,7 +122,7 @@ def requantize(
     wait_for: Events = None,
     config: Config = None,
 ) -> Call[None]:
-    """Rewrites `weight` in place from the floats `latent[N, K]`. Its scales stay unless `refresh_scales`."""
+    """Rewrites `weight` in place from the floats `latent` of its shape. Its scales stay unless `refresh_scales`."""
     return Call((latent, weight), (bool(refresh_scales),), queue, wait_for, config)
 
 

@@ -27,6 +27,7 @@ from clkern.weights.weight import PackedWeight, _weight_values, described_layout
 
 FORMAT = "clkern-weights"
 VERSION = 1
+STACKS_VERSION = 2  # only a file that holds a packed stack has it, so older releases open all the others
 
 
 def save_weights(path: str | os.PathLike[str], weights: Mapping[str, PackedWeight | Array]) -> None:
@@ -45,7 +46,9 @@ def save_weights(path: str | os.PathLike[str], weights: Mapping[str, PackedWeigh
             raise InvalidProblemError(f"weights has the key {name!r}; expected names as str")
         entries[name], parts = _taken_apart(f"weights[{name!r}]", weight)
         tensors.update({f"{part}/{name}": values for part, values in parts.items()})
-    metadata = {"format": FORMAT, "version": str(VERSION), "entries": json.dumps(entries)}
+    has_stacks = any(isinstance(weight, PackedWeight) and weight._layout.experts for weight in weights.values())
+    version = STACKS_VERSION if has_stacks else VERSION
+    metadata = {"format": FORMAT, "version": str(version), "entries": json.dumps(entries)}
     with saving(path) as temporary:
         try:
             safetensors.numpy.save_file(tensors, temporary, metadata)
@@ -98,9 +101,9 @@ def _entries(metadata: Mapping[str, str]) -> dict[str, Any]:
             f"not written by save_weights: its format is {metadata.get('format')!r}, not {FORMAT!r}; "
             "read other files with the safetensors package and pack_weight"
         )
-    if metadata.get("version") != str(VERSION):
+    if metadata.get("version") not in (str(VERSION), str(STACKS_VERSION)):
         raise InvalidProblemError(
-            f"it has version {metadata.get('version')}, and this clkern reads version {VERSION}; "
+            f"it has version {metadata.get('version')}, and this clkern reads up to version {STACKS_VERSION}; "
             "a newer file needs a newer clkern"
         )
     try:
@@ -134,6 +137,6 @@ def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.Comm
             scales, zeros, g_idx = (to_device(part(prefix), queue) if has else None for prefix, has in wanted.items())
             return _from_codes(to_device(part("codes"), queue), scales, layout, zeros, g_idx)
         values = part("values")
-        if (values.shape, values.dtype.name) != ((layout.n, layout.k), layout.format.name):
+        if (values.shape, values.dtype.name) != (layout.shape, layout.format.name):
             raise InvalidProblemError(f"its values are {values.dtype} {values.shape}; expected {layout}")
         return _from_floats(to_device(values, queue), layout)

@@ -34,7 +34,7 @@ def load_gguf(
 ) -> tuple[dict[str, PackedWeight | Array], dict[str, Any]]:
     """`(tensors, metadata)` of a GGUF file, under the file's own keys, on `queue`'s device.
 
-    A quantized matrix is a PackedWeight [N, K], and any other tensor an array; shapes are NumPy's. The metadata is
+    A quantized matrix or stack is a PackedWeight, and any other tensor an array; shapes are NumPy's. The metadata is
     plain Python. Any part of a split file stands for them all. `progress(bytes done, bytes in all)` is called after
     each tensor. It needs the extra clkern[gguf].
     """
@@ -91,8 +91,10 @@ def _require_readable(tensor: StoredTensor) -> None:
             f"{tensor.path}: the tensor {tensor.name!r} has the type {tensor.type}, which clkern lacks; "
             f"it reads {', '.join([*_QUANTIZED, *_PLAIN])}"
         )
-    if tensor.type in _QUANTIZED and len(tensor.shape) != 2:
-        raise InvalidProblemError(f"{tensor.path}: {tensor.label} has shape {tensor.shape}; expected a matrix")
+    if tensor.type in _QUANTIZED and len(tensor.shape) not in (2, 3):
+        raise InvalidProblemError(
+            f"{tensor.path}: {tensor.label} has shape {tensor.shape}; expected a matrix or a stack"
+        )
 
 
 def _load(tensor: StoredTensor, queue: cl.CommandQueue, staging: dict[int, Array]) -> PackedWeight | Array:
@@ -109,7 +111,7 @@ def _load(tensor: StoredTensor, queue: cl.CommandQueue, staging: dict[int, Array
     else:
         staging.clear()
         staging[tensor.nbytes] = to_device(content, queue)
-    data = staging[tensor.nbytes].reshape(LAYOUTS[name].data.shape(layout.n, layout.k))
+    data = staging[tensor.nbytes].reshape(*layout.stack, *LAYOUTS[name].data.shape(layout.n, layout.k))
     del content
     weight = _from_codes(data, None, layout, foreign=name)
     for event in [*weight.events]:

@@ -28,7 +28,8 @@ class Part(NamedTuple):
     types: tuple[ScalarType, ...] = ()  # export gives the first; none are listed for scales
 
     def view(self, tensor: Tensor, name: str) -> View:
-        return View.of(tensor, name, **{axis: [position] for position, axis in enumerate(self.axes.split())})
+        axes = self.axes.split()
+        return View.of(tensor, name, **{axis: [position] for position, axis in enumerate(axes, -len(axes))})
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,13 @@ from clkern.errors import InvalidProblemError
 from clkern.expr.nodes import Input
 from clkern.formats.panels import QUAD, PackedLayout
 from clkern.formats.table import FORMATS, Format
+from clkern.kernels.launch import MOST_GROUPS
 from clkern.kernels.pack.recode import Recode, Side
 from clkern.kernels.pack.rows import TableRows
+from clkern.kernels.pack.stack import each_matrix
+from clkern.kernels.stream import StreamProblem
 from clkern.kernels.view import View
-from clkern.layout import Tensor
+from clkern.layout import Shape, Tensor
 from clkern.ops.checks.common import integer, one_of
 from clkern.ops.checks.expressions import epilogue_formula
 from clkern.runtime.arguments import Arguments
@@ -31,7 +34,7 @@ SCALE_TYPES = (FLOAT32, FLOAT16, BFLOAT16)
 
 
 class PackedWeight(Packed):
-    """A weight [N, K] in the layout that its device multiplies fastest. `pack_weight` makes one."""
+    """A weight [N, K] or a stack [E, N, K], in the layout that its device multiplies fastest. See `pack_weight`."""
 
     _layout: PackedLayout
 
@@ -39,8 +42,8 @@ class PackedWeight(Packed):
         return f"<PackedWeight: {self._layout}, {self.nbytes} bytes>"
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self._layout.n, self._layout.k
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
 
     @property
     def format(self) -> str:
@@ -53,11 +56,11 @@ class PackedWeight(Packed):
 
     @property
     def scales(self) -> Array | None:
-        """A contiguous float32 copy of the scales, [N, groups]. None for a float format."""
+        """A contiguous float32 copy of the scales, [..., N, groups]. None for a float format."""
         return _weight_scales(self) if self._layout.format.is_quantized else None
 
     def dequantize(self, *, out: Array | None = None, queue: Queue = None, wait_for: Events = None) -> Array:
-        """The weight as float32 [N, K]."""
+        """The weight as a float32 array of its shape."""
         return _weight_values(self, "float32", out=out, queue=queue, wait_for=wait_for)
 
     def _description(self) -> dict[str, Any]:
@@ -73,7 +76,7 @@ class PackedWeight(Packed):
     @classmethod
     def _placeholder(cls, description: Mapping[str, Any], queue: cl.CommandQueue) -> PackedWeight:
         layout = described_layout(state_of(queue).target.device, description)
-        return cls(placeholder(queue, layout.words, np.uint32), layout)
+        return cls(placeholder(queue, (*layout.stack, layout.words), np.uint32), layout)
 
 
 def described_layout(device: Device, description: Mapping[str, Any]) -> PackedLayout:
@@ -84,7 +87,13 @@ def described_layout(device: Device, description: Mapping[str, Any]) -> PackedLa
     is_shuffled = description.get("has_g_idx", False)
     if is_shuffled is not False and not (is_shuffled is True and format.has_zeros):
         raise InvalidProblemError(f"has_g_idx is {is_shuffled!r}; expected a bool, and true only with zero points")
-    return layout._replace(is_shuffled=is_shuffled)
+    return with_activation_order(layout) if is_shuffled else layout
+
+
+def with_activation_order(layout: PackedLayout) -> PackedLayout:
+    if layout.experts:
+        raise InvalidProblemError(f"shape is {layout.shape}; expected (N, K), as a stack of experts takes no g_idx")
+    return layout._replace(is_shuffled=True)
 
 
 def weight_layout(device: Device, shape: Any, format: Any, group_size: Any, scale_dtype: Any) -> PackedLayout:
@@ -104,7 +113,12 @@ def require_rounding_rule(format: Format, label: str) -> None:
 
 def layout_of(device: Device, shape: Any, format: Format, group_size: Any, scale_dtype: Any) -> PackedLayout:
     """Checks what a caller says of a weight, and fills in the defaults."""
-    n, k = weight_shape(shape)
+    *stack, n, k = weight_shape(shape)
+    layout = _matrix_layout(device, n, k, format, group_size, scale_dtype)
+    return layout._replace(experts=stack[0]) if stack else layout
+
+
+def _matrix_layout(device: Device, n: int, k: int, format: Format, group_size: Any, scale_dtype: Any) -> PackedLayout:
     scale_type = scalar_type(scale_dtype, "scale_dtype", [FLOAT16] if format.block else SCALE_TYPES)
     if not format.is_quantized:
         if group_size is not None:
@@ -121,11 +135,13 @@ def layout_of(device: Device, shape: Any, format: Format, group_size: Any, scale
     return PackedLayout.for_device(device, format, n, k, group_size, scale_type)
 
 
-def weight_shape(shape: Any) -> tuple[int, int]:
-    if not isinstance(shape := as_tuple(shape), tuple) or len(shape) != 2:
-        raise InvalidProblemError(f"shape is {shape!r}; expected (N, K)")
-    n, k = (integer(size, "an entry of shape", 0) for size in shape)
-    return n, k
+def weight_shape(shape: Any) -> Shape:
+    if not isinstance(shape := as_tuple(shape), tuple) or len(shape) not in (2, 3):
+        raise InvalidProblemError(f"shape is {shape!r}; expected (N, K), or (E, N, K) for a stack of experts")
+    sizes = tuple(integer(size, "an entry of shape", 0) for size in shape)
+    if len(sizes) == 3 and not 1 <= sizes[0] <= MOST_GROUPS:
+        raise InvalidProblemError(f"shape is {sizes}; expected a stack of 1 to {MOST_GROUPS} experts")
+    return sizes
 
 
 def _format_name(format: Any) -> str | None:
@@ -145,7 +161,14 @@ def as_tuple(shape: Any) -> Any:
 
 
 def packed_weight(args: Arguments, name: str) -> tuple[Tensor, PackedLayout] | None:
-    """The storage and layout of the input `name`, if it is a PackedWeight."""
+    """The storage and layout of the input `name`, if it is a PackedWeight. A stack is refused."""
+    packed = packed_input(args, name)
+    if packed and packed[1].experts:
+        raise InvalidProblemError(f"{name} has shape {packed[1].shape}; expected [N, K]. A stack is for expert_linear")
+    return packed
+
+
+def packed_input(args: Arguments, name: str) -> tuple[Tensor, PackedLayout] | None:
     slot = args.inputs[name]
     if slot.tensor is None or not isinstance(slot.layout, PackedLayout):
         return None
@@ -153,7 +176,7 @@ def packed_weight(args: Arguments, name: str) -> tuple[Tensor, PackedLayout] | N
 
 
 def require_packed(args: Arguments, name: str) -> tuple[Tensor, PackedLayout]:
-    if packed := packed_weight(args, name):
+    if packed := packed_input(args, name):
         return packed
     raise TypeError(f"{name} is not a PackedWeight; pack_weight makes one")
 
@@ -166,11 +189,12 @@ def new_weight(args: Arguments, layout: PackedLayout) -> Tensor:
     return args.result(storage.shape, storage.type)
 
 
-def _describe_scales(args: Arguments) -> Recode:
+def _describe_scales(args: Arguments) -> StreamProblem:
     storage, layout = require_packed(args, "weight")
-    scales = View.of(args.result((layout.n, layout.groups), FLOAT32), "scales", n=[0], group=[1])
+    scales = View.of(args.result((*layout.stack, layout.n, layout.groups), FLOAT32), "scales", n=[-2], group=[-1])
     source, sink = Side.panels(storage, layout), Side("plain_scales", scales=scales)
-    return Recode("unpack", layout.format, layout.n, layout.k, layout.group_size, None, source, sink)
+    recode = Recode("unpack", layout.format, layout.n, layout.k, layout.group_size, None, source, sink)
+    return each_matrix(layout, recode)
 
 
 @operation(_describe_scales, "weight")
@@ -178,11 +202,11 @@ def _weight_scales(weight: PackedWeight, *, queue: Queue = None) -> Call[Array]:
     return Call((weight,), (), queue)
 
 
-def _describe_values(args: Arguments, dtype: str) -> TableRows:
+def _describe_values(args: Arguments, dtype: str) -> StreamProblem:
     storage, layout = require_packed(args, "weight")
     values = accumulator(layout.panels.stored)
-    formula = epilogue_formula(args, None, Input("y", values), args.result((layout.n, layout.k), BY_NAME[dtype]))
-    return TableRows("unpack", storage, layout, None, formula.along(row=[0], col=[1]), values)
+    formula = epilogue_formula(args, None, Input("y", values), args.result(layout.shape, BY_NAME[dtype]))
+    return each_matrix(layout, TableRows("unpack", storage, layout, None, formula.along(row=[-2], col=[-1]), values))
 
 
 @operation(_describe_values, "weight")

@@ -9,7 +9,7 @@
     const ${index} item = get_global_id(0);
     const ${index} first_row = item / row_items * item_rows;
     const ${index} last_row = min(first_row + item_rows, rows);
-% if kernel.local_size == (1,):
+% if kernel.local_size[0] == 1:
     const ${index} first_col = item % row_items * item_cols, col_step = ${width};
     const ${index} last_col = min(first_col + item_cols, cols);
 % else:

@@ -121,11 +121,19 @@ def test_a_header_that_it_cannot_read(queue, tmp_path, tensors, start, replaceme
     ("shape", "kind", "message"),
     [
         ((2, 84), Type.Q2_K, "'odd' has the type Q2_K, which clkern lacks"),
-        ((2, 3, 18), Type.Q4_0, r"'odd' of type Q4_0 has shape \(2, 3, 32\); expected a matrix"),
+        ((2, 2, 3, 18), Type.Q4_0, r"'odd' of type Q4_0 has shape \(2, 2, 3, 32\); expected a matrix"),
     ],
 )
 def test_a_tensor_that_it_cannot_hold(queue, tmp_path, shape, kind, message):
     assert_refused(write(tmp_path / "model.gguf", {"odd": (np.zeros(shape, np.uint8), kind)}), queue, message)
+
+
+def test_a_stack_of_experts(queue, tmp_path, rng):
+    tensors = {"experts": (random_checkpoint("gguf_q6_k", 3 * 7, 256, rng).data.reshape(3, 7, -1), Type.Q6_K)}
+    loaded, _ = ck.load_gguf(write(tmp_path / "model.gguf", tensors), queue)
+    assert_holds(loaded, tensors)
+    ck.save_weights(tmp_path / "weights", loaded)
+    assert_holds(ck.load_weights(tmp_path / "weights", queue), tensors)
 
 
 def forged(path, entries, nbytes):

@@ -67,8 +67,8 @@ def test_cut_foreign_and_newer_files_are_named(queue, tmp_path):
     safetensors.numpy.save_file({"w": np.ones(3)}, tmp_path / "foreign")
     with pytest.raises(ck.InvalidProblemError, match="not written by save_weights"):
         ck.load_weights(tmp_path / "foreign", queue)
-    with pytest.raises(ck.InvalidProblemError, match=r"version 2.*newer"):
-        ck.load_weights(rewritten(tmp_path / "newer", version="2"), queue)
+    with pytest.raises(ck.InvalidProblemError, match=r"version 3.*newer"):
+        ck.load_weights(rewritten(tmp_path / "newer", version="3"), queue)
     with pytest.raises(FileNotFoundError):
         ck.load_weights(tmp_path / "missing", queue)
 

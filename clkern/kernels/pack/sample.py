@@ -9,6 +9,10 @@ from clkern.formats.panels import PackedLayout
 
 
 def sample_storage(layout: PackedLayout, rng: np.random.Generator) -> NDArray[np.uint32]:
+    return np.concatenate([np.resize(_matrix(layout, rng), layout.words) for _ in range(layout.experts or 1)])
+
+
+def _matrix(layout: PackedLayout, rng: np.random.Generator) -> NDArray[np.uint32]:
     element = layout.format.element
     if element is None or layout.format.is_integer:
         data = rng.integers(0, 256, 4 * layout.data_words, dtype=np.uint8)

@@ -51,6 +51,11 @@ def matrix(args: Arguments, name: str, accepted: Collection[ScalarType] = FLOATS
     return tensor
 
 
+def matrix_or_stack(args: Arguments, name: str) -> Tensor:
+    tensor = args.tensor(name, FLOATS)
+    return tensor if tensor.ndim == 3 else matrix(args, name)
+
+
 def one_axis(axis: object, shape: Shape) -> int:
     """`axis` counted from the front."""
     rank = len(shape)
