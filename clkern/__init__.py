@@ -1,5 +1,6 @@
 """Tuned machine-learning kernels for any OpenCL device, on plain pyopencl arrays."""
 
+from clkern.calls.arithmetic import arithmetic
 from clkern.calls.cache import clear_caches
 from clkern.calls.custom import define_op
 from clkern.calls.plan import Plan, plan
@@ -52,6 +53,7 @@ __all__ = [
     "TuneResult",
     "UnsupportedError",
     "adamw_step",
+    "arithmetic",
     "attention",
     "attention_backward",
     "autotune",

@@ -54,6 +54,8 @@ class Device:
     has_sound_groups: bool = True  # whether groups of several items may hold barriers and inline assembly
     integer_dots: tuple[str, ...] = ("portable",)  # proven int8 dot products, best first
     matrix_unit: MatrixUnit | None = None  # as far as it is proven
+    # "native" where products are proven in half and faster so. For a described device, "stand-in" rounds floats.
+    half_arithmetic: str = ""
     failed_probes: tuple[str, ...] = ()  # what the device should have, and why it is not used
 
     @property

@@ -46,6 +46,7 @@ GPU_FACTS = {
     "isa": "",
     "integer_dots": ("portable",),
     "matrix_unit": None,
+    "half_arithmetic": "",
 }
 MATRIX_ARCHITECTURES = {"mma.sync": "sm_80", "dpas8": "xe-hpg", "dpas16": "xe2", "wmma": "gfx1100"}
 

@@ -8,6 +8,8 @@ from typing import Any, Generic, TypedDict, TypeVar
 
 import pyopencl as cl
 
+from clkern.dtypes import ScalarType
+
 Queue = cl.CommandQueue | None
 Events = Iterable[cl.Event] | None
 Config = Mapping[str, Any] | None
@@ -26,6 +28,7 @@ class Call(Generic[Result]):
     config: Config = None
     out: Any = None
     operands: Operands = None
+    arithmetic: ScalarType | None = None  # of a call that was stored or recorded; any other has its block's
 
 
 class Keywords(TypedDict, total=False):

@@ -15,10 +15,12 @@ from typing import Any, NamedTuple, ParamSpec
 import numpy as np
 from pyopencl.array import Array
 
+from clkern.calls.arithmetic import current_arithmetic
 from clkern.calls.cache import plan_for, plans
 from clkern.calls.call import Call, Result
 from clkern.calls.packed import Packed
 from clkern.calls.signature import EXACT_TYPES, Signature, exact, not_an_array, python_scalar
+from clkern.dtypes import FLOAT16, FLOAT32
 from clkern.errors import InvalidProblemError
 from clkern.kernels.base import Problem
 from clkern.runtime.arguments import Arguments
@@ -104,14 +106,16 @@ class Operation:
         except TypeError:
             state = self._open(call, queue)
         config = None if call.config is None else exact(call.config)
-        return (self, state.target, options, option_types, config, names, out_count, tuple(seen)), values, state
+        target = state.target
+        arithmetic = (call.arithmetic or current_arithmetic()) if target.device.half_arithmetic else FLOAT32
+        return (self, target, options, option_types, config, names, out_count, arithmetic, tuple(seen)), values, state
 
     def described(self, signature: Signature) -> tuple[Problem, Arguments]:
         args = signature.arguments(self.inputs)
         problem = self._describe(args, *signature.given_options)
         if signature.out_count not in (None, len(args.results)):
             raise InvalidProblemError(f"out has {signature.out_count} arrays; expected {len(args.results)}")
-        return problem, args
+        return problem.in_half() if signature.arithmetic is FLOAT16 else problem, args
 
     def describe(self, call: Call[Any], state: QueueState) -> tuple[Problem, Arguments]:
         return self.described(Signature(*self.key(call)[0])._replace(target=state.target))

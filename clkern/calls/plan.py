@@ -35,24 +35,27 @@ def plan(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     executable = plans.get(key) or plan_for(key, values)
     for span in executable.spans:
         executable.check_bounds(values, *span)
-    return Plan(operation, executable, encode_call(operation, args, kwargs))
+    return Plan(operation, executable, encode_call(operation, args, kwargs, executable.problem.arithmetic))
 
 
 class Plan:
     """One op on fixed shapes, strides and types, under one config. `plan` and `Plan.from_json` make one.
 
     Call it with the op's own arguments. Buffers, offsets and scalar values may change between calls.
+    It keeps the arithmetic of the block that it was made in.
     """
 
     def __init__(self, op: Operation, executable: Executable, stored_call: dict[str, Any]) -> None:
         self._op = op
         self._executable = executable
         self._stored_call = stored_call
+        self._arithmetic = executable.problem.arithmetic
         # Calls may spell one problem in several ways, such as with and without a contiguous `out`.
         self._spellings: BoundedCache[Hashable, Executable] = BoundedCache(8)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = self._op.call_of(*args, **kwargs)
+        call.arithmetic = self._arithmetic
         key, values, state = self._op.key(call)
         executable = self._spellings.get(key) or self._spellings.add(key, self._match(Signature(*key)))
         if recorders or profiles:
@@ -83,7 +86,7 @@ class Plan:
 
     @property
     def precision(self) -> dict[str, Any]:
-        """The "accumulator" type's name, and whether the result is "deterministic"."""
+        """The "accumulator" type's name, whether the result is "deterministic", and any half "arithmetic"."""
         return self._executable.problem.precision(self._executable.schedule)
 
     @property
@@ -119,7 +122,7 @@ class Plan:
                 executable.origin = stored["origin"]
         except (InvalidProblemError, UnsupportedError, BuildError):
             executable = choose(problem, args, state.target)
-        return Plan(op, executable, {key: stored[key] for key in ("op", "arguments")})
+        return Plan(op, executable, {key: stored[key] for key in ("op", "arguments", "arithmetic") if key in stored})
 
     def _match(self, signature: Signature) -> Executable:
         own, target, config = self._executable, signature.target, signature.given_config

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clkern.dtypes import ALL_TYPES, BY_DTYPE, scalar_type
+from clkern.dtypes import ALL_TYPES, BY_DTYPE, ScalarType, scalar_type
 from clkern.errors import InvalidProblemError
 from clkern.layout import MAX_RANK, Tensor
 from clkern.runtime.arguments import Arguments, Slot, result_name
@@ -29,6 +29,7 @@ class Signature(NamedTuple):
     config: Hashable  # `exact(config)`, or None
     operand_names: tuple[Any, ...]
     out_count: int | None
+    arithmetic: ScalarType
     # For the inputs, operands and outs in turn. An array has (shape, strides, dtype, context), a packed object the
     # same and its layout, and anything else its type.
     values: tuple[Any, ...]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
+from clkern.calls.arithmetic import arithmetic_type
 from clkern.calls.call import Call
 from clkern.calls.dispatch import OPERATIONS, Operation, public_names
 from clkern.calls.packed import Packed, placeholder
 from clkern.calls.signature import python_scalar
-from clkern.dtypes import ALL_TYPES, INTEGERS, scalar_type
+from clkern.dtypes import ALL_TYPES, FLOAT32, INTEGERS, ScalarType, scalar_type
 from clkern.errors import ClkernError, InvalidProblemError
 from clkern.files import saving
 
@@ -36,9 +38,10 @@ def write_workloads(path: Path, calls: Sequence[StoredCall]) -> None:
         temporary.write_text(f'{{{head}, "calls": [\n{lines}\n]}}\n', "utf-8")
 
 
-def encode_call(op: Operation, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def encode_call(op: Operation, args: tuple[Any, ...], kwargs: Mapping[str, Any], arithmetic: ScalarType) -> StoredCall:
     bound = op.signature.bind(*args, **kwargs).arguments
-    return {"op": op.name, "arguments": {k: _encode(v) for k, v in bound.items() if k not in _NOT_STORED}}
+    stored = {"op": op.name, "arguments": {k: _encode(v) for k, v in bound.items() if k not in _NOT_STORED}}
+    return stored if arithmetic is FLOAT32 else {**stored, "arithmetic": arithmetic.name}
 
 
 def decode_call(stored: Any, queue: cl.CommandQueue) -> tuple[Operation, Call[Any]]:
@@ -50,7 +53,8 @@ def decode_call(stored: Any, queue: cl.CommandQueue) -> tuple[Operation, Call[An
         raise InvalidProblemError(f"a stored call has the op {name!r}; expected one of {public_names()}")
     try:
         arguments = {key: _decode(value, queue) for key, value in stored["arguments"].items()}
-        return OPERATIONS[name], OPERATIONS[name].call_of(**arguments, queue=queue)
+        call = OPERATIONS[name].call_of(**arguments, queue=queue)
+        return OPERATIONS[name], replace(call, arithmetic=arithmetic_type(stored.get("arithmetic", "float32")))
     except ClkernError:
         raise
     except (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError) as error:

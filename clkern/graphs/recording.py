@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from threading import get_ident
 from typing import Any, NoReturn, cast
 
@@ -65,7 +65,7 @@ class Recorded:
     def restated(self, **changes: Any) -> Recorded:
         """The call with other arguments, which must give `out`. Raises what the call itself would raise."""
         op, arguments = self.op, {**self.arguments, **changes}
-        key, values, _ = op.key(op.call_of(**arguments))
+        key, values, _ = op.key(replace(op.call_of(**arguments), arithmetic=self.executable.problem.arithmetic))
         executable = plans.get(key) or draft_for(key)
         given = [values[position] for position, *_ in executable.spans]
         executable.check_overlap([array.base_data.place(array.offset) for array in given])

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.device import Device
-from clkern.dtypes import BOOL, ScalarType
+from clkern.dtypes import BOOL, FLOAT32, ScalarType
 from clkern.errors import InvalidProblemError
 from clkern.kernels.launch import Launch
 from clkern.layout import Tensor
@@ -105,6 +105,7 @@ class Problem(ABC):
 
     family: ClassVar[str]
     version: ClassVar[int] = 1  # raise it when old tuning records no longer say what is fast
+    arithmetic: ScalarType = FLOAT32  # float16 where a schedule may multiply in half
 
     @abstractmethod
     def schedules(self, device: Device) -> Sequence[ScheduleKind]:
@@ -124,6 +125,10 @@ class Problem(ABC):
     @abstractmethod
     def accumulator(self) -> ScalarType:
         """The type that the arithmetic is done in."""
+
+    def in_half(self) -> Problem:
+        """This problem for a caller who allows half arithmetic, on a device where that is faster."""
+        return self
 
     @property
     def cold_inputs(self) -> Collection[str]:

@@ -160,7 +160,7 @@ class Profile:
         self, executable: Executable, op: Operation, arguments: Mapping[str, Any], values: Sequence[Any]
     ) -> None:
         if executable not in self._workloads:
-            stored = None if op.name.startswith("_") else encode_call(op, (), arguments)
+            stored = None if op.name.startswith("_") else encode_call(op, (), arguments, executable.problem.arithmetic)
             given = [value for name, value in arguments.items() if name not in ("out", "operands")]
             given += (arguments.get("operands") or {}).values()
             shapes = [value.shape for value in given if isinstance(value, (Array, Packed))]  # type: ignore[union-attr]

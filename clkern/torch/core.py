@@ -1,5 +1,6 @@
 """All that the PyTorch device uses of clkern beyond its public names. No other file in this folder reaches past it."""
 
+from clkern.calls.arithmetic import current_arithmetic
 from clkern.calls.cache import dependents
 from clkern.calls.packed import Packed
 from clkern.dtypes import ALL_TYPES
@@ -27,7 +28,7 @@ __all__ = [  # noqa: RUF022
     "ALL_TYPES", "QueueState", "state_of", "new_array", "read", "write", "in_flight", "launching", "Fault",
     # Recording and replaying.
     "Recorder", "current_recorder", "recorded_by", "recorders", "refuse_if_recording", "watch",
-    "CaptureError", "planned", "assembled", "Replay", "dependents",
+    "CaptureError", "planned", "assembled", "Replay", "dependents", "current_arithmetic",
     # Packed weights.
     "Packed", "PackedLayout", "described_layout", "_from_codes", "_to_codes",
     # Plumbing.

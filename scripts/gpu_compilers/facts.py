@@ -19,7 +19,8 @@ def misdescribed(described: Device, first_probe: Built) -> list[str]:
     device.platform = SimpleNamespace(name=device.platform)
     facts = replace(probe._queried(device), warp_width=first_probe["multiple"])
     dots = (*probe._claimed_dots(facts, device), "portable")
-    real, ours = asdict(replace(facts, integer_dots=dots, matrix_unit=probe._claimed_unit(facts))), asdict(described)
+    facts = replace(facts, integer_dots=dots, matrix_unit=probe._claimed_unit(facts))
+    real, ours = asdict(replace(facts, half_arithmetic="native" * probe._claims_half(facts, device))), asdict(described)
     return [
         f"its {name} is described as {ours[name]!r}, and the driver gives {value!r}"
         for name, value in real.items()

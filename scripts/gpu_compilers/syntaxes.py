@@ -7,7 +7,8 @@ from scripts.gpu_compilers.assembly import Syntax
 INTEL = Syntax(
     instruction=r"((?:\([^)]*\))?\s+[a-z].*)",  # Xe-LP says only in its comment what a message does
     label=r"(\w+):",
-    target=r"\b(?:goto|jmpi|while)(?:\.\w+)? +(?:\(\S+\) +)?(\w+)",
+    # A backward goto names the way out of its loop first.
+    target=r"\b(?:goto\.b +\S+ +\w+|goto|jmpi|while)(?:\.\w+)? +(?:\(\S+\) +)?(\w+)",
     stop=r"^\(W\) +jmpi|\{EOT",
     wait=r"\bsync\.(nop|all)|^\S*\s+nop\b",
     kinds={

@@ -78,6 +78,7 @@ COUNTED = [
     Workload("int4-int8-512", _linear(512, "float16", activations="int8"), (PER_MATRIX, PER_DOT)),
     Workload("matmul-f32", _matmul("float32"), (SHARE,)),
     Workload("matmul-f16", _matmul("float16"), (PER_MATRIX, SHARE)),
+    Workload("matmul-half", {**_matmul("float16"), "arithmetic": "float16"}, (PER_MATRIX, SHARE)),
     Workload("attention-decode", _attention(1, 2048, "float32"), (SHARE,)),
     Workload("attention-prompt", _attention(512, 512, "float32"), (PER_MATRIX, SHARE)),
     Workload("attention-prompt-f16", _attention(512, 512, "float16"), (PER_MATRIX, SHARE)),
@@ -121,6 +122,8 @@ def probes(stack: Stack, device: Device) -> list[Kernel]:
     for name in device.integer_dots[:-1]:
         source = link([render("probe_dot", name=name, v=INT32.vector(device.vector_width))], device)
         kernels.append(Kernel("probe_dot", source, tuple(options_for(device, name.startswith("khr")))))
+    if device.half_arithmetic:
+        kernels.append(Kernel("probe_half", link([render("probe_half")])))
     for element in device.matrix_unit.elements if device.matrix_unit else ():
         fragment = Fragment.of(device, element)
         assert fragment

@@ -27,6 +27,9 @@
 INLINE ${v} load_${v.tag}(global const ${v.scalar.stored} *p) {
 % if needs_alignment and v.nbytes >= 4 and v.width > 1:
     ${_load_anywhere(v)}\
+% elif is_mesa_gpu and v.scalar.size == 4 and v.width > 1:
+    typedef ${v} __attribute__((aligned(4))) Unaligned;  // Mesa's vload moves one element at a time
+    return *(global const Unaligned *)p;
 % elif v.scalar.tag == "f16":
 #if defined(__x86_64__)
     return from_bits_${v.tag}(${v.vload("p")});

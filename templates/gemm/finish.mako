@@ -1,6 +1,6 @@
 ## How the totals that sums.mako leaves in `total[]` go through the epilogue to the output.
 ## Where K is split across work-groups, `epilogue` only stores them as they are, for merge.mako.
-<%page args="tile, epilogue, grid"/>
+<%page args="tile, epilogue, grid, ignores_unroll"/>
 <%namespace name="sums" file="sums.mako"/>
 
 ## One vector. `count` is as in FusionCode.statements.
@@ -15,13 +15,26 @@
 
 ## The totals that lie inside the output. A GPU must unroll this, to keep them in registers.
 <%def name="inside(totals='total', pragma='unroll')">\
+% if ignores_unroll:
+    % for i in range(tile.size):
+    {
+        const int i = ${i};
+        ${_one_inside(totals)}\
+    }
+    % endfor
+% else:
     #pragma ${pragma}
     for (int i = 0; i < ${tile.size}; i++) {
-        ${_locate()}
-        if (${_is_inside()}) {
-            ${vector(f"{totals}[i]", "N - out_col", "out_row", "out_col")}
-        }
+        ${_one_inside(totals)}\
     }\
+% endif
+</%def>
+
+<%def name="_one_inside(totals)">\
+    ${_locate()}
+    if (${_is_inside()}) {
+        ${vector(f"{totals}[i]", "N - out_col", "out_row", "out_col")}
+    }
 </%def>
 
 ## A full tile with contiguous stores goes straight from registers to the output. Any other goes through the array

@@ -8,6 +8,12 @@
 <%namespace name="rhs" file="${context['rhs_file']}"/>
 <%namespace name="dot" file="${context['tile'].dot.template}"/>
 
+<%def name="extensions()">\
+% if tile.dot.sum.c == "half":
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+% endif
+</%def>
+
 <%def name="declare_totals()">${tile.total} total[${tile.size}] = {${", ".join(["0"] * tile.size)}};</%def>
 
 <%def name="declare(name='sum', type=None)">\
@@ -135,9 +141,15 @@ for (int quad = 0; quad < ${length // 4}; quad++, k += 4)
     % elif tile.group:
     total[${i}] += sum${r}_${v} * scale${v};
     % else:
-    total[${i}] ${"=" if tile.is_one_segment else "+="} sum${r}_${v};
+    total[${i}] ${"=" if tile.is_one_segment else "+="} ${tile.result.convert(f"sum{r}_{v}", tile.dot.sum)};
     % endif
 % endfor
+</%def>
+
+## Folds the sums, and starts them again.
+<%def name="restart()">\
+    ${fold()}\
+    ${" = ".join(f"sum{r}_{v}" for r, v in tile.cells)} = 0;
 </%def>
 
 ## The output at (row, col), from its `total` over all of K: applies the scales that are still missing.

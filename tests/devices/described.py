@@ -35,6 +35,8 @@ def gpu(name, vendor, units, group, local_kib, **facts):
     z = min(group, 64) if vendor in ("nvidia", "") else group
     usual = {"max_group_size": group, "max_item_sizes": (group, group, z), "max_allocation": 2 * GIB}
     usual["matrix_unit"] = claimed_unit(facts.get("architecture", ""))
+    has_unit = facts.get("matrix_unit", usual["matrix_unit"])
+    usual["half_arithmetic"] = "native" if vendor in ("amd", "arm", "qualcomm") and not has_unit else ""
     return Device(name, vendor=vendor, compute_units=units, local_bytes=local_kib * KIB, **{**usual, **facts})
 
 

@@ -90,6 +90,30 @@ def test_double_buffers_and_async_copies(gpu_queue, rng, options):
         check(gpu_queue, rng, LOADERS[1], {"schedule": "staged", **options}, 35, 70, k)
 
 
+@pytest.mark.parametrize(("loader", "buffers"), [(LOADERS[0], 2), (LOADERS[2], 1), (LOADERS[3], 1)], ids=str)
+def test_prefetching_ends_with_a_whole_or_a_short_step(gpu_queue, rng, loader, buffers):
+    tile = {"rows": 4, "vectors": 1, "items_down": 8, "items_across": 8, "depth": 16}
+    config = {"schedule": "split_staged", "group_splits": 2, "copy": "prefetch", "buffers": buffers, **tile}
+    for k in (512, 516, 520, 544):
+        check(gpu_queue, rng, loader, config, 35, 70, k)
+    arguments, _ = problem(gpu_queue, rng, loader, 35, 70, 512)
+    assert "in flight" in ck.plan(ck.linear, *arguments, activations=loader[2], config=config).source
+
+
+@pytest.mark.parametrize(("dtype", "is_transposed"), [(np.float32, False), (np.float16, True)])
+def test_a_direct_product_is_right_at_any_offset(queue, rng, dtype, is_transposed):
+    mali = queue_as(queue, **{**GPU_FACTS, "vendor": "arm", "compute_units": 1})
+    for offset, pitch in (0, 112), (1, 112), (4, 113):
+        a, b = (np.full((110, pitch), np.nan, dtype) for _ in range(2))
+        inside = np.s_[4:104, offset : offset + 100]
+        a[inside], b[inside] = rng.standard_normal((2, 100, 100))
+        left, right = to_device(a, mali)[inside][:37], to_device(b, mali)[inside]
+        arguments = left, right.T if is_transposed else right
+        assert ck.plan(ck.matmul, *arguments, dtype=np.float32).config["schedule"] == "direct"
+        expected = a[inside][:37].astype(np.float64) @ (b[inside].T if is_transposed else b[inside])
+        assert_close(ck.matmul(*arguments, dtype=np.float32), expected)
+
+
 @pytest.mark.parametrize("loader", LOADERS[3:], ids=str)
 def test_every_integer_dot_gives_the_same_bits(queue, rng, loader):
     arguments, expected = problem(queue, rng, loader, 20, 70, 2100)

@@ -29,6 +29,9 @@ class DelegatingProblem(Problem):
     def sizes(self) -> Mapping[str, int]:
         return self.delegate.sizes
 
+    def precision(self, schedule: Schedule[Any]) -> dict[str, Any]:
+        return self.delegate.precision(schedule)
+
 
 @dataclass(frozen=True)
 class Delegated(Wrapper[DelegatingProblem]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.device import Device
+from clkern.dtypes import FLOAT32, ScalarType
 from clkern.kernels.base import Problem, Schedule, ScheduleKind, heuristics
 from clkern.kernels.conv.delegated import DelegatingProblem
 from clkern.kernels.conv.layer import Layer, LayerProblem
@@ -33,9 +34,14 @@ _WINOGRADS: tuple[type[Winograd], ...] = (Squares, Lines)
 class Convolution(LayerProblem, DelegatingProblem):
     family = "conv"
 
+    arithmetic: ScalarType = FLOAT32
+
     @cached_property
     def delegate(self) -> Gemm:
-        return as_product(self.layer)
+        return replace(as_product(self.layer), arithmetic=self.arithmetic)
+
+    def in_half(self) -> Convolution:
+        return replace(self, arithmetic=self.delegate.in_half().arithmetic)
 
     def schedules(self, device: Device) -> Sequence[ScheduleKind]:
         layer, direct = self.layer, [*super().schedules(device)]
@@ -66,7 +72,7 @@ class Convolution(LayerProblem, DelegatingProblem):
         return self.delegate.flops
 
     def off_tile(self) -> Convolution:
-        return Convolution(self.layer.off_tile())
+        return replace(self, layer=self.layer.off_tile())
 
     def reference(self, device: Device) -> Schedule[Any]:
         return direct_sum(self, device)

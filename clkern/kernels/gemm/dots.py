@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clkern.device import Device
-from clkern.dtypes import FLOAT32, INT32, UINT32, ScalarType
+from clkern.dtypes import FLOAT16, FLOAT32, INT32, UINT32, ScalarType
 from clkern.formats.panels import QUAD
 from clkern.formats.table import Format
 
 INT32_RUN = 1 << 16  # how many products of 255 and 127 an int32 can sum
 _FLOAT_RUN = 1024  # how many products of 128 and 127 a float32 sums exactly; it also bounds a float sum's error
+_HALF_RUN = 32  # short enough to lose little, and long enough to repay moving the sums to float32
+_HALF = replace(FLOAT16, stored="half", c="half")  # FLOAT16 itself is a float in registers
 _SHORT_BITS = 9  # half of a run goes to each int16 lane, which holds 2 ** (8 - b) products of 127 and a code of b bits
 
 
@@ -32,17 +34,40 @@ class Dot:
         return f"/gemm/dot/{self.file}.mako"
 
     @property
+    def has_short_sums(self) -> bool:
+        """Whether a sum must end with its run. A float's may go on."""
+        return self.name != "float"
+
+    @property
     def takes_codes(self) -> bool:
         """Whether it multiplies the weights' unsigned codes, which calls for zero-point compensation."""
         return self.pieces < QUAD and not self.flips_codes
 
 
-NAMES = ("float", "portable", "x86", "vnni", "avxvnni", "khr", "khr_sat", "khr_signed", "dp4a", "sdot4", "sudot4")
+NAMES = (
+    "float",
+    "half",
+    "portable",
+    "x86",
+    "vnni",
+    "avxvnni",
+    "khr",
+    "khr_sat",
+    "khr_signed",
+    "dp4a",
+    "sdot4",
+    "sudot4",
+)
 SIGNED = ("khr_signed", "sdot4")  # both their operands are signed bytes, as codes of fewer than 8 bits are
 
 
 def float_dot(accumulator: ScalarType) -> Dot:
     return Dot("float", "float", QUAD, accumulator, accumulator, _FLOAT_RUN, is_integer=False)
+
+
+def half_dot(device: Device) -> Dot:
+    half = _HALF if device.half_arithmetic == "native" else FLOAT32
+    return Dot("half", "half", QUAD, half, half, _HALF_RUN, is_integer=False)
 
 
 def integer_dot(name: str, weights: Format) -> Dot:

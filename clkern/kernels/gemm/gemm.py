@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from clkern.device import Device
+from clkern.dtypes import FLOAT16, FLOAT32
 from clkern.kernels.base import ScheduleKind
+from clkern.kernels.gemm.direct import Direct
 from clkern.kernels.gemm.inner import Inner
 from clkern.kernels.gemm.mma import Mma
 from clkern.kernels.gemm.problem import FEW_ROWS, Product
@@ -32,11 +34,18 @@ class Gemm(Product):
             return (first, *unsplit, *others)
         return (*unsplit, first, *others)
 
+    def in_half(self) -> Gemm:
+        """With few rows, reading the weights takes the time."""
+        has_halves = self.lhs.element is self.rhs.format.element is FLOAT16 and self.accumulator is FLOAT32
+        return replace(self, arithmetic=FLOAT16) if has_halves and self.m > FEW_ROWS else self
+
     def _unsplit_schedules(self, device: Device) -> Sequence[Any]:
         thin = (Inner, Thin) if Inner.serves(self) else (Thin,)
         if device.is_cpu:
             return (Registers, *thin, Staged) if self._is_worth_blocking(device) else (*thin, Registers, Staged)
-        tiled = (Mma, Staged) if Mma.fragment(self, device) else (Staged,)
+        tiled: list[Any] = [Mma, Staged] if Mma.fragment(self, device) else [Staged]
+        if Direct.serves(self):
+            tiled.insert(0 if Direct.suits(self, device) else len(tiled), Direct)
         return (*tiled, *thin, Registers) if self._is_worth_staging(device) else (*thin, *tiled, Registers)
 
     def _is_worth_blocking(self, device: Device) -> bool:

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.device import Device
-from clkern.dtypes import INT32, ScalarType
+from clkern.dtypes import FLOAT16, FLOAT32, INT32, ScalarType
 from clkern.formats.panels import QUAD, Depth
 from clkern.kernels.base import Problem, Schedule
 from clkern.kernels.fusion import Fusion
-from clkern.kernels.gemm.dots import INT32_RUN, Dot, float_dot, integer_dots
+from clkern.kernels.gemm.dots import INT32_RUN, Dot, float_dot, half_dot, integer_dots
 from clkern.kernels.gemm.grid import Grid, teams_in_a_group
 from clkern.kernels.gemm.lhs import Lhs
 from clkern.kernels.gemm.merge import Merge
@@ -50,6 +50,7 @@ class Product(Problem):
     group_splits: int = field(default=1, kw_only=True)  # Split-K: the most work-groups that share one output
     reordering: Reordering | None = field(default=None, kw_only=True)  # fills the array that `lhs` reads
     rows_are_tokens: bool = field(default=False, kw_only=True)  # if so, `m` is likely to change from call to call
+    arithmetic: ScalarType = field(default=FLOAT32, kw_only=True)
 
     @property
     def accumulator(self) -> ScalarType:
@@ -93,6 +94,7 @@ class Product(Problem):
             "group": self.depth.group or 0,
             "accumulator": self.accumulator.name,
             "rows": "one" if self.m == 1 else "few" if self.m <= FEW_ROWS else "many",
+            **({"arithmetic": self.arithmetic.name} if self.arithmetic is FLOAT16 else {}),
         }
 
     @property
@@ -112,6 +114,10 @@ class Product(Problem):
         k = self.k if self.rhs.format.is_quantized else odd(self.k)
         return replace(self, m=odd(self.m), n=odd(self.n), k=k)
 
+    def precision(self, schedule: Schedule[Any]) -> dict[str, Any]:
+        is_half = schedule.config.get("dot") == "half"
+        return super().precision(schedule) | ({"arithmetic": self.arithmetic.name} if is_half else {})
+
     def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
         if isinstance(self.rhs, PanelRhs) and tensor.name == self.rhs.storage.name:
             return sample_storage(self.rhs.layout, rng)
@@ -130,15 +136,19 @@ class Product(Problem):
             return integer_dots(device, self.rhs.format, width)
         return [float_dot(self.accumulator)]
 
+    def tiled_dots(self, device: Device, width: int) -> list[Dot]:
+        """As `dots`, for a schedule whose time goes into multiplying and not into reading."""
+        return [half_dot(device)] * (self.arithmetic is FLOAT16) + self.dots(device, width)
+
     def tile(self, device: Device, rows: int, vectors: int, width: int, dot: str) -> Tile:
-        chosen = next(known for known in self.dots(device, width) if known.name == dot)
+        chosen = next(known for known in self.tiled_dots(device, width) if known.name == dot)
         is_scaled, is_long = self.rhs.format.is_quantized, chosen.is_integer and self.k > INT32_RUN
         whole = self.padded_k % (self.depth.padded_group or QUAD) == 0
         sums = chosen, self.accumulator, self.depth, is_scaled, is_long, whole
         return Tile(rows, vectors, width, width, *sums, self.rhs.format, self.rhs.strip.bundle, device.is_cpu)
 
-    def why_not_dot(self, device: Device, width: int, dot: str) -> str | None:
-        names = [known.name for known in self.dots(device, width)]
+    def why_not_dot(self, device: Device, width: int, dot: str, is_tiled: bool = False) -> str | None:
+        names = [known.name for known in (self.tiled_dots if is_tiled else self.dots)(device, width)]
         return None if dot in names else f"dot is {dot!r}; expected one of {names}"
 
     def why_not_staged(self, tile: Tile, cols: int) -> str | None:
@@ -176,6 +186,7 @@ class Product(Problem):
         epilogue = merge.store if merge else self.epilogue
         loaders = {
             "tile": tile,
+            "ignores_unroll": device.is_mesa_gpu,  # its compiler unrolls only short loops, whatever the pragma
             "x": self.lhs.code,
             "w": self.rhs.code(self.n % span[1] != 0),
             "lhs_file": self.lhs.template,
@@ -205,7 +216,7 @@ class Product(Problem):
 
     def _label(self, tile: Tile) -> str:
         weights = self.rhs.format.tag + (f"g{self.depth.group}" if self.depth.group else "")
-        dot = [tile.dot.name] if tile.dot.is_integer else []
+        dot = [tile.dot.name] if tile.dot.name != "float" else []
         return "_".join([self.op, self.lhs.tag, weights, self.epilogue.sinks[0].type.tag, *dot])
 
 

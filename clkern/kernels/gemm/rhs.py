@@ -109,7 +109,9 @@ class StridedRhs(Rhs):
     def defs(self) -> tuple[str, ...]:
         is_row_major = self.memory_order == "row_major"
         has_chunks = not self.scales and is_row_major != self.view.accessor.is_unit("depth")
-        return QUAD_DEFS + _format_defs(self.format) + ("chunk",) * has_chunks + ("prefetch_rows",) * is_row_major
+        has_one_stride = dict(self.view.accessor.runs).get("depth", 0) <= 1
+        offered = {"chunk": has_chunks, "depth_stride": has_chunks and has_one_stride, "prefetch_rows": is_row_major}
+        return (*QUAD_DEFS, *_format_defs(self.format), *filter(offered.get, offered))
 
     @property
     def memory_order(self) -> MemoryOrder:
@@ -164,8 +166,9 @@ class PackedRhs(PanelRhs):
 
     @property
     def defs(self) -> tuple[str, ...]:
-        copies = ("chunk",) * (not self.format.is_quantized) + ("async_copy",) * (self.format.element is FLOAT32)
-        return (*QUAD_DEFS, *_format_defs(self.format), *copies, "prefetch")
+        chunks = () if self.format.is_quantized else ("chunk", "depth_stride")
+        copies = ("async_copy",) * (self.format.element is FLOAT32)
+        return (*QUAD_DEFS, *_format_defs(self.format), *chunks, *copies, "prefetch")
 
     @property
     def strip(self) -> Strip:

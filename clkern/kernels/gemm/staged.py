@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from clkern.device import Device
 from clkern.formats.panels import QUAD
@@ -18,7 +19,19 @@ from clkern.layout import ceil_div, next_power_of_two
 _WIDTH = 4
 _ROW_PADDING = 4  # avoids bank conflicts in the left block, and keeps its rows aligned
 _LEAST_GROUP_TO_SHARE_LOADS = 128
+_STEP_BYTES = 64  # of each line of a default block
+_MIDDLE_TILE = 8  # vectors
+_MOST_PREFETCHES = 6  # an item with more tasks lacks the registers, and loads them one by one
 _MANY_REGISTERS = ("nvidia", "amd")
+
+
+class Task(NamedTuple):
+    """One of the loads that each work-item makes in a step."""
+
+    side: str  # "lhs" or "rhs"
+    first: int  # the number of the first item's
+    count: int  # in the whole block
+    is_shared: bool  # whether there are fewer than items, so that several fetch the same and one stores it
 
 
 @dataclass(frozen=True)
@@ -32,25 +45,26 @@ class Staged(ProductSchedule):
     items_across: int = option(1, 2, 4, 8, 16, 32)
     depth: int = option(4, 8, 16, 32, 64, 128)  # of K in each step
     buffers: int = option(1, 2)  # 2 is double buffering
-    copy: str = option("loads", "async")  # how the weights reach local memory
+    copy: str = option("loads", "async", "prefetch")  # "prefetch" loads the next step into registers beforehand
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Staged:
-        dot = problem.dots(device, _WIDTH)[0]
+        dot = problem.tiled_dots(device, _WIDTH)[0]
         has_large_units = device.vendor in _MANY_REGISTERS or (device.vendor == "intel" and not device.is_cpu)
         (group,) = device.fit_group(256 if has_large_units else device.small_group)
         across = min(next_power_of_two(math.isqrt(group)), next_power_of_two(ceil_div(problem.n, _WIDTH)))
         down = min(group // across, max(32, device.warp_width), next_power_of_two(ceil_div(problem.m, 2)))
-        rows, vectors = (4, 1) if problem.m > 2 * down else (2, 1)
-        is_light = not dot.is_integer and problem.accumulator.size == 4
-        large_tiles = problem.batch * ceil_div(problem.m, 8 * down) * ceil_div(problem.n, 8 * across)
-        if is_light and large_tiles >= 2 * device.compute_units and problem.m >= 8 * down and problem.n >= 8 * across:
-            rows, vectors = (8, 2) if device.vendor in _MANY_REGISTERS else (4, 2)
+        rows, vectors = _tile_shape(problem, device, dot, down, across)
         strip = problem.rhs.strip.cols(_WIDTH)
         vectors = max(vectors, min(8, ceil_div(strip, across * _WIDTH)))
-        depth = 16 * QUAD // dot.pieces * 4 // problem.accumulator.size
+        depth = _STEP_BYTES * QUAD // dot.pieces // dot.piece.size
         staged = cls(rows, vectors, dot.name, down, across, depth, 1, "loads")
-        staged = staged if device.is_cpu else staged._filling(problem, device, strip)
+        if not device.is_cpu:
+            staged = staged._filling(problem, device, strip)
+            # Mali has no registers to spare.
+            staged = staged if device.vendor == "arm" else replace(staged, copy="prefetch")
+            if has_large_units and dot.name == "float" and staged.rows * staged.vectors == _MIDDLE_TILE:
+                staged = replace(staged, depth=2 * depth)  # as much work between barriers as the largest tile has
         while staged.depth > QUAD and staged._local_bytes(dot) > device.local_bytes:
             staged = replace(staged, depth=staged.depth // 2)
         return staged
@@ -58,10 +72,12 @@ class Staged(ProductSchedule):
     @classmethod
     def candidates(cls, problem: Product, device: Device) -> Iterable[Staged]:
         default = cls.default(problem, device)
-        yield from default.varied(buffers=(1, 2), copy=("loads", "async"))
-        yield from default.varied(dot=[dot.name for dot in problem.dots(device, _WIDTH)])
+        yield from default.varied(buffers=(1, 2), copy=("loads", "async", *["prefetch"] * (not device.is_cpu)))
+        yield from default.varied(dot=[dot.name for dot in problem.tiled_dots(device, _WIDTH)])
         yield from default.varied(rows=(2, 4, 8), vectors=(1, 2))
         if not device.is_cpu:
+            plain = replace(default, copy="loads", depth=min(default.depth, _STEP_BYTES // 4), rows=4)
+            yield from plain.varied(vectors=(1, 2))
             for down, across in ((8, 8), (8, 16), (16, 8), (16, 16)):
                 shaped = replace(default, items_down=down, items_across=across)
                 for rows, vectors in ((4, 1), (4, 2), (8, 1), (8, 2)):
@@ -69,7 +85,7 @@ class Staged(ProductSchedule):
                     yield from tiled.varied(depth=(default.depth, 2 * default.depth), buffers=(1, 2))
 
     def why_not(self, problem: Product, device: Device) -> str | None:
-        if reason := problem.why_not_dot(device, _WIDTH, self.dot):
+        if reason := problem.why_not_dot(device, _WIDTH, self.dot, is_tiled=True):
             return reason
         if self.copy == "async" and not ("async_copy" in problem.rhs.defs and problem.accumulator.size == 4):
             return "copy is 'async', which needs a weight packed as float32 and float32 sums"
@@ -83,6 +99,7 @@ class Staged(ProductSchedule):
         scales_first = tile.is_scaled and not tile.dot.is_integer
         loaded = tile.resized(1, problem.rhs.strip.vectors, width)
         tile = replace(tile, vector_step=self.items_across * _WIDTH, is_scaled=tile.is_scaled and not scales_first)
+        tasks = *self._tasks("rhs", cols // loaded.cols), *self._tasks("lhs", rows)
         arguments = {
             "staged": self,
             "block": (rows, cols),
@@ -90,7 +107,10 @@ class Staged(ProductSchedule):
             "loaded": loaded,
             "scales_first": scales_first,
             "rhs_along_depth": problem.rhs.memory_order == "col_major",
-            "fold_step": math.gcd(self.depth, tile.segment),
+            "lhs_along_depth": device.is_cpu or not problem.lhs.has_adjacent_rows,
+            "fold_step": math.gcd(self.depth, tile.segment) if tile.dot.has_short_sums else None,
+            "casts_vectors": not device.is_cpu,  # a GPU splits a vector whose alignment it is not told
+            "prefetches": tasks if self.copy == "prefetch" and len(tasks) <= _MOST_PREFETCHES else (),
         }
         local_bytes = self._local_bytes(tile.dot)
         return problem.launches(
@@ -104,6 +124,14 @@ class Staged(ProductSchedule):
     @property
     def group_size(self) -> int:
         return self.items_down * self.items_across
+
+    @property
+    def quads(self) -> int:
+        return self.depth // QUAD
+
+    def _tasks(self, side: str, lines: int) -> Iterator[Task]:
+        count = self.quads * lines
+        return (Task(side, first, count, count < self.group_size) for first in range(0, count, self.group_size))
 
     def _filling(self, problem: Product, device: Device, strip: int) -> Staged:
         """This config with its block halved until each compute unit has one. The register tile shrinks last."""
@@ -126,3 +154,17 @@ class Staged(ProductSchedule):
 
     def _tile(self, problem: Product, device: Device) -> Tile:
         return problem.tile(device, self.rows, self.vectors, _WIDTH, self.dot)
+
+
+def _tile_shape(problem: Product, device: Device, dot: dots.Dot, down: int, across: int) -> tuple[int, int]:
+    """The rows and vectors of each of `down` by `across` work-items."""
+    if not dot.is_integer and problem.accumulator.size == 4 and problem.m >= 8 * down:
+        is_packed = problem.rhs.format.is_quantized and not device.is_cpu
+        # A tall block unpacks each weight for more rows, but its loads leave Intel's compiler short of registers.
+        middle = (8, 1) if is_packed and device.vendor != "intel" else (4, 2)
+        large_blocks = problem.batch * ceil_div(problem.m, 8 * down) * ceil_div(problem.n, 8 * across)
+        if large_blocks >= 2 * device.compute_units and problem.n >= 8 * across:
+            return (8, 2) if device.vendor in _MANY_REGISTERS else middle
+        if is_packed and 4 * large_blocks >= device.compute_units:
+            return middle
+    return (4, 1) if problem.m > 2 * down else (2, 1)

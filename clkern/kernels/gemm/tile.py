@@ -8,7 +8,7 @@ from clkern.ctext import plus
 from clkern.dtypes import INT32, INT64, ScalarType, Vector
 from clkern.formats.panels import QUAD, Depth
 from clkern.formats.table import Format
-from clkern.kernels.gemm.dots import INT32_RUN, Dot
+from clkern.kernels.gemm.dots import INT32_RUN, Dot, float_dot
 
 
 @dataclass(frozen=True)
@@ -115,6 +115,10 @@ class Tile:
     @property
     def total_bytes(self) -> int:
         return self.size * self.width * self.total.scalar.size
+
+    @property
+    def in_floats(self) -> Tile:
+        return replace(self, dot=float_dot(self.accumulator))
 
     def row(self, r: int | str) -> str:
         """The C for row `r`, clamped to the last row so that the hot loop needs no bounds check."""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from clkern import settings
 from clkern.device import POCL, RUSTICL, Device, MatrixUnit
-from clkern.dtypes import INT32
+from clkern.dtypes import FLOAT16, INT32
 from clkern.errors import BuildError, UnsupportedError
 from clkern.kernels.fragments import claimed_unit
 from clkern.kernels.gemm.dots import SIGNED
@@ -159,13 +159,39 @@ def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
     ranked = sorted([*proven, "portable"], key=lambda name: facts.is_cpu and name == "khr")
     facts = replace(facts, integer_dots=tuple(ranked))
     claim = _claimed_unit(facts)
-    return with_proven_unit(facts, claim, queue.device) if claim else facts
+    facts = with_proven_unit(facts, claim, queue.device) if claim else facts
+    has_half = _claims_half(facts, queue.device) and _half_is_right(queue, facts)
+    return replace(facts, half_arithmetic="native") if has_half else facts
 
 
 def _claimed_unit(facts: Device) -> MatrixUnit | None:
     """Mesa gives OpenCL no way to a matrix instruction."""
     is_barred = facts.platform == RUSTICL or settings.switch("CLKERN_NO_MATRIX_UNIT")
     return None if is_barred else claimed_unit(facts.architecture)
+
+
+def _claims_half(facts: Device, device: cl.Device) -> bool:
+    """Whether half should multiply faster than float32 does, and than a matrix unit. AMD's does from Vega on.
+
+    Intel's does only for 16 lanes at once, and a tile with its float32 totals leaves registers for 8.
+    """
+    if facts.is_cpu or (facts.matrix_unit and FLOAT16 in facts.matrix_unit.elements):
+        return False
+    is_faster = facts.vendor in ("arm", "qualcomm") or bool(re.match(r"gfx(9|1\d\d)", facts.architecture))
+    return is_faster and "cl_khr_fp16" in device.extensions.split()
+
+
+def _half_is_right(queue: cl.CommandQueue, facts: Device) -> bool:
+    """The products are exact, and two of the sums must be rounded to nearest."""
+    left, right, sums = np.array([[3, -0.5, 1.5, 0.25], [7, 9, 1, 1], [1, 2, 2048, 1024]], np.float32)
+    expected = (sums + left * right).astype(np.float16)
+    try:
+        _run(
+            queue, build_for(queue.context, queue.device, facts, link([render("probe_half")]), False), left, right, sums
+        )
+    except (BuildError, cl.Error):
+        return False
+    return bool((sums == expected).all())
 
 
 def _claimed_dots(facts: Device, device: cl.Device) -> list[str]:

@@ -17,7 +17,7 @@ _PACKED = core.Packed._types
 
 def signature(values: Iterable[Any], key: list[Any], addresses: list[int]) -> Hashable:
     """`key` with all that a replay depends on in `values`, but for offsets. Tensors' addresses join `addresses`."""
-    key.append(torch.get_default_dtype())
+    key += torch.get_default_dtype(), core.current_arithmetic()
     _describe(values, key, addresses)
     numbers = [address >> OFFSET_BITS for address in addresses]
     if len(set(numbers)) < len(numbers):  # how the tensors overlap

@@ -20,6 +20,8 @@ ${tile.piece.convert(
     const int chunk_length = ${span};\
 </%def>
 
+<%def name="depth_stride()">${w.panels.panel}</%def>
+
 <%def name="async_copy(row, cols)">\
 % for first in range(0, cols, w.panels.panel):
     copied = async_work_group_copy(

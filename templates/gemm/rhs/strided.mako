@@ -9,6 +9,7 @@
 ##     minimum(tile, col, group) where the format has them: what is added to `value * scale`
 ##     chunk(span)               declares a pointer `chunk` to `span` adjacent floats, of which `chunk_length` exist;
 ##                               they start at `k` and `col`, and run along K in a col_major array, or else along N
+##     depth_stride()            with a chunk that runs along N: the elements from it to that of the next k
 ##     async_copy(row, cols)     copies `cols` floats from `k` and `first_col` to the local `row`, in the event `copied`
 ##     prefetch(tile)            asks a CPU for what the tile will fetch some way past `k`
 ##     prefetch_rows(tile, k)    asks a CPU for the tile's columns of the quad at `k`
@@ -70,6 +71,8 @@ ${f32.vector(tile.width).convert(_read(tile, w.scales, col, group=group), w.scal
     const int chunk_length = k < length ? N - col : 0;\
 % endif
 </%def>
+
+<%def name="depth_stride()">${w.values.stride("depth")}</%def>
 
 <%def name="prefetch_rows(tile, k)">\
 % for j in range(4):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clkern.device import Device
-from clkern.dtypes import ScalarType
+from clkern.dtypes import FLOAT16, FLOAT32, ScalarType
 from clkern.kernels.base import Problem, Schedule, why_not
 from clkern.kernels.conv.delegated import DelegatingProblem
 from clkern.kernels.conv.problem import Convolution, direct_sum
@@ -27,10 +27,15 @@ class Transposed(DelegatingProblem):
 
     layer: TransposedLayer
     parts: tuple[Problem, ...]
+    arithmetic: ScalarType = FLOAT32
 
     @cached_property
     def delegate(self) -> Problem:
         return max(self.parts, key=_taps)
+
+    def in_half(self) -> Transposed:
+        parts = tuple(part.in_half() for part in self.parts)
+        return self if parts == self.parts else replace(self, parts=parts, arithmetic=FLOAT16)
 
     def lower(self, schedule: Schedule[Any], device: Device) -> list[Launch]:
         def schedule_of(part: Problem) -> Schedule[Any]:
@@ -69,7 +74,7 @@ class Transposed(DelegatingProblem):
         return super().sample(held, count * tensor.type.size // held.type.size, rng).view(tensor.type.dtype)
 
     def precision(self, schedule: Any) -> dict[str, Any]:
-        return self.delegate.precision(schedule.inner) | super().precision(schedule)
+        return self.delegate.precision(schedule.inner) | {"accumulator": self.accumulator.name}
 
 
 def _taps(part: Problem) -> int:

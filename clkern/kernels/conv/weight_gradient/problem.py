@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from clkern.device import Device
+from clkern.dtypes import FLOAT32, ScalarType
 from clkern.kernels.base import Schedule, ScheduleKind, heuristics
 from clkern.kernels.conv.delegated import DelegatingProblem
 from clkern.kernels.conv.weight_gradient.cpu import Blocks, WinogradBlocks
@@ -20,9 +21,14 @@ from clkern.kernels.gemm.problem import Product
 class WeightGradient(Operands, DelegatingProblem):
     family = "conv_backward_weight"
 
+    arithmetic: ScalarType = FLOAT32
+
     @cached_property
     def delegate(self) -> Product:
-        return as_product(self)
+        return replace(as_product(self), arithmetic=self.arithmetic)
+
+    def in_half(self) -> WeightGradient:
+        return replace(self, arithmetic=self.delegate.in_half().arithmetic)
 
     def schedules(self, device: Device) -> Sequence[ScheduleKind]:
         own = [kind for kind in (WinogradBlocks, Blocks) if kind.applies(self, device)]
