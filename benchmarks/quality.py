@@ -82,6 +82,8 @@ MODELS: dict[str, Callable[[], Model]] = {
     "float8_e5m2": partial(_rounded, "float8_e5m2"),
     "int4, groups of 128": partial(_rounded, "int4", 128),
     "int4, groups of 32": partial(_rounded, "int4", 32),
+    "nf4, groups of 64": partial(_rounded, "nf4", 64),
+    "mxfp4, groups of 32": partial(_rounded, "mxfp4", 32),
     "int4, table in int8": partial(_rounded, "int4", 32, table="int8"),
     "int4, table in int8, calibrated": _calibrated,
     **{f"GGUF {kind}": partial(_from_llama_cpp, kind) for kind in ("Q4_1", "Q4_K_M", "Q5_K_M", "Q6_K")},

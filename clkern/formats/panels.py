@@ -9,6 +9,8 @@ A weight [N, K] is cut into panels of `panel` columns (values of n), and K into 
                    low nibbles and the next `lanes` columns in their high nibbles
       5 and 6-bit  the low four bits, as above. Each bundle of four or two quads is followed by as many
                    words of high bits as one quad has words: a byte holds those of the same byte of each quad
+      2 and 3-bit  the low two bits of two quads share their words, as the high bits of 6-bit codes do. The third
+                   bits follow each bundle of four quads, as those of 5-bit codes do
     planes   [panel][record][plane][entry][panel columns]; a record is the groups that share the coarsest plane
     order    [K], with activation order: the element of a row that stands at each k, so that groups are whole
     places   [K], its inverse
@@ -94,7 +96,7 @@ class Panels(NamedTuple):
     @property
     def strip(self) -> int:
         """The columns that one vector of words holds."""
-        return self.lanes * max(1, 8 // self.format.low_bits)
+        return self.lanes * (2 if self.format.low_bits < 8 else 1)
 
     @property
     def moves_elements(self) -> bool:
@@ -108,17 +110,21 @@ class Panels(NamedTuple):
 
     @property
     def quad_step(self) -> int:
-        """How many of `stored` a quad of a panel takes, without its high bits."""
-        return self.panel * QUAD * self.format.low_bits // (8 * self.stored.size)
+        """How many of `stored` a quad of a panel takes, without its high bits. With 2 low bits, two quads do."""
+        return self.panel * QUAD * self.quads_per_word * self.format.low_bits // (8 * self.stored.size)
+
+    @property
+    def quads_per_word(self) -> int:
+        return 2 if self.format.low_bits == 2 else 1
 
     @property
     def bundle_step(self) -> int:
-        return self.quad_step * (self.bundle // QUAD + bool(self.format.high_bits))
+        return self.quad_step * (self.bundle // QUAD // self.quads_per_word + bool(self.format.high_bits))
 
     @property
     def bundle(self) -> int:
-        """The values of k whose high bits share a word."""
-        return QUAD * self.format.low_bits // (self.format.high_bits or self.format.low_bits)
+        """The values of k whose highest bits share a word."""
+        return QUAD * self.quads_per_word * self.format.low_bits // (self.format.high_bits or self.format.low_bits)
 
     @property
     def record(self) -> int:
@@ -130,7 +136,7 @@ class Panels(NamedTuple):
 
     def record_bytes(self, before: Plane | None = None) -> int:
         """What a record of a panel takes, or its planes `before` one of them."""
-        planes = self.format.planes[: self.format.planes.index(before) if before else None]
+        planes = self.format.planes[: self.format.planes.index(before.stored) if before else None]
         return self.panel * sum(self.record // plane.groups * self.type_of(plane).size for plane in planes)
 
 
@@ -149,7 +155,8 @@ class PackedLayout(NamedTuple):
     experts: int | None = None  # the matrices of a stack
 
     def __repr__(self) -> str:
-        groups = f" in groups of {self.group_size} with {self.scale_type} scales" * self.format.is_quantized
+        scales = "power-of-two" if self.format.has_exponents else self.scale_type
+        groups = f" in groups of {self.group_size} with {scales} scales" * self.format.is_quantized
         return f"packed {self.format} {self.shape}{groups}{', in activation order' * self.is_shuffled}"
 
     @staticmethod

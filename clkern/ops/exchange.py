@@ -64,8 +64,8 @@ def import_weight(
 
     - "w4x8": flat int32 `data` of K/4 * 4*ceil(N/8) words, and `scales[groups, N]`.
     - "nibbles": uint8 `data[N, ceil(K/2)]`, `scales[N, groups]`, and optionally uint8 `zeros[N, ceil(groups/2)]`.
-    - "gguf_q4_0", and likewise q4_1, q5_0, q5_1, q8_0, q4_k, q5_k and q6_k: uint8 `data[N, bytes of a row]`, with
-      None for `scales` and `group_size`.
+    - "gguf_q4_0", and likewise q4_1, q5_0, q5_1, q8_0, q2_k to q6_k, iq4_nl, iq4_xs and mxfp4: uint8
+      `data[N, bytes of a row]`, with None for `scales` and `group_size`.
     - "gptq", "gptq_v2": int32 `data[K/8, N]`, `scales[groups, N]`, int32 `zeros[groups, N/8]`, and with activation
       order `g_idx[K]`. If its groups do not have `group_size` elements each, the next wait raises an error.
     - "awq": int32 `data[K, N/8]`, `scales[groups, N]` and int32 `zeros[groups, N/8]`.

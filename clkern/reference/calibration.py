@@ -6,10 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from clkern.reference.quantization import EIGHT_BIT, Floats, int4_scales, quantize, rounded_scales, spread
+from clkern.reference.quantization import (
+    EIGHT_BIT,
+    TABLES,
+    Floats,
+    int4_scales,
+    powers_of_two,
+    quantize,
+    rounded_scales,
+    spread,
+    table_scales,
+    table_values,
+)
 
 _FACTORS = {
     "int4": -8 / np.concatenate([np.linspace(-6.4, -10.275, 32), np.linspace(6, 8.8, 15)]),
+    "nf4": np.concatenate([np.geomspace(0.75, 1.15, 23), -np.geomspace(0.75, 1.15, 24)]),
+    "mxfp4": np.array([2, 0.5]),
     "int8": np.geomspace(0.85, 1.1, 31),
     "float8_e4m3fn": np.geomspace(0.95, 1.9, 31),
     "float8_e5m2": np.geomspace(0.95, 1.9, 31),
@@ -24,6 +37,8 @@ def damped(moments: Floats) -> Floats:
 
 
 def nearest(w: Floats, scales: Floats, format: str) -> Floats:
+    if format in TABLES:
+        return table_values(w, scales, format)
     quotient = np.divide(w, scales, out=np.zeros(np.broadcast(w, scales).shape), where=scales != 0)
     if format in ("int4", "int8"):
         top = 8 if format == "int4" else 128
@@ -35,9 +50,12 @@ def nearest(w: Floats, scales: Floats, format: str) -> Floats:
 def searched_scales(w: Floats, moments: Floats, format: str, group_size: int, scale_dtype: Any = np.float32) -> Floats:
     if format == "int4":
         plain = int4_scales(w, group_size)
+    elif format in TABLES:
+        plain = table_scales(w, format, group_size)
     else:
         plain = quantize(w, format, 1, group_size, scale_dtype=scale_dtype)[1]
-    tried = rounded_scales(plain * np.array([1, *_FACTORS[format]], np.float32)[:, None, None], scale_dtype)
+    tried = plain * np.array([1, *_FACTORS[format]], np.float32)[:, None, None]
+    tried = powers_of_two(tried) if format == "mxfp4" else rounded_scales(tried, scale_dtype)
     w, length = w.astype(np.float64), w.shape[1]
     errors = (w - nearest(w, spread(tried, group_size, length), format)) ** 2 * damped(moments).diagonal()
     best = np.add.reduceat(errors, np.arange(0, length, group_size), axis=2).argmin(axis=0)

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clkern.reference.quantization import Codes, Floats, nibbles
+from clkern.reference.quantization import TABLES, Codes, Floats, nibbles
 
-GGUF_LAYOUTS = tuple(f"gguf_{name}" for name in ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k"))
+_TABLE_TYPES = ("iq4_nl", "iq4_xs", "mxfp4")
+_LINEAR_TYPES = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k")
+GGUF_LAYOUTS = tuple(f"gguf_{name}" for name in (*_LINEAR_TYPES, *_TABLE_TYPES))
+_IQ4 = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.float32)
 _AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 
 
@@ -34,7 +37,7 @@ def random_checkpoint(
 ) -> Checkpoint:
     """A GGUF layout has its own group size. "nibbles" gets zero points."""
     if layout in GGUF_LAYOUTS:
-        return _gguf(layout, n, k, rng)
+        return (_gguf_table if layout.endswith(_TABLE_TYPES) else _gguf)(layout, n, k, rng)
     groups = -(-k // group_size)
     codes, zeros = rng.integers(0, 16, (n, k), np.uint8), rng.integers(0, 16, (n, groups), np.uint8)
     scales, g_idx = _halves(rng, n, groups), np.arange(k, dtype=np.int32) // group_size
@@ -68,6 +71,21 @@ def _gguf(layout: str, n: int, k: int, rng: np.random.Generator) -> Checkpoint:
     values: NDArray[Any]
     if bits == 8:
         parts, values = [scale, codes], codes.view(np.int8) * scale.astype(np.float32)
+    elif bits == 2:
+        group_size, (s, m) = 16, rng.integers(0, 16, (2, len(codes), 16), np.uint8)
+        parts = [s | m << 4, _folded(codes, 2, 32), scale, minimum]
+        each_scale, each_minimum = (np.repeat(a.astype(np.float32) * b, 16, 1) for a, b in ((scale, s), (minimum, m)))
+        values = each_scale * whole - each_minimum
+    elif bits == 3:
+        group_size, s = 16, rng.integers(0, 64, (len(codes), 16), np.uint8)
+        parts = [
+            _folded(codes >> 2, 1, 32),
+            _folded(codes & 3, 2, 32),
+            _folded(s & 15, 4, 8),
+            _folded(s >> 4, 2, 4),
+            scale,
+        ]
+        values = np.repeat(scale * (s.astype(np.float32) - 32), 16, 1) * (whole - 4)
     elif bits == 6:
         group_size, sub_scales = 16, rng.integers(-128, 128, (len(codes), 16), np.int8)
         parts = [_folded(low, 4, 64), _folded(high, 2, 32), sub_scales, scale]
@@ -83,6 +101,23 @@ def _gguf(layout: str, n: int, k: int, rng: np.random.Generator) -> Checkpoint:
         values = scale * whole + minimum if kind == "1" else scale * (whole - (1 << bits - 1))
     data = np.concatenate([part.view(np.uint8) for part in parts], axis=1)
     return Checkpoint(layout, values.reshape(n, k).astype(np.float32), group_size, data.reshape(n, -1))
+
+
+def _gguf_table(layout: str, n: int, k: int, rng: np.random.Generator) -> Checkpoint:
+    codes = rng.integers(0, 16, (n, k), np.uint8).reshape(-1, 256 if layout == "gguf_iq4_xs" else 32)
+    scale = _halves(rng, len(codes), 1) / 16
+    parts: list[NDArray[Any]]
+    if layout == "gguf_mxfp4":
+        exponent = rng.integers(120, 126, (len(codes), 1), np.uint8)
+        parts, values = [exponent], np.ldexp(TABLES["mxfp4"][codes], exponent.astype(int) - 128)
+    elif layout == "gguf_iq4_xs":
+        s = rng.integers(0, 64, (len(codes), 8), np.uint8)
+        parts = [scale, _folded(s >> 4, 2, 1), _folded(s & 15, 4, 1)]
+        values = np.repeat(scale * (s.astype(np.float32) - 32), 32, 1) * _IQ4[codes]
+    else:
+        parts, values = [scale], scale * _IQ4[codes]
+    data = np.concatenate([part.view(np.uint8) for part in (*parts, _folded(codes, 4, 16))], axis=1)
+    return Checkpoint(layout, values.reshape(n, k), 32, data.reshape(n, -1))
 
 
 def _folded(parts: Any, bits: int, run: int) -> Codes:

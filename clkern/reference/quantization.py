@@ -13,6 +13,16 @@ Codes = NDArray[np.uint8]
 
 EIGHT_BIT = {"int8": np.int8, "float8_e4m3fn": ml_dtypes.float8_e4m3fn, "float8_e5m2": ml_dtypes.float8_e5m2}
 _QMAX = {"int8": 127, "float8_e4m3fn": 448, "float8_e5m2": 57344}
+TABLES = {
+    "nf4": np.array(
+        [
+            *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+            *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+        ],
+        np.float32,
+    ),
+    "mxfp4": 2 * np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.float32),
+}
 
 
 def spread(scales: Floats, group_size: int, length: int, axis: int = -1) -> Floats:
@@ -43,6 +53,26 @@ def int4_codes(w: Floats, scales: Floats, group_size: int) -> Codes:
         quotient = w.astype(np.float32) / each
     values = np.where((each == 0) | np.isnan(quotient), 0, np.clip(np.rint(quotient), -8, 7))
     return (values + 8).astype(np.uint8)
+
+
+def powers_of_two(scales: Floats) -> Floats:
+    """Rounds down to the scales that mxfp4 has."""
+    return np.ldexp(np.float32(1), np.frexp(np.maximum(abs(scales), np.float32(2.0**-128)))[1] - 1)
+
+
+def table_scales(w: Floats, format: str, group_size: int, scale_dtype: Any = np.float32) -> Floats:
+    largest = np.stack([abs(group).max(axis=1) for group in _groups(w.astype(np.float32), group_size, 1)], axis=1)
+    if format == "mxfp4":
+        return powers_of_two(largest / 8)
+    return rounded_scales(np.where(np.isfinite(largest), largest, np.nan), scale_dtype)
+
+
+def table_values(w: Floats, scales: Floats, format: str) -> Floats:
+    """The closest to `w` of the table's values times `scales`, in float64. A tie goes toward zero."""
+    table = np.array(sorted(TABLES[format], key=abs), np.float64)
+    with np.errstate(all="ignore"):
+        quotient = np.where(scales == 0, 0, w / scales).clip(table.min(), table.max())
+    return np.asarray(table[abs(quotient[..., None] - table).argmin(axis=-1)] * scales)
 
 
 def quantize(
@@ -77,6 +107,10 @@ def packed_values(w: Floats, format: str, group_size: int | None = None, scale_d
     if format == "int4":
         scales = int4_scales(w, group_size or 32, scale_dtype)
         return dequantize(int4_codes(w, scales, group_size or 32).astype(np.int8) - 8, scales, 1, group_size or 32)
+    if format in TABLES:
+        size = group_size or (64 if format == "nf4" else 32)
+        scales = spread(table_scales(w, format, size, scale_dtype), size, w.shape[1])
+        return table_values(w.astype(np.float32), scales, format)
     if format in EIGHT_BIT:
         return dequantize(*quantize(w, format, 1, group_size, scale_dtype=scale_dtype), 1, group_size)
     return w.astype(np.dtype(format)).astype(np.float64)

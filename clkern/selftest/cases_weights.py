@@ -20,7 +20,14 @@ def weights_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[
     """Packing, quantizing and the layouts of other programs. These must agree bit for bit."""
     w = rng.standard_normal((12, 64), np.float32)
     dw, odd = to_device(w, queue), w[:11, :45]
-    for format, group_size in (("float16", None), ("int4", 12), ("int8", 7), ("float8_e5m2", None)):
+    for format, group_size in (
+        ("float16", None),
+        ("int4", 12),
+        ("nf4", 16),
+        ("mxfp4", 32),
+        ("int8", 7),
+        ("float8_e5m2", None),
+    ):
         expected = quantization.packed_values(odd, format, group_size).astype(np.float32)
         yield Case(
             f"pack as {format}", ck.pack_weight, [dw[:11, :45], format], {"group_size": group_size}, [expected], 0
@@ -75,6 +82,11 @@ def checkpoints_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Itera
     """Other programs' quantized weights: each kind of plane, moved both ways and multiplied."""
     for checkpoint, activations in (
         (random_checkpoint("gguf_q5_k", 3, 256, rng), "int8"),
+        (random_checkpoint("gguf_q2_k", 3, 256, rng), None),
+        (random_checkpoint("gguf_q3_k", 3, 256, rng), "int8"),
+        (random_checkpoint("gguf_iq4_nl", 3, 64, rng), None),
+        (random_checkpoint("gguf_iq4_xs", 3, 256, rng), "int8"),
+        (random_checkpoint("gguf_mxfp4", 3, 64, rng), "int8"),
         (random_checkpoint("gptq", 8, 40, rng, 16, is_shuffled=True), None),
     ):
         (args, kwargs), layout = import_arguments(checkpoint, queue), checkpoint.layout

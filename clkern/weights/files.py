@@ -23,6 +23,7 @@ from clkern.runtime.fork import use_opencl
 from clkern.runtime.target import state_of
 from clkern.runtime.transfer import to_device, to_host
 from clkern.weights.exchange import _from_codes, _from_floats, _to_codes
+from clkern.weights.layouts import file_layout
 from clkern.weights.weight import PackedWeight, _weight_values, described_layout
 
 FORMAT = "clkern-weights"
@@ -133,7 +134,8 @@ def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.Comm
             raise InvalidProblemError(f"kind is {entry.get('kind')!r}; expected 'array' or 'packed'")
         layout = described_layout(state_of(queue).target.device, entry)
         if layout.format.is_quantized:
-            wanted = {"scales": not layout.format.block, "zeros": layout.format.has_zeros, "g_idx": layout.is_shuffled}
+            has_scales = file_layout(layout).scales is not None
+            wanted = {"scales": has_scales, "zeros": layout.format.has_zeros, "g_idx": layout.is_shuffled}
             scales, zeros, g_idx = (to_device(part(prefix), queue) if has else None for prefix, has in wanted.items())
             return _from_codes(to_device(part("codes"), queue), scales, layout, zeros, g_idx)
         values = part("values")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 from pyopencl.array import Array
 
 from clkern.dtypes import BY_TAG, FLOAT16
@@ -21,6 +22,7 @@ from clkern.runtime.transfer import to_device
 from clkern.weights.exchange import _from_codes
 from clkern.weights.files import loading
 from clkern.weights.gguf_header import StoredTensor, read_header
+from clkern.weights.gguf_widened import WIDENINGS, widened
 from clkern.weights.layouts import LAYOUTS
 from clkern.weights.weight import PackedWeight, layout_of
 
@@ -86,12 +88,12 @@ def _part(given: Path, number: int, count: int) -> tuple[dict[str, Any], list[St
 
 
 def _require_readable(tensor: StoredTensor) -> None:
-    if tensor.type not in _PLAIN and tensor.type not in _QUANTIZED:
+    if tensor.type not in (known := [*_QUANTIZED, *WIDENINGS, *_PLAIN]):
         raise InvalidProblemError(
             f"{tensor.path}: the tensor {tensor.name!r} has the type {tensor.type}, which clkern lacks; "
-            f"it reads {', '.join([*_QUANTIZED, *_PLAIN])}"
+            f"it reads {', '.join(known)}"
         )
-    if tensor.type in _QUANTIZED and len(tensor.shape) not in (2, 3):
+    if tensor.type not in _PLAIN and len(tensor.shape) not in (2, 3):
         raise InvalidProblemError(
             f"{tensor.path}: {tensor.label} has shape {tensor.shape}; expected a matrix or a stack"
         )
@@ -102,6 +104,8 @@ def _load(tensor: StoredTensor, queue: cl.CommandQueue, staging: dict[int, Array
     content = np.memmap(tensor.path, np.uint8, "r", tensor.start, tensor.nbytes) if tensor.nbytes else np.empty(0, "B")
     if tensor.type in _PLAIN:
         return to_device(content.view(_PLAIN[tensor.type].dtype).reshape(tensor.shape), queue)
+    if tensor.type in WIDENINGS:
+        return _finished(_load_widened(tensor, content, queue))
     name = _QUANTIZED[tensor.type]
     block, device = BLOCKS[name], state_of(queue).target.device
     layout = layout_of(device, tensor.shape, block.format, block.group_size, FLOAT16.name)
@@ -113,7 +117,18 @@ def _load(tensor: StoredTensor, queue: cl.CommandQueue, staging: dict[int, Array
         staging[tensor.nbytes] = to_device(content, queue)
     data = staging[tensor.nbytes].reshape(*layout.stack, *LAYOUTS[name].data.shape(layout.n, layout.k))
     del content
-    weight = _from_codes(data, None, layout, foreign=name)
+    return _finished(_from_codes(data, None, layout, foreign=name))
+
+
+def _load_widened(tensor: StoredTensor, content: NDArray[np.uint8], queue: cl.CommandQueue) -> PackedWeight:
+    format, group_size, _, scale_type = WIDENINGS[tensor.type]
+    layout = layout_of(state_of(queue).target.device, tensor.shape, format, group_size, scale_type.name)
+    (codes, scales), rows = widened(np.asarray(content), tensor.type), tensor.shape[:-1]
+    codes, scales = codes.reshape(*rows, layout.k // 2), scales.reshape(*rows, layout.k // group_size)
+    return _from_codes(to_device(codes, queue), to_device(scales, queue), layout)
+
+
+def _finished(weight: PackedWeight) -> PackedWeight:
     for event in [*weight.events]:
         event.wait()  # or the queue would hold the bytes of many tensors at once
     return weight

@@ -42,7 +42,7 @@ class StoredTensor(NamedTuple):
 
 def read_header(path: Path) -> tuple[dict[str, Any], list[StoredTensor]]:
     """The metadata, and tensors that lie apart from one another inside the file."""
-    gguf = _package()
+    gguf = gguf_package()
     require_mappable(path)
     with path.open("rb") as file:
         if (opening := file.read(len(_MAGIC))) != _MAGIC:
@@ -54,7 +54,7 @@ def read_header(path: Path) -> tuple[dict[str, Any], list[StoredTensor]]:
                 raise InvalidProblemError(f"{path}: {error}") from None
 
 
-def _package() -> ModuleType:
+def gguf_package() -> ModuleType:
     try:
         import gguf
     except ImportError:

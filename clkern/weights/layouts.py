@@ -117,9 +117,12 @@ _BYTES = ForeignLayout(
     Part("n byte", lambda n, k: (n, k), (UINT8, *EIGHT_BIT)),
     _SCALES_BY_ROW,
 )
+_TABLE_CODES = ForeignLayout("nibbles", tuple(row for row in FORMATS.values() if row.values), _NIBBLES, _SCALES_BY_ROW)
 
 
 def file_layout(layout: PackedLayout) -> ForeignLayout:
     """The foreign layout in which `save_weights` stores such a weight."""
-    choices = [LAYOUTS["gptq_v2"]] if layout.is_shuffled else [_BYTES, LAYOUTS["nibbles"], *_ROWS]
-    return next(row for row in choices if layout.format in row.formats)
+    if layout.is_shuffled:
+        return LAYOUTS["gptq_v2"]
+    choices, sizes = [_BYTES, LAYOUTS["nibbles"], *_ROWS, _TABLE_CODES], (layout.n, layout.k, layout.group_size or 0)
+    return next(row for row in choices if layout.format in row.formats and row.holds(*sizes))

@@ -120,6 +120,7 @@ def layout_of(device: Device, shape: Any, format: Format, group_size: Any, scale
 
 def _matrix_layout(device: Device, n: int, k: int, format: Format, group_size: Any, scale_dtype: Any) -> PackedLayout:
     scale_type = scalar_type(scale_dtype, "scale_dtype", [FLOAT16] if format.block else SCALE_TYPES)
+    scale_type = FLOAT32 if format.has_exponents else scale_type  # they are stored as bytes, and read as this
     if not format.is_quantized:
         if group_size is not None:
             raise InvalidProblemError(f"group_size is {group_size!r}; expected None, as {format} has no scales")

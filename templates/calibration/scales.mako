@@ -29,7 +29,7 @@ ${kernel.signature} {
 % if format.element:
         ${rules.scale(f32.vector(1), format.element, scale_type)}
 % else:
-        const float scale = largest < as_int(INFINITY) ? extreme * -0.125f : NAN;
+        ${rules.four_bit_scale(format)}
         ${rules.check_scale(scale_type, "scale")}\
         const bool is_zero = largest == 0;
 % endif

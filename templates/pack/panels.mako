@@ -1,5 +1,6 @@
 ## Addresses in a packed weight `w` with the layout `p`, which clkern/formats/panels.py draws.
 ## Each repeats its `n`, so pass a name. The kernel takes `storage_params` of clkern/kernels/pack/storage.py.
+<%namespace name="tables" file="tables.mako"/>
 
 ## A pointer to the first quad of a column. With 4-bit planes, the word also holds a partner column.
 <%def name="column(p, n, qualifier='const ')" filter="trim" buffered="True">
@@ -15,7 +16,7 @@ ${modulo(n, p.panel)} / ${p.strip} * ${p.lanes} + ${modulo(n, p.lanes)}
 
 ## How far the bundle at `k` lies from the first. `k` is a multiple of four.
 <%def name="bundle(p, k)" filter="trim" buffered="True">
-% if p.format.high_bits:
+% if p.bundle > 4:
 (long)((uint)${grouped(k)} / ${p.bundle}) * ${p.bundle_step}
 % else:
 ${times(f"(long){grouped(k)}", p.quad_step // 4)}
@@ -23,7 +24,7 @@ ${times(f"(long){grouped(k)}", p.quad_step // 4)}
 </%def>
 
 <%def name="quad(p, k)" filter="trim" buffered="True">
-${plus(bundle(p, k), times(_quad_of_bundle(p, k), p.quad_step))}
+${plus(bundle(p, k), times(over(_quad_of_bundle(p, k), p.quads_per_word), p.quad_step))}
 </%def>
 
 <%def name="high_words(p, k)" buffered="True">${plus(bundle(p, k), p.bundle_step - p.quad_step)}</%def>
@@ -31,6 +32,19 @@ ${plus(bundle(p, k), times(_quad_of_bundle(p, k), p.quad_step))}
 ## Where the high bits of the quad at `k` start in their bytes. `half` is 1 for a code in a high nibble, else 0.
 <%def name="high_shift(p, k, half)" filter="trim" buffered="True">
 ${grouped(times(plus(times(_quad_of_bundle(p, k), 2), half), p.format.high_bits))}
+</%def>
+
+## Likewise for low bits that are two.
+<%def name="low_shift(p, k, half)" filter="trim" buffered="True">
+${grouped(times(plus(f"(uint){grouped(k)} / 4 % 2 * 2", half), 2))}
+</%def>
+
+## The codes of 2 or 3 bits of the quad at `k`, one in each byte, from the words that hold their bits.
+<%def name="narrow_codes(p, low, high, k, half)" filter="trim" buffered="True">
+(${low} >> ${low_shift(p, k, half)} & 0x03030303)\
+% if p.format.high_bits:
+ | (${high} >> ${high_shift(p, k, half)} & ${high_mask(p)}) << 2
+% endif
 </%def>
 
 <%def name="_quad_of_bundle(p, k)" buffered="True">${modulo(f"(uint){grouped(k)} / 4", p.bundle // 4)}</%def>
@@ -69,6 +83,16 @@ ${" * ".join(_number(p, plane, f32.vector(width), n, group) for plane in planes)
 </%def>
 
 <%def name="_number(p, plane, v, n, group)" filter="trim" buffered="True">
+% if plane.is_exponent:
+from_exponent_${v.tag}(${_stored(p, plane, v.mask, n, group)})
+% elif plane.nibble is not None:
+convert_${v}(${_stored(p, plane, v.mask, n, group)} ${">> 4" if plane.nibble else "& 15"})
+% else:
+${_stored(p, plane, v, n, group)}
+% endif
+</%def>
+
+<%def name="_stored(p, plane, v, n, group)" filter="trim" buffered="True">
 ${v.convert(p.type_of(plane).vector(v.width).load(entry(p, plane, n, group)), p.type_of(plane))}
 </%def>
 
@@ -90,6 +114,10 @@ INLINE uint4 weight_codes(global const uint *w, int w_quads, int n, int k) {
     const uint word = column[${quad(p, "k")}];
     % if p.strip == p.lanes:
     return (uint4)(word) >> (uint4)(0, 8, 16, 24) & 255;
+    % elif p.format.low_bits == 2:
+    const uint nibble = n / ${p.lanes} % 2;
+    const uint codes = ${narrow_codes(p, "word", f"column[{high_words(p, 'k')}]", "k", "nibble")};
+    return (uint4)(codes) >> (uint4)(0, 8, 16, 24) & 255;
     % elif p.format.high_bits:
     const uint nibble = n / ${p.lanes} % 2, high = column[${high_words(p, "k")}] >> ${high_shift(p, "k", "nibble")};
     const uint codes = (word >> 4 * nibble & 0x0f0f0f0f) | (high & ${high_mask(p)}) << 4;
@@ -103,7 +131,10 @@ INLINE float4 weight_quad(global const uint *w, int w_quads, int w_groups, long 
     const uint4 codes = weight_codes(w, w_quads, n, k);
     const int group = ${p.depth.group_of("k")};
     const float scale = ${scales(p, 1, "n", "group")};
-    % if not p.format.is_integer:
+    % if p.format.values:
+    ${tables.declare(p.format.values)}
+    return ${tables.floats(4, "codes")} * scale;
+    % elif not p.format.is_integer:
     return decode_${p.format.element.tag}x4(codes) * scale;
     % elif p.format.has_zeros:
     return convert_float4(as_int4(codes) - ${zeros(p, 1, "n", "group")}) * scale;

@@ -1,4 +1,4 @@
-## The rules for 8-bit types, on vectors `v` of float32. `to` is the 8-bit type.
+## The rules of quantization, on vectors `v` of float32. `to` is an 8-bit type.
 <%page args="kernel"/>
 
 ## Declares `scale` and `is_zero` from `largest`, the bits of a group's largest magnitude.
@@ -10,6 +10,16 @@
 % endif
     const ${v.mask} is_zero = isless(scale, (${v})FLT_MIN);
     scale = largest >= as_int(INFINITY) ? (${v})NAN : is_zero ? (${v})1 : scale;\
+</%def>
+
+## Declares the `scale` of a 4-bit format from `largest`, or for int4 from `extreme`, the first value of that magnitude.
+## Rounded down to a power of two, an eighth of the largest magnitude puts that between 8 and 16.
+<%def name="four_bit_scale(format)">\
+% if format.values:
+    const float scale = largest < as_int(INFINITY) ? as_float(largest)${" * 0.125f" * format.has_exponents} : NAN;\
+% else:
+    const float scale = largest < as_int(INFINITY) ? extreme * -0.125f : NAN;\
+% endif
 </%def>
 
 ## Reports a scale that `scale_type` cannot hold. The kernel takes `scale_flags` of clkern/kernels/pack/storage.py.

@@ -15,7 +15,7 @@ from clkern.selftest.cases_weights import import_arguments
 from tests.support import assert_close, one_of_each_schedule, reports, scattered
 
 # layout, N, K, group size, activation order
-GGUF = [(layout, 37, 512 if layout.endswith("k") else 96, None, False) for layout in GGUF_LAYOUTS]
+GGUF = [(layout, 37, 512 if layout.endswith(("k", "xs")) else 96, None, False) for layout in GGUF_LAYOUTS]
 ZERO_POINTS = [
     ("gptq", 40, 104, 32, True),
     ("gptq_v2", 40, 104, 32, False),
@@ -64,7 +64,9 @@ def test_the_reference_agrees_with_the_gguf_package(rng, layout):
     np.testing.assert_array_equal(checkpoint.values, gguf.dequantize(checkpoint.data, kind), strict=True)
 
 
-@pytest.mark.parametrize("kind", kinds("gguf_q5_0", "gguf_q8_0", "gguf_q4_k", "gguf_q6_k", "awq", "nibbles"))
+@pytest.mark.parametrize(
+    "kind", kinds("gguf_q5_0", "gguf_q8_0", "gguf_q3_k", "gguf_q4_k", "gguf_q6_k", "gguf_mxfp4", "awq", "nibbles")
+)
 def test_import_and_export_keep_every_bit(queue, rng, kind):
     checkpoint, weight = made(queue, rng, kind)
     np.testing.assert_array_equal(to_host(weight.dequantize()), checkpoint.values)
@@ -80,7 +82,7 @@ def test_the_same_from_any_view_into_a_gpus_panels(gpu_queue, rng, kind):
     assert_exports(weight, checkpoint)
 
 
-@pytest.mark.parametrize("kind", kinds("gguf_q5_0", "gguf_q4_k", "gguf_q6_k", "awq"))
+@pytest.mark.parametrize("kind", kinds("gguf_q5_0", "gguf_q2_k", "gguf_q4_k", "gguf_q6_k", "gguf_iq4_xs", "awq"))
 @pytest.mark.parametrize("activations", [None, "int8"])
 def test_one_row(queue, rng, kind, activations):
     checkpoint, weight = made(queue, rng, kind)
@@ -117,8 +119,9 @@ def test_extreme_codes_do_not_wrap(queue, rng, kind):
     (layout, n, k, *_), (checkpoint, _) = kind, made(queue, rng, kind)
     block = BLOCKS[layout]
     blocks = checkpoint.data.reshape(n, -1, block.nbytes)
+    ends = np.uint8([0xFF, 0x77] if layout == "gguf_mxfp4" else [0, 0xFF])
     for bits in block.codes:
-        blocks[..., bits.first :][..., : block.weights // bits.per_byte] = np.arange(n)[:, None, None] % 2 * 255
+        blocks[..., bits.first :][..., : block.weights // bits.per_byte] = ends[np.arange(n) % 2, None, None]
     values = gguf.dequantize(checkpoint.data, gguf.GGMLQuantizationType[layout.removeprefix("gguf_").upper()])
     weight = imported(queue, checkpoint)
     for quad in [1, 1, 1, 1], [-1, -1, -1, -1], [1, 1, -1, -1], [-1, -1, 1, 1]:
@@ -166,7 +169,7 @@ def test_the_device_holds_little_more_than_the_file(queue, rng, kind):
 
 
 def test_the_scales_of_a_k_format_are_the_products(queue, rng):
-    checkpoint, weight = made(queue, rng, GGUF[-1])
+    checkpoint, weight = made(queue, rng, ("gguf_q6_k", 37, 512, None, False))
     blocks = checkpoint.data.reshape(37, -1, 210)
     expected = blocks[..., 208:].view("<f2").astype(np.float32) * blocks[..., 192:208].view(np.int8)
     np.testing.assert_array_equal(to_host(weight.scales), expected.reshape(37, -1))

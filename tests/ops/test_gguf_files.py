@@ -11,9 +11,11 @@ import pytest
 
 import clkern as ck
 from clkern import to_host
-from clkern.reference.checkpoints import random_checkpoint
+from clkern.reference.checkpoints import GGUF_LAYOUTS, random_checkpoint
+from clkern.reference.quantization import packed_values
 from clkern.runtime.executable import Executable
-from tests.support import bfloat16, run_python
+from clkern.weights.gguf_widened import WIDENINGS, widened
+from tests.support import assert_close, bfloat16, run_python
 
 Type = gguf.GGMLQuantizationType
 
@@ -54,6 +56,52 @@ def assert_refused(path, queue, message):
     with pytest.raises(ck.InvalidProblemError, match=message) as refused:
         ck.load_gguf(path, queue)
     assert str(path) in str(refused.value)
+
+
+def random_blocks(rng, kind, *shape):
+    """Random bytes, less the blocks whose scale is not finite or is huge."""
+    weights, nbytes = gguf.GGML_QUANT_SIZES[kind]
+    count = np.prod(shape) // weights
+    blocks = rng.integers(0, 256, (4 * count, nbytes), np.uint8)
+    with np.errstate(all="ignore"):
+        is_tame = (abs(gguf.dequantize(blocks, kind)) < 1e9).all(axis=1)
+    return blocks[is_tame][:count].reshape(*shape[:-1], -1)
+
+
+def test_it_opens_every_type_that_the_package_dequantizes():
+    expected = {kind.name for kind in gguf.quants._type_traits} - {"BF16"}
+    assert expected == {*WIDENINGS, *(layout.removeprefix("gguf_").upper() for layout in GGUF_LAYOUTS)}
+
+
+@pytest.mark.parametrize("name", WIDENINGS)
+def test_widening_is_exact(rng, name):
+    data = random_blocks(rng, Type[name], 1100, 256)
+    data[0] = 0
+    (codes, scales), (format, group_size, _, scale_type) = widened(data.reshape(-1), name), WIDENINGS[name]
+    levels = np.float32(format.values or range(-8, 8))[np.stack([codes & 15, codes >> 4], axis=1)]
+    values = levels.reshape(-1, group_size) * scales.astype(scale_type.dtype)[:, None]
+    np.testing.assert_array_equal(values.reshape(-1, 256), gguf.dequantize(data, Type[name]))
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "IQ2_XS" else pytest.mark.slow) for name in WIDENINGS]
+)
+def test_a_widened_type_serves_every_op(queue, rng, tmp_path, name):
+    data = random_blocks(rng, Type[name], 37, 512)
+    values, x = gguf.dequantize(data, Type[name]), rng.standard_normal((1, 512), np.float32)
+    ck.save_weights(tmp_path / "w", ck.load_gguf(write(tmp_path / "w.gguf", {"w": (data, Type[name])}), queue)[0])
+    weight, dx = ck.load_weights(tmp_path / "w", queue)["w"], ck.to_device(x, queue)
+    ids = np.arange(37, dtype=np.int32)[::-1].copy()
+    np.testing.assert_array_equal(to_host(ck.embedding(weight, ck.to_device(ids, queue))), values[ids])
+    assert_close(ck.linear(dx, weight), x.astype(np.float64) @ values.T)
+    assert_close(ck.linear(dx, weight, activations="int8"), packed_values(x, "int8", weight.group_size) @ values.T)
+    assert_close(ck.linear_backward_input(dx[:, :37], weight), x[:, :37].astype(np.float64) @ values)
+
+
+@pytest.mark.slow
+def test_stacks_of_table_formats(queue, rng, tmp_path):
+    stacks = {kind.name: (random_blocks(rng, kind, 3, 5, 256), kind) for kind in (Type.MXFP4, Type.IQ3_XXS)}
+    assert_holds(ck.load_gguf(write(tmp_path / "model.gguf", stacks), queue)[0], stacks)
 
 
 def test_tensors_and_plain_metadata(queue, tmp_path, tensors):
@@ -120,7 +168,7 @@ def test_a_header_that_it_cannot_read(queue, tmp_path, tensors, start, replaceme
 @pytest.mark.parametrize(
     ("shape", "kind", "message"),
     [
-        ((2, 84), Type.Q2_K, "'odd' has the type Q2_K, which clkern lacks"),
+        ((2, 292), Type.Q8_K, "'odd' has the type Q8_K, which clkern lacks"),
         ((2, 2, 3, 18), Type.Q4_0, r"'odd' of type Q4_0 has shape \(2, 2, 3, 32\); expected a matrix"),
     ],
 )

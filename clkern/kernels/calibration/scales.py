@@ -43,7 +43,12 @@ def search_scales(layer: Layer, stream: Stream, device: Device) -> Launch:
 
 def _factors(format: Format) -> tuple[float, ...]:
     """The multiples of plain rounding's scale to try. The first wins a tie."""
-    if format.element is None:
+    if format.has_exponents:
+        factors = np.resize([2, 0.5], 15)  # repeated to fill a vector
+    elif format.values:
+        # The table is lopsided, so its mirror image may fit better.
+        factors = np.concatenate([np.geomspace(0.75, 1.15, 23), -np.geomspace(0.75, 1.15, 24)])
+    elif format.element is None:
         # Where the extreme weight lands. Beyond -8 or 7 it is clipped, which buys the others finer steps.
         factors = -8 / np.concatenate([np.arange(-64, -104, -1.25), np.arange(60, 90, 2)]) * 10
     elif format.is_integer:

@@ -74,11 +74,11 @@ def integer_dot(name: str, weights: Format) -> Dot:
     if name == "portable":
         return Dot(name, "float", QUAD, FLOAT32, FLOAT32, _FLOAT_RUN)
     if name != "x86":
-        flips = name in SIGNED and weights.bits == 8
+        flips = name in SIGNED and weights.operand_bits == 8
         return Dot(
             name, "bytes", 1, UINT32, INT32, INT32_RUN, needs_native_width=name.endswith("vnni"), flips_codes=flips
         )
-    if (run := 1 << _SHORT_BITS - weights.bits) >= QUAD:
+    if (run := 1 << _SHORT_BITS - weights.operand_bits) >= QUAD:
         return Dot(name, "x86_nibbles", 1, UINT32, INT32, run, needs_native_width=True, has_halves=True)
     # The byte instruction saturates on full-range int8, so these go through 16 bits.
     return Dot(name, "x86_shorts", 2, UINT32, INT32, INT32_RUN, needs_native_width=True)

@@ -42,7 +42,7 @@ class Mma(ProductSchedule):
         fragment, weights = Fragment.of(device, problem.lhs.element), problem.rhs.format
         if not fragment or problem.accumulator is not FLOAT32:
             return None
-        is_exact = weights.is_quantized or weights.element is fragment.element
+        is_exact = weights.is_integer or weights.bits == 8 or weights.element is fragment.element
         return fragment if is_exact and (problem.depth.group or 0) % fragment.depth == 0 else None
 
     @classmethod

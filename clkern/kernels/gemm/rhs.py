@@ -20,7 +20,7 @@ from clkern.layout import Tensor
 MemoryOrder = Literal["row_major", "col_major", "panels", "gathered"]
 
 QUAD_DEFS = ("functions", "locate", "fetch", "value")  # all that a schedule needs to load floats, a quad at a time
-_PACKED_LOADERS = {4: "nibbles", 8: "bytes"}
+_PACKED_LOADERS = {2: "decoded", 4: "nibbles", 8: "bytes"}
 _PREFETCH_BYTES = 4096
 
 
@@ -141,6 +141,14 @@ class PackedCode(NamedTuple):
         return self.panels.strip // self.panels.lanes
 
     @property
+    def float_table(self) -> tuple[float, ...]:
+        """What its codes stand for, where floats are best looked up: one instruction does that for sixteen lanes."""
+        format = self.panels.format
+        if format.is_integer and self.panels.lanes < 16:
+            return ()
+        return tuple(range(-format.offset, 16 - format.offset)) if format.bits < 4 else format.values
+
+    @property
     def prefetch_distance(self) -> int:
         """In values of k."""
         return _PREFETCH_BYTES // (self.panels.quad_step * self.panels.stored.size) * QUAD
@@ -162,7 +170,8 @@ class PackedRhs(PanelRhs):
 
     @property
     def template(self) -> str:
-        return f"/gemm/rhs/packed_{_PACKED_LOADERS.get(self.format.low_bits, 'floats')}.mako"
+        loader = "decoded" if self.format.values else _PACKED_LOADERS.get(self.format.low_bits, "floats")
+        return f"/gemm/rhs/packed_{loader}.mako"
 
     @property
     def defs(self) -> tuple[str, ...]:

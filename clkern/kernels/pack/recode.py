@@ -17,7 +17,7 @@ from clkern.formats.table import Format
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.pack.act_order import list_groups, sort_by_group
 from clkern.kernels.pack.sample import sample_storage
-from clkern.kernels.pack.storage import scale_flags, storage_params
+from clkern.kernels.pack.storage import NO_EXPONENT, scale_flags, storage_params
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
 from clkern.layout import Tensor, ceil_div, round_up
@@ -126,8 +126,11 @@ class Recode(StreamProblem):
         groups = self.depth.groups(self.k)
         grid, params = (self._rows, groups), self._params(source, writes_scales=True)
         # Several planes go with the codes, and are moved as they are. One scale may be computed, or change its type.
-        template = "pack/planes" if self.codes_from and len(self.format.planes) > 1 else "pack/scales"
-        params += scale_flags(scale_type) if template == "pack/scales" else []
+        has_gguf_exponents = self.format.has_exponents and (source.layout in BLOCKS or self.sink.layout in BLOCKS)
+        keeps_bits = self.codes_from and (len(self.format.planes) > 1 or has_gguf_exponents)
+        template = "pack/planes" if keeps_bits else "pack/scales"
+        if not keeps_bits:
+            params += [NO_EXPONENT] if self.format.has_exponents and self.sink.packed else scale_flags(scale_type)
         if transposes := source.is_transposed:
             grid = groups, ceil_div(self._rows, device.vector_width)
             params += sizes(INT32, padded_n=self._rows)
@@ -150,7 +153,7 @@ class Recode(StreamProblem):
             "unrolls": "requant" in self.op or not device.is_cpu,
             "is_ragged": self.k % width != 0,
             "v": FLOAT32.vector(width),
-            "zero_word": hex(self.format.offset * 0x01010101),
+            "zero_word": hex(self.format.zero_code * 0x01010101),
         }
         name, params = f"{self.op}_{self.format.tag}", self._params(source, writes_data=True)
         return stream.launch(grid, "pack/codes", name, self._arguments(source) | arguments, params)

@@ -30,5 +30,6 @@ def _records(layout: PackedLayout, rng: np.random.Generator) -> NDArray[np.uint8
     parts = [np.empty((count, 0), np.uint8)]
     for plane in layout.format.planes:
         scalar, steps = panels.type_of(plane), rng.integers(1, 5, (count, layout.panel * panels.record // plane.groups))
+        steps += 120 * plane.is_exponent  # subnormal scales would be slow
         parts.append((steps / 64 if scalar.is_float else steps).astype(scalar.dtype).view(np.uint8))
     return np.concatenate(parts, axis=1).reshape(-1)

@@ -20,6 +20,9 @@ def storage_params(storage: Tensor, layout: PackedLayout, writes: bool = False) 
     return params
 
 
+NO_EXPONENT = fault_flag("no_exponent", "a group has a NaN or an infinity, and no power of two can be its scale")
+
+
 def scale_flags(scale_type: ScalarType) -> list[Param]:
     """What `check_scale` of templates/quantize/rules.mako uses."""
     cause = f"a scale is too large for {scale_type}, which holds {scale_type.limits[1]:g} at most; see scale_dtype"

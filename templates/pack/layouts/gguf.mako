@@ -61,9 +61,15 @@ as_uint(${_read(n, bits.byte("code"), 4)})
 </%def>
 
 <%def name="entry(plane, n, group)" filter="trim" buffered="True">
-% if plane.name not in block.planes:
+% if plane.name not in block.planes and block.sub_scales:
+((${" | ".join(
+    f"({_read(n, bits.byte(modulo(group, block.groups)), 1, _start(group, block.groups))}"
+    f" >> {bits.shift(modulo(group, block.groups))} & {(1 << bits.bits) - 1}) << {below}"
+    for bits, below in zip(block.sub_scales, (0, 4))
+)}) - 32)
+% elif plane.name not in block.planes:
 ${_six_bits(n, _start(group, block.groups), modulo(group, 8), 4 * (plane in format.minimums))}
-% elif plane.groups == block.groups:
+% elif not plane.type or plane.type.is_float:
 as_ushort(${_read(n, block.planes[plane.name], 2, _start(group, block.groups))})
 % else:
 ${_read(n, plus(modulo(group, block.groups), block.planes[plane.name]), 1, _start(group, block.groups))}
@@ -83,11 +89,20 @@ ${_read(n, plus(modulo(group, block.groups), block.planes[plane.name]), 1, _star
     const int index = ${modulo("group", block.groups)};
     const long start = ${_start("group", block.groups)};
 % for plane in (plane for plane in format.planes if plane.name in block.planes):
-    % if plane.groups == block.groups:
+    % if not plane.type or plane.type.is_float:
     if (index == 0) ${_write(f"as_uchar2({entry(plane, 'n', 'group')})", "n", block.planes[plane.name], 2)}
     % else:
     ${_write(entry(plane, "n", "group"), "n", plus("index", block.planes[plane.name]))}
     % endif
+% endfor
+% for bits, below in zip(block.sub_scales, (0, 4)):
+    if (${bits.shift("index")} == 0) {
+        uint byte = 0;
+        for (int other = group, shift = 0; shift < 8; other += ${bits.run}, shift += ${bits.bits}) {
+            byte |= ((${entry(format.scales[1], "n", "other")} + 32) >> ${below} & ${(1 << bits.bits) - 1}) << shift;
+        }
+        ${_write("byte", "n", bits.byte("index"))}
+    }
 % endfor
 % if block.six_bits is not None:
     if (index < 4) {

@@ -2,6 +2,7 @@
 <%page args="kernel, latent, format, depth, v, strip, transposes, is_ragged, scale_type, sink_file"/>
 <%namespace name="sink" file="${context['sink_file']}"/>
 <%namespace name="rules" file="/quantize/rules.mako"/>
+<%namespace name="tables" file="/pack/tables.mako"/>
 
 <%def name="functions()"></%def>
 
@@ -39,7 +40,9 @@
 % else:
         const ${v} quotient = scale == 0 ? (${v})0 : ${kernel.exact_quotient(v, "values", f"({v})scale")};
 % endif
-% if format.element is None:
+% if format.values:
+        const ${v.mask} codes = ${tables.nearest(format, v.mask, "quotient")};
+% elif format.element is None:
         const ${v.mask} codes = rounded_code_${v.tag}(quotient, -8, 7) + 8;
 % else:
         const ${v.mask} codes = ${plus(rules.code(v, format.element, "quotient"), format.offset)};
@@ -67,12 +70,12 @@
 % else:
     ${_locate_row(n)}
     ${_span(group)}
-    ${_largest() if format.element else _signed_extreme()}
+    ${_largest() if format.element or format.values else _signed_extreme()}
 % endif
 % if format.element:
     ${rules.scale(f32.vector(1), format.element, scale_type)}\
 % else:
-    const float scale = largest < as_int(INFINITY) ? extreme * -0.125f : NAN;\
+    ${rules.four_bit_scale(format)}\
 % endif
 </%def>
 

@@ -32,6 +32,22 @@
 </%def>
 
 <%def name="write_strip(words, count)">\
+% if p.format.low_bits == 2:
+    global uint *quads = ${_quads("first_n", "")};
+    ${_write_shared_words(words, 8, "word & 0x03030303", panels.low_shift, 0)}\
+% else:
+    ${_write_own_words(words, count)}\
+% endif
+% if p.format.high_bits:
+
+    ${_write_shared_words(
+        words, p.bundle, f"word >> {p.format.low_bits} & {panels.high_mask(p)}", panels.high_shift,
+        p.bundle_step - p.quad_step,
+    )}\
+% endif
+</%def>
+
+<%def name="_write_own_words(words, count)">\
 % if transposes:
     ${_prefetch_later_strip()}
 % endif
@@ -59,22 +75,19 @@
     for (int quad = 0; quad < ${v.width // 4}${f" && 4 * quad < {count}" if count else ""}; quad++) {
         ${u32.vector(p.lanes).vstore(u32.vector(p.lanes).vload("strip[quad]"), f"quads + quad * {p.quad_step}")};
     }\
-% if p.format.high_bits:
-
-    ${_write_high_words(words)}\
-% endif
 </%def>
 
-<%def name="_write_high_words(words)">\
-    for (int lane = 0; lane < ${p.lanes} && first_k % ${p.bundle} == 0; lane++) {
+## The first quad of `span` values of k writes the words that hold these `bits` of all their codes.
+<%def name="_write_shared_words(words, span, bits, shift, place)">\
+    for (int lane = 0; lane < ${p.lanes} && first_k % ${span} == 0; lane++) {
         uint bits = 0;
-        for (int k = first_k; k < first_k + ${p.bundle}; k += 4) {
+        for (int k = first_k; k < first_k + ${span}; k += 4) {
             for (int nibble = 0, n = first_n + lane; nibble < 2; nibble++, n += ${p.lanes}) {
                 ${words("word", "n", "k")}
-                bits |= (word >> 4 & ${panels.high_mask(p)}) << ${panels.high_shift(p, "k", "nibble")};
+                bits |= (${bits}) << ${shift(p, "k", "nibble")};
             }
         }
-        quads[lane + ${p.bundle_step - p.quad_step}] = bits;
+        quads[${plus("lane", place)}] = bits;
     }\
 </%def>
 
@@ -82,7 +95,8 @@
     // Each step lands in another panel, so it prefetches a later step's scales and words.
     const int later = first_n + ${4 * strip};
     for (int n = later; n < later + ${strip}; n += 16) {
-        prefetch_${p.scale_type.tag}x1(${panels.entry(p, *p.format.scales, "n", depth.group_of("(uint)first_k"))});
+        prefetch_${p.type_of(*p.format.scales).tag}x1(\
+${panels.entry(p, *p.format.scales, "n", depth.group_of("(uint)first_k"))});
     }
     global const uint *later_quads = ${_quads("later", "const ")};
     for (int quad = 0; quad < ${v.width // 4}; quad++) prefetch_u32x1(later_quads + quad * ${p.quad_step});\
@@ -97,7 +111,12 @@ ${panels.column(p, n, qualifier)} + ${panels.quad(p, "first_k")}
 </%def>
 
 <%def name="write_scale(value, n, group)">\
+% if p.format.has_exponents:
+    if (to_exponent_f32x1(${value}) == 255) *no_exponent = 1;
+    *(${panels.entry(p, *p.format.scales, n, group, "")}) = to_exponent_f32x1(${value});\
+% else:
     ${p.scale_type.vector(1).store(value, panels.entry(p, *p.format.scales, n, group, ""))};\
+% endif
 </%def>
 
 <%def name="entry(plane, n, group)" buffered="True">*(${_bits(plane, n, group, "const ")})</%def>
