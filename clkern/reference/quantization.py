@@ -57,7 +57,8 @@ def int4_codes(w: Floats, scales: Floats, group_size: int) -> Codes:
 
 def powers_of_two(scales: Floats) -> Floats:
     """Rounds down to the scales that mxfp4 has."""
-    return np.ldexp(np.float32(1), np.frexp(np.maximum(abs(scales), np.float32(2.0**-128)))[1] - 1)
+    _, exponents = np.frexp(np.maximum(abs(scales), np.float32(2.0**-128)))
+    return np.asarray(np.ldexp(np.float32(1), exponents - 1))
 
 
 def table_scales(w: Floats, format: str, group_size: int, scale_dtype: Any = np.float32) -> Floats:

@@ -35,7 +35,7 @@ def _half(pairs: _Bytes) -> _Numbers:
 
 
 def _fields(words: _Numbers, *shifts: int) -> _Numbers:
-    return (words[..., None] >> np.array(shifts, words.dtype)).reshape(len(words), -1)
+    return np.asarray(words[..., None] >> np.array(shifts, words.dtype)).reshape(len(words), -1)
 
 
 def _odd_multiples(steps: Callable[[_Bytes], _Numbers], divisor: int) -> Callable[[_Bytes], _Numbers]:
