@@ -6,8 +6,8 @@ INLINE ${v} look_up_bytes_${v.tag}(uint4 table, ${v} codes) {
 % if v.width >= 4:
 #if defined(${{4: "__SSSE3__", 8: "__AVX2__", 16: "__AVX512BW__"}[v.width]})
     typedef char Bytes __attribute__((vector_size(${v.nbytes})));
-    const ${v} tables = ${v.join(["table"] * (v.width // 4))};
-    return as_${v}(__builtin_ia32_pshufb${8 * v.nbytes}(__builtin_astype(tables, Bytes), __builtin_astype(codes, Bytes)));
+    const Bytes tables = __builtin_astype(${v.join(["table"] * (v.width // 4))}, Bytes);
+    return as_${v}(__builtin_ia32_pshufb${8 * v.nbytes}(tables, __builtin_astype(codes, Bytes)));
 #endif
 % endif
     // Each bit of a code, spread over its byte, chooses between the candidates that the bits below it have left.

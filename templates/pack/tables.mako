@@ -8,7 +8,8 @@
 
 ## Whole values plus the format's offset, in place of the code in each byte.
 <%def name="operands(format, width, codes)" filter="trim" buffered="True">
-look_up_bytes_u32x${width}(as_uint4((uchar16)(${", ".join(str(value + format.offset) for value in format.values)})), ${codes})
+look_up_bytes_u32x${width}(\
+as_uint4((uchar16)(${", ".join(str(value + format.offset) for value in format.values)})), ${codes})
 </%def>
 
 ## The closest code to each lane of `quotient`, or for a `result` of floats its value. NaN counts as zero.

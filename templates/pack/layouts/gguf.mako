@@ -62,11 +62,7 @@ as_uint(${_read(n, bits.byte("code"), 4)})
 
 <%def name="entry(plane, n, group)" filter="trim" buffered="True">
 % if plane.name not in block.planes and block.sub_scales:
-((${" | ".join(
-    f"({_read(n, bits.byte(modulo(group, block.groups)), 1, _start(group, block.groups))}"
-    f" >> {bits.shift(modulo(group, block.groups))} & {(1 << bits.bits) - 1}) << {below}"
-    for bits, below in zip(block.sub_scales, (0, 4))
-)}) - 32)
+${_sub_scale(n, _start(group, block.groups), modulo(group, block.groups), *block.sub_scales)}
 % elif plane.name not in block.planes:
 ${_six_bits(n, _start(group, block.groups), modulo(group, 8), 4 * (plane in format.minimums))}
 % elif not plane.type or plane.type.is_float:
@@ -74,6 +70,11 @@ as_ushort(${_read(n, block.planes[plane.name], 2, _start(group, block.groups))})
 % else:
 ${_read(n, plus(modulo(group, block.groups), block.planes[plane.name]), 1, _start(group, block.groups))}
 % endif
+</%def>
+
+<%def name="_sub_scale(n, start, index, low, high)" filter="trim" buffered="True">
+((${_read(n, low.byte(index), 1, start)} >> ${low.shift(index)} & 15)
+    + (${_read(n, high.byte(index), 1, start)} >> ${high.shift(index)} & 3) * 16 - 32)
 </%def>
 
 ## Of the twelve bytes, four hold the first four sub-scales, and four the sub-minimums. The later ones have their low

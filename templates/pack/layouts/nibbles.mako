@@ -6,7 +6,8 @@
     const int ${name}_count = ${n} < N ? length - ${k} : 0, ${name}_bytes = (${name}_count + 1) / 2;
     const uchar2 ${name}_pairs = ${data.read_from(data.at(n=n, byte=0), 2, "byte", f"{k} / 2", f"{name}_bytes")};
     const uchar4 ${name}_codes = ${name}_pairs.s0011 >> (uchar4)(0, 4, 0, 4) & (uchar)15;
-    const uint ${name} = as_uint((char4)(0, 1, 2, 3) < (char)min(${name}_count, 4) ? ${name}_codes : (uchar4)${format.zero_code});\
+    const uint ${name} = as_uint((char4)(0, 1, 2, 3) < (char)min(${name}_count, 4) \
+? ${name}_codes : (uchar4)${format.zero_code});\
 </%def>
 
 <%def name="write_strip(words, count)">\
