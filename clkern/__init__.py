@@ -17,6 +17,7 @@ from clkern.ops.delta_rule import gated_delta_rule
 from clkern.ops.elementwise import copy, elementwise
 from clkern.ops.embedding import embedding
 from clkern.ops.exchange import export_weight, import_weight
+from clkern.ops.experts import expert_linear, expert_linear_backward_input
 from clkern.ops.indexing import put_along_axis, take, take_along_axis
 from clkern.ops.norm import group_norm, instance_norm, layer_norm, rms_norm
 from clkern.ops.norm_backward import group_norm_backward, layer_norm_backward, rms_norm_backward
@@ -75,6 +76,8 @@ __all__ = [
     "dequantize",
     "elementwise",
     "embedding",
+    "expert_linear",
+    "expert_linear_backward_input",
     "export_weight",
     "gated_delta_rule",
     "group_norm",

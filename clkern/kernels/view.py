@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from clkern.ctext import grouped, modulo, plus, times
 from clkern.dtypes import ScalarType, index_type
@@ -16,6 +16,13 @@ from clkern.layout import Tensor, merge_axes
 
 _UNIT = 0  # stands in `Accessor.runs` for an axis whose only stride is 1
 _SUM = re.compile(r"\w+( [+*] \w+)*")  # C text that needs no brackets as a term of a sum
+
+
+class Lookup(NamedTuple):
+    """Makes an axis indirect: `text` is the C that gives the tensor's coordinate, with {} for the kernel's."""
+
+    axis: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Accessor:
     name: str
     type: ScalarType
     runs: tuple[tuple[str, int], ...]  # each axis that moves the address, and how many strides it takes
+    lookup: Lookup | None = field(default=None, kw_only=True)
 
     def is_unit(self, axis: str) -> bool:
         return dict(self.runs).get(axis) == _UNIT
@@ -41,7 +49,7 @@ class Accessor:
 
     def offset(self, axis: str, coordinate: object) -> str:
         """How many elements `coordinate` along `axis` moves the address: a term of a sum."""
-        runs = dict(self.runs).get(axis)
+        runs, coordinate = dict(self.runs).get(axis), self.looked_up(axis, coordinate)
         index = grouped(coordinate)
         if runs is None or index == "0":
             return "0"
@@ -54,6 +62,9 @@ class Accessor:
             terms.append(f"{index} % {self.name}_{axis}_size{run} * {self.name}_{axis}_stride{run}")
             index += f" / {self.name}_{axis}_size{run}"
         return " + ".join([f"{index} * {self.name}_{axis}_stride", *reversed(terms)])
+
+    def looked_up(self, axis: str, coordinate: object) -> object:
+        return self.lookup.text.format(coordinate) if self.lookup and self.lookup.axis == axis else coordinate
 
     def read(self, width: int, axis: str, count: str | None = None, **coordinates: Any) -> str:
         """A vector along `axis`. With `count`, only that many lanes are read and the rest are unspecified."""
@@ -135,6 +146,7 @@ class View:
     name: str  # of the pointer in C
     tensor: Tensor
     axes: tuple[tuple[str, tuple[int, ...]], ...]
+    lookup: Lookup | None = field(default=None, kw_only=True)  # no vector may lie along its axis
 
     @staticmethod
     def of(tensor: Tensor, name: str | None = None, /, **axes: Sequence[int]) -> View:
@@ -151,8 +163,8 @@ class View:
     def accessor(self) -> Accessor:
         runs = ((axis, _UNIT if self._is_unit(axis) else len(dims)) for axis, dims in self._dims.items())
         if is_coordinate(self.tensor):
-            return CoordinateAccessor(self.name, self.type, tuple(runs), self._index)
-        return Accessor(self.name, self.type, tuple(runs))
+            return CoordinateAccessor(self.name, self.type, tuple(runs), self._index, lookup=self.lookup)
+        return Accessor(self.name, self.type, tuple(runs), lookup=self.lookup)
 
     def params(self, writes: bool = False) -> list[Param]:
         numbers = {}
@@ -172,7 +184,8 @@ class View:
         return index_type(high - low, self.tensor.size)
 
     def _is_unit(self, axis: str) -> bool:
-        return [stride for _, stride in self._dims[axis]] == [1]
+        is_indirect = self.lookup and self.lookup.axis == axis
+        return not is_indirect and [stride for _, stride in self._dims[axis]] == [1]
 
     @cached_property
     def _dims(self) -> dict[str, list[tuple[int, int]]]:

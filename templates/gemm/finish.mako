@@ -7,6 +7,8 @@
 <%def name="vector(total, count, row, col)">\
 % if grid.is_split:
     const ${tile.total} y = ${total};
+% elif grid.routing:
+    const ${tile.result} y = bucket < E ? ${sums.product(total, row, col)} : (${tile.result})NAN;
 % else:
     const ${tile.result} y = ${sums.product(total, row, col)};
 % endif

@@ -1,5 +1,6 @@
 ## Which part of a product a work-group computes, from the parameters that clkern/kernels/gemm/grid.py lists.
 <%page args="grid"/>
+<%namespace name="route" file="routing.mako"/>
 
 ## Declares `across`, `down` and `batch`. The group's stretch of K is from `grid.first_k` to `grid.last_k`.
 <%def name="locate()">\
@@ -27,5 +28,8 @@
     const int first_k = group_split * split_depth, last_k = first_k + min(split_depth, K - first_k);
 % else:
     const int batch = ${number};
+% endif
+% if grid.routing:
+    ${route.enter(grid.routing)}\
 % endif
 </%def>

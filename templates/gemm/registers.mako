@@ -49,7 +49,7 @@ ${kernel.signature} {
 % endif
 
         ${tile.total} *carried = totals;
-        for (int row = first_row; row < last_row; row += ${tile.rows}) {
+        for (int row = first_row; row < ${"min(last_row, M)" if grid.routing else "last_row"}; row += ${tile.rows}) {
 % if index_size:
             ${lhs.locate_indexed(tile)}\
             if (!is_indexed) {

@@ -19,7 +19,8 @@ def assert_declares_its_needs(launch, device):
     code = without_comments(link([launch.text(device)]))
     assert not re.search(r"\b(convert_|as_)?double\d*\b", code), launch.name
     assert launch.needs_opencl2 == bool(re.search(r"\b(dot_(acc_sat_)?4x8packed|get_sub_group)_", code)), launch.name
-    assert bool(launch.local_bytes) >= bool(re.search(r"\b(local |barrier\()", code)), launch.name
+    assert bool(launch.local_bytes) >= bool(re.search(r"\blocal ", code)), launch.name
+    assert not (launch.is_serial and "barrier(" in code), launch.name
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from clkern.ctext import modulo
 from clkern.device import Device
 from clkern.dtypes import INT32, ScalarType, index_type
+from clkern.kernels.gemm.routing import Routing, RoutingCode
 from clkern.kernels.launch import MOST_GROUPS, Param, sizes
 from clkern.layout import next_power_of_two
 
@@ -21,6 +22,7 @@ class GridCode(NamedTuple):
     teams: int = 1
     team_size: int = 1
     counter: ScalarType = INT32  # the type of a team's number in the whole launch
+    routing: RoutingCode | None = None
 
     @property
     def first_k(self) -> str:
@@ -49,12 +51,14 @@ class Grid(NamedTuple):
     split_depth: int
     team_size: int
     teams: int
+    routing: Routing | None = None
 
     @property
     def code(self) -> GridCode:
+        routing = self.routing.code if self.routing else None
         if self.teams > 1:
-            return GridCode(True, self.splits > 1, self.teams, self.team_size, index_type(self._all_teams))
-        return GridCode(max(self.down, self.batch * self.splits) > MOST_GROUPS, self.splits > 1)
+            return GridCode(True, self.splits > 1, self.teams, self.team_size, index_type(self._all_teams), routing)
+        return GridCode(max(self.down, self.batch * self.splits) > MOST_GROUPS, self.splits > 1, routing=routing)
 
     @property
     def items(self) -> tuple[int, int, int]:
@@ -66,6 +70,8 @@ class Grid(NamedTuple):
         params = sizes(INT32, groups_across=self.across, groups_down=self.down) if self.code.is_flat else []
         if self.code.is_split:
             params += sizes(INT32, group_splits=self.splits, split_depth=self.split_depth)
+        if self.routing:
+            params += self.routing.params()
         return params + (sizes(self.code.counter, all_teams=self._all_teams) if self.teams > 1 else [])
 
     @property

@@ -21,6 +21,7 @@ from clkern.kernels.gemm.grid import Grid, teams_in_a_group
 from clkern.kernels.gemm.lhs import Lhs
 from clkern.kernels.gemm.merge import Merge
 from clkern.kernels.gemm.rhs import PanelRhs, Rhs
+from clkern.kernels.gemm.routing import Routing
 from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, Param, Pointer, sizes
 from clkern.kernels.pack.act_order import Reordering
@@ -49,6 +50,7 @@ class Product(Problem):
     accumulate_in: ScalarType
     group_splits: int = field(default=1, kw_only=True)  # Split-K: the most work-groups that share one output
     reordering: Reordering | None = field(default=None, kw_only=True)  # fills the array that `lhs` reads
+    routing: Routing | None = field(default=None, kw_only=True)  # gives each batch its own matrix, rows and `m`
     rows_are_tokens: bool = field(default=False, kw_only=True)  # if so, `m` is likely to change from call to call
     arithmetic: ScalarType = field(default=FLOAT32, kw_only=True)
 
@@ -181,7 +183,7 @@ class Product(Problem):
         """
         down, across = groups or (ceil_div(self.m, span[0]), ceil_div(self.n, span[1]))
         teams = teams_in_a_group(device, group_size, local_bytes) if packs_teams else 1
-        grid = Grid(across, down, self.batch, self.splits, self.split_depth, group_size, teams)
+        grid = Grid(across, down, self.batch, self.splits, self.split_depth, group_size, teams, self.routing)
         merge = Merge(grid, tile, self.m, self.n) if grid.code.is_split else None
         epilogue = merge.store if merge else self.epilogue
         loaders = {
@@ -206,8 +208,8 @@ class Product(Problem):
             local_bytes=teams * local_bytes,
             private_bytes=4 * tile.total_bytes if private_bytes is None else private_bytes,
         )
-        launches = [*(self.reordering.launches(device) if self.reordering else ()), *self.lhs.prologue(tile, device)]
-        launches.append(product)
+        first = self.reordering or self.routing
+        launches = [*(first.launches(device) if first else ()), *self.lhs.prologue(tile, device), product]
         if merge:
             finishing = [*(operands if tile.is_scaled_last else []), *self.epilogue.params(), *extents]
             name = f"{self._label(tile)}_merge_{span[0]}x{span[1]}"

@@ -78,7 +78,8 @@ class QuantizedLhs(Lhs):
         return tile.rows * (room.row_pieces * tile.dot.piece.size + 16 * room.groups) if room else 0
 
     def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
-        return {"room": self.code, **(self._quantizer(tile, device) if self.is_inside else {"space": "global"})}
+        before = {"space": "global", "unquantized": self.view.accessor}
+        return {"room": self.code, **(self._quantizer(tile, device) if self.is_inside else before)}
 
     def params(self, tile: Tile, writes: bool = False) -> list[Param]:
         if self.is_inside:
@@ -102,6 +103,8 @@ class QuantizedLhs(Lhs):
     def prologue(self, tile: Tile, device: Device) -> list[Launch]:
         if self.is_inside:
             return []
+        if self.view.lookup:  # each row is quantized once, in its place, and the product looks it up
+            return replace(self, view=replace(self.view, lookup=None)).prologue(tile, device)
         if self.view.accessor.is_unit("row") and min(self.view.size("row"), self._length) >= _SIZE_TO_REPAY_A_COPY:
             # Finding a group's largest value would read one element from each cache line, so the rows are transposed.
             x = self.view.tensor

@@ -1,6 +1,6 @@
 ## Rows quantized into the dot's own pieces, with a scale, a sum and a compensation for each group. Either a launch
 ## before the product puts them in a workspace, or `prepare` puts the tile's rows in private memory of the size `room`.
-<%page args="room, space"/>
+<%page args="room, space, unquantized"/>
 <%namespace name="one_group" file="/quantize/group.mako"/>
 <%namespace name="to_pieces" file="/quantize/to_pieces.mako"/>
 
@@ -29,7 +29,8 @@
 
 <%def name="locate(tile)">\
 % for r in range(tile.rows):
-    ${space} const ${tile.dot.piece.c} *row${r} = ${plus("x_pieces", times(r if room else tile.row(r), "x_row_step"))};
+    ${space} const ${tile.dot.piece.c} *row${r} = \
+${plus("x_pieces", times(r if room else _place(tile.row(r)), "x_row_step"))};
 % endfor
 </%def>
 
@@ -57,5 +58,7 @@
 <%def name="compensation(row, group)" buffered="True">${_of_group("x_compensation", row, group)}</%def>
 
 <%def name="_of_group(array, row, group)" filter="trim" buffered="True">
-${grouped(plus(array, times(group, "x_group_step")))}[(long)${f"{row} - top" if room else row}]
+${grouped(plus(array, times(group, "x_group_step")))}[(long)${f"{row} - top" if room else _place(row)}]
 </%def>
+
+<%def name="_place(row)" buffered="True">${unquantized.looked_up("row", row)}</%def>
