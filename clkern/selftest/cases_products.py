@@ -88,7 +88,7 @@ def transformer_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Itera
     expected = transformer.rope(x, **given, inverse=True)
     yield Case("inverse rope with arrays for angles", ck.rope, [x], {**given, "inverse": True}, [expected])
 
-    q, cache = rng.standard_normal((3, 1, 20), np.float32), rng.standard_normal((2, 80, 20)).astype(np.float16)
+    q, cache = rng.standard_normal((3, 1, 120), np.float32), rng.standard_normal((2, 80, 120)).astype(np.float16)
     on_device = to_device(cache, queue)
     arrays = [q, on_device[:1, :75], on_device[1:, :75]]
     expected = transformer.attention(q, cache[:1, :75], cache[1:, :75])

@@ -124,6 +124,9 @@ def probes(stack: Stack, device: Device) -> list[Kernel]:
         kernels.append(Kernel("probe_dot", source, tuple(options_for(device, name.startswith("khr")))))
     if device.half_arithmetic:
         kernels.append(Kernel("probe_half", link([render("probe_half")])))
+    if device.sub_group_extension:
+        source = link([render("probe_sub_groups", items=128)], device)
+        kernels.append(Kernel("probe_sub_groups", source, tuple(options_for(device, True))))
     for element in device.matrix_unit.elements if device.matrix_unit else ():
         fragment = Fragment.of(device, element)
         assert fragment

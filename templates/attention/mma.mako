@@ -18,6 +18,10 @@ ${copies.functions()}
 //           +----------+                               +----------+
 //     keys  |  scores  |  -> weights ->       columns  |   sums   |
 //           +----------+                               +----------+
+## Arc's usual 128 registers would spill. Twice as many halve its threads, which local memory limits as much.
+% if fragment.lanes == 8 and not fragment.is_stand_in:
+__attribute__((annotate("num-thread-per-eu 4")))
+% endif
 ${warp.signature()} {
     ${kernel.pointers}
 

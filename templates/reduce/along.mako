@@ -3,8 +3,9 @@
 <%namespace name="team" file="/reduce/teams/${context['nest'].team}.mako"/>\
 <%namespace name="steps" file="/reduce/steps.mako"/>\
 <%namespace name="rescue" file="/reduce/rescue.mako"/>\
+<%namespace name="sub_groups" file="/sub_groups.mako"/>\
 % if nest.team == "sub_group":
-${team.extensions()}\
+${sub_groups.enable()}\
 % endif
 // Vectors of ${nest.width} lie along the reduced axis.
 // A block is one ${"split of a row" if nest.is_split else "row"}, and its team is ${team.summary()}.

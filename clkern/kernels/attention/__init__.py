@@ -1,6 +1,7 @@
 """Attention and its gradients by FlashAttention's method, so that no schedule ever holds all T x S scores.
 
-On a CPU, `registers` serves prefill and `thin` decoding. On a GPU, `staged` serves both, and `mma` uses tensor cores.
+On a CPU, `registers` serves prefill and `thin` decoding. On a GPU, `direct` serves decoding, and `staged` prefill,
+or `mma` on tensor cores.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from typing import Any
 
 from clkern.device import Device
 from clkern.kernels.attention.backward import Backward
+from clkern.kernels.attention.direct import Direct
 from clkern.kernels.attention.forward import Forward
 from clkern.kernels.attention.mma import Mma
 from clkern.kernels.attention.problem import FEW_ROWS
@@ -23,11 +25,11 @@ from clkern.kernels.base import Schedule
 @dataclass(frozen=True)
 class Attention(Forward):
     def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
-        if Mma.fragment(self, device):
-            return (Staged, Mma, Thin) if self.rows <= FEW_ROWS else (Mma, Staged, Thin)
-        if not device.is_cpu:
-            return Staged, Thin
-        return (Thin, Registers, Staged) if self.rows <= FEW_ROWS else (Registers, Thin, Staged)
+        is_few = self.rows <= FEW_ROWS
+        if device.is_cpu:
+            return (Thin, Registers, Staged) if is_few else (Registers, Thin, Staged)
+        mma = [Mma] if Mma.fragment(self, device) else []
+        return (Direct, Staged, *mma, Thin) if is_few else (*mma, Staged, Direct, Thin)
 
 
 @dataclass(frozen=True)

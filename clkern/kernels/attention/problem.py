@@ -25,6 +25,7 @@ H = TypeVar("H", bound="Heads")
 
 SPLITS = (1, 2, 4, 8, 16, 32, 64)
 FEW_ROWS = 8
+GROUPS_TO_FILL_A_UNIT = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Work:
     group_size: int = 1
     local_bytes: int = 0
     private_bytes: int = 0
+    needs_opencl2: bool = False
 
 
 @dataclass(frozen=True)
@@ -202,6 +204,7 @@ class Heads(Problem):
             local_size=(work.group_size,),
             local_bytes=work.local_bytes,
             private_bytes=work.private_bytes,
+            needs_opencl2=work.needs_opencl2,
         )
 
     @cached_property
@@ -211,6 +214,11 @@ class Heads(Problem):
         mask = self.mask and self.by_rows(self.mask, "mask", "key")
         lengths = self.lengths and View.of(self.lengths, head=range(rank))
         return [view for view in (self.by_rows(self.q, "q"), k, v, mask, lengths) if view]
+
+
+def has_few_registers(device: Device) -> bool:
+    """Mali's work-items have 64, which is half of what the other GPUs' have at the least."""
+    return device.vendor == "arm" and not device.is_cpu
 
 
 def _cut(tensor: Tensor, axis: int, most: int) -> Tensor:

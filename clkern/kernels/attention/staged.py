@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, TypeVar
 from clkern.device import Device
 from clkern.kernels.attention.backward import Backward
 from clkern.kernels.attention.forward import Forward
-from clkern.kernels.attention.problem import FEW_ROWS, SPLITS, H, Heads, Work
+from clkern.kernels.attention.problem import FEW_ROWS, GROUPS_TO_FILL_A_UNIT, SPLITS, H, Heads, Work, has_few_registers
 from clkern.kernels.base import Schedule, option
 from clkern.kernels.launch import Launch, workspace
 from clkern.layout import ceil_div, next_power_of_two
 
 G = TypeVar("G", bound="Group[Any]")
 
-_GROUPS_TO_FILL_A_UNIT = 4
 _SIDES = (1, 2, 4, 8, 16, 32, 64)
+_SUMS = 16  # for each work-item. With more, registers and local memory leave no room for other work-groups
 
 
 class Cell(NamedTuple):
@@ -43,6 +43,18 @@ class Group(Schedule[H]):
     keys: int = option(1, 2, 4, 8)  # keys per work-item and block
     width: int = option(1, 2, 4)
     splits: int = option(*SPLITS)
+
+    @classmethod
+    def _for_many(cls: type[G], lines: int, problem: Heads, device: Device) -> G:
+        """A tile that holds up to `lines` rows or keys."""
+        if device.is_cpu:
+            down, across, rows = 8, 16, 4
+        else:
+            sums, columns = _SUMS // (1 + has_few_registers(device)), next_power_of_two(max(64, problem.widest))
+            across = 16 if 2 * columns <= 16 * sums else 32
+            down, rows = 256 // across, max(1, sums * across // columns)
+        rows = min(rows, next_power_of_two(ceil_div(lines, down)))
+        return cls(down, across, rows, 2, min(4, problem.width(device)), 1)
 
     def why_not(self, problem: H, device: Device) -> str | None:
         return problem.why_not_width(self.width, device)
@@ -104,12 +116,11 @@ class Staged(Group[Forward]):
 
     @classmethod
     def default(cls, problem: Forward, device: Device) -> Staged:
-        width = min(4, problem.width(device))
         if problem.rows <= FEW_ROWS:
-            tile = cls(max(2, next_power_of_two(problem.rows)), 32, 1, 1, width, 1)
+            tile = cls(max(2, next_power_of_two(problem.rows)), 32, 1, 1, min(4, problem.width(device)), 1)
         else:
-            tile = cls(8, 16, min(4, next_power_of_two(ceil_div(problem.rows, 8))), 2, width, 1)
-        tile, places = tile._fitted(problem, device), device.compute_units * _GROUPS_TO_FILL_A_UNIT
+            tile = cls._for_many(problem.rows, problem, device)
+        tile, places = tile._fitted(problem, device), device.compute_units * GROUPS_TO_FILL_A_UNIT
         return replace(tile, splits=problem.splits_to_fill(places, ceil_div(problem.rows, tile._held)))
 
     @classmethod
@@ -137,8 +148,8 @@ class StagedBackward(Group[Backward]):
 
     @classmethod
     def default(cls, problem: Backward, device: Device) -> StagedBackward:
-        tile = cls(8, 16, 4, 2, min(4, problem.width(device)), 1)._fitted(problem, device)
-        places = device.compute_units * _GROUPS_TO_FILL_A_UNIT
+        tile = cls._for_many(_SIDES[-1], problem, device)._fitted(problem, device)
+        places = device.compute_units * GROUPS_TO_FILL_A_UNIT
         splits = problem.splits_to_fill(places, ceil_div(problem.keys, tile._held))
         return replace(tile, splits=min(splits, next_power_of_two(problem.rows // (2 * tile._walked))))
 

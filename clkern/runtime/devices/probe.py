@@ -158,6 +158,8 @@ def _probed(facts: Device, queue: cl.CommandQueue) -> Device:
     # The standard's dot takes one lane at a time, which on a CPU is several times slower than vectors of floats.
     ranked = sorted([*proven, "portable"], key=lambda name: facts.is_cpu and name == "khr")
     facts = replace(facts, integer_dots=tuple(ranked))
+    if facts.sub_group_extension and not facts.is_cpu and not _has_sound_sub_groups(queue, facts):
+        facts = replace(facts, sub_group_extension="", failed_probes=("sub-groups: they fail the probe",))
     claim = _claimed_unit(facts)
     facts = with_proven_unit(facts, claim, queue.device) if claim else facts
     has_half = _claims_half(facts, queue.device) and _half_is_right(queue, facts)
@@ -242,13 +244,25 @@ def _require_linker(facts: Device) -> None:
     """Old PoCL aborts the whole process when it cannot link, so this has to be known beforehand."""
     if _is_pocl(facts, r"[0-4]\.") and facts.is_cpu and not (shutil.which("ld") or shutil.which("ld", path="/usr/bin")):
         raise UnsupportedError(f"{facts.name} needs the linker `ld`; install binutils, libgcc and libc6-dev")
+def _has_sound_sub_groups(queue: cl.CommandQueue, facts: Device) -> bool:
+    (items,) = facts.fit_group(128)
+    values, sizes = np.arange(items, dtype=np.int32), np.zeros(items, np.int32)
+    source = link([render("probe_sub_groups", items=items)], facts)
+    try:
+        _run(queue, build_for(queue.context, queue.device, facts, source, True), values, sizes, items=items)
+    except (BuildError, cl.Error):
+        return False
+    # Where the size is a power of two, the item at the other end has the low bits of its number flipped.
+    return bool(sizes.all() and (values == np.arange(items) ^ (sizes - 1)).all())
 
 
-def _run(queue: cl.CommandQueue, program: cl.Program, *arrays: NDArray[Any]) -> None:
-    """Runs one work-item on copies of `arrays`, and copies them back."""
+
+
+def _run(queue: cl.CommandQueue, program: cl.Program, *arrays: NDArray[Any], items: int = 1) -> None:
+    """Runs one work-group on copies of `arrays`, and copies them back."""
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     buffers = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
     (kernel,) = program.all_kernels()
-    kernel(queue, (1,), (1,), *buffers).wait()
+    kernel(queue, (items,), (items,), *buffers).wait()
     for array, buffer in zip(arrays, buffers, strict=True):
         cl.enqueue_copy(queue, array, buffer)

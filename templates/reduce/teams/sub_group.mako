@@ -4,12 +4,6 @@
 
 <%def name="summary()">one sub-group</%def>
 
-<%def name="extensions()">\
-#ifdef cl_khr_subgroups
-#pragma OPENCL EXTENSION cl_khr_subgroups : enable
-#endif
-</%def>
-
 <%def name="each_block()">\
     ${steps.declare_shared()}\
     const int team_size = get_sub_group_size(), member = get_sub_group_local_id();
