@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 APT = [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || dpkg -s $(1) >/dev/null 2>&1 \
 	|| { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $(1) >/dev/null; } || true
 
-.PHONY: demo test test-torch test-all test-runtimes test-gpu-compilers lint bench runtime checkers
+.PHONY: demo test test-torch test-all test-runtimes test-gpu-compilers test-arm lint bench runtime checkers
 
 demo: runtime
 	$(BIN)/clkern demo
@@ -24,6 +24,9 @@ test-runtimes: .venv/has-test runtime
 
 test-gpu-compilers: .venv/has-test
 	$(BIN)/python -m scripts.gpu_compilers $(ARGS)
+
+test-arm: .venv/has-test
+	$(BIN)/python -m scripts.arm $(ARGS)
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ from scripts.ensure_runtime import UnavailableError
 HOME = Path(os.environ.get("GPU_COMPILERS_DIR") or platformdirs.user_cache_path("clkern-gpu-compilers")).resolve()
 _SUITE = "forky"
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-_QEMU = "usr/bin/qemu-aarch64"
+QEMU = "usr/bin/qemu-aarch64"
 _ENTER = """
 set -e
 system=$1 work=$2; shift 2
@@ -40,10 +40,11 @@ class Root:
     packages: tuple[str, ...]
     wheels: tuple[str, ...] = ()  # they go to /opt
     host: Root | None = None  # the system whose emulator runs this one's programs
+    label: str = ""  # tells it from other systems of its architecture
 
     @property
     def path(self) -> Path:
-        return HOME / self.architecture
+        return HOME / (self.architecture + self.label)
 
     @property
     def contents(self) -> str:
@@ -72,7 +73,7 @@ class Root:
         settings = {"LD_LIBRARY_PATH": f"{libraries}/blas:{libraries}/lapack", "HOME": "/tmp", **environment}
         # The host's programs on the way in must not see the loader's settings.
         words = [f"{name}={settings.pop(name)}" for name in list(settings) if name.startswith("LD_")]
-        start = [f"/{_QEMU}", *(part for word in words for part in ("-E", word))] if self.host else ["env", *words]
+        start = [f"/{QEMU}", *(part for word in words for part in ("-E", word))] if self.host else ["env", *words]
         return subprocess.run(
             [*_NAMESPACE, "sh", "-c", _ENTER, "enter", self.path, work, *start, *command],
             env={"PATH": "/usr/bin:/usr/sbin:/bin:/sbin", **settings},
@@ -92,7 +93,7 @@ class Root:
             for archive in archives:
                 _checked("dpkg-deb", "--extract", str(archive), str(self.path))
         if self.host:
-            shutil.copy(self.host.path / _QEMU, self.path / _QEMU)
+            shutil.copy(self.host.path / QEMU, self.path / QEMU)
         if self.wheels:
             _checked(sys.executable, "-m", "pip", "install", "--no-deps", "--target", f"{self.path}/opt", *self.wheels)
         return [path.name for path in (*archives, *sorted(self.path.glob("opt/*.dist-info")))]

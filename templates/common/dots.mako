@@ -15,6 +15,22 @@ INLINE ${v} avxvnni_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} va
 }
 </%def>
 
+## Arm's two take `codes` as signed bytes too. PoCL compiles for any Arm processor, so each names its extension.
+<%def name="sdot_dot(v)">
+INLINE ${v} sdot_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
+    __asm__(".arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(values), "w"(codes));
+    return sum;
+}
+</%def>
+
+<%def name="i8mm_dot(v)">
+// Adds eight products to each lane: to lane 2i + j, those of half i of `values` and half j of `codes`.
+INLINE ${v} i8mm_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
+    __asm__(".arch_extension i8mm\nsmmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(values), "w"(codes));
+    return sum;
+}
+</%def>
+
 <%def name="khr_dot(v)">
 INLINE ${v} khr_dot_${v.tag}(${v} sum, ${v.unsigned} codes, ${v.unsigned} values) {
 % for lane in range(v.width):

@@ -5,6 +5,7 @@
              rhs_along_depth, rhs_has_stage, scaled_first, prefetch, column"/>\
 <%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
+<%namespace name="pairs" file="dot/pairs.mako"/>\
 <%namespace name="finish" file="finish.mako"/>\
 <%namespace name="lhs" file="${context['lhs_file']}"/>\
 <%namespace name="rhs" file="${context['rhs_file']}"/>\
@@ -69,7 +70,7 @@ ${kernel.signature} {
                 if (is_indexed) {
                     long offset = offsets[0];
                     <%sums:segments begin="begin" end="min(end, length)" step="${1}">\
-                        ${multiply(lhs.indexed, 1)}\
+                        ${multiply(lhs.indexed, 1, sums.multiply)}\
                         offset = offsets[k - begin + 1];  // a step early, or LLVM hoists every broadcast and spills
                     </%sums:segments>
                 } else {
@@ -123,22 +124,29 @@ ${(sums.dequantized if scaled_first else sums.unpacked)(scaled_first or tile, v,
     }\
 </%def>\
 <%def name="each_quad()">\
-    <%sums:segments begin="begin" end="end">\
-% if lhs_size:
-        const ${tile.dot.piece.c} *left = lhs_tile + ${times("(long)(k - begin)", lhs_steps[1])};
+    <%sums:segments begin="begin" end="end" step="${tile.dot.depth}">\
+% if tile.dot.takes_pairs:
+        <%pairs:multiply args="keep">${take_quad(keep)}</%pairs:multiply>\
 % else:
-        ${lhs.fetch(tile)}\
+        ${take_quad(sums.multiply)}\
 % endif
-        ${multiply(copied_left if lhs_size else lhs.piece, tile.dot.pieces)}\
     </%sums:segments>\
 </%def>\
-<%def name="multiply(left, pieces)">\
+<%def name="take_quad(use)">\
+% if lhs_size:
+    const ${tile.dot.piece.c} *left = lhs_tile + ${times("(long)(k - begin)", lhs_steps[1])};
+% else:
+    ${lhs.fetch(tile)}\
+% endif
+    ${multiply(copied_left if lhs_size else lhs.piece, tile.dot.pieces, use)}\
+</%def>\
+<%def name="multiply(left, pieces, use)">\
 % if rhs_size:
     const ${tile.piece} *right = ${copied_quad()};
 % else:
     ${fetch_weights()}\
 % endif
-    ${sums.multiply(left, copied_right if rhs_size else sums.unpacked, pieces)}\
+    ${use(left, copied_right if rhs_size else sums.unpacked, pieces)}\
 </%def>\
 <%def name="fetch_weights()">\
     ${rhs.prefetch_rows(tile, "k + block_depth") if prefetch else ""}\

@@ -94,7 +94,7 @@ ${plus(f"{rhs.value(tile, v, j)} * scale{v}", f"minimum{v}" if tile.has_minimum 
     % else:
         while (k < stop) {
             ${declare()}\
-            for (const int run_stop = min(stop, k + ${tile.dot.run}); k < run_stop; k += 4) {
+            for (const int run_stop = min(stop, k + ${tile.dot.run}); k < run_stop; k += ${tile.dot.depth}) {
     % endif
                 ${caller.body()}\
             }
@@ -120,7 +120,7 @@ ${plus(f"{rhs.value(tile, v, j)} * scale{v}", f"minimum{v}" if tile.has_minimum 
 % if tile.unrolls_groups:
 #pragma unroll
 % endif
-for (int quad = 0; quad < ${length // 4}; quad++, k += 4)
+for (int quad = 0; quad < ${length // tile.dot.depth}; quad++, k += ${tile.dot.depth})
 </%def>
 
 ## Moves the sums of the segment `group` to the totals.
@@ -174,7 +174,7 @@ ${tile.result.convert(rhs.minimum(tile, col, group), f32)}
 </%def>
 
 <%def name="_exact(r, v)" filter="trim" buffered="True">
-${tile.exact.convert(dot.as_integer(f"sum{r}_{v}"), i32)}
+${tile.exact.convert(dot.of_row(r, v) if tile.dot.takes_pairs else dot.as_integer(f"sum{r}_{v}"), i32)}
 </%def>
 
 <%def name="_of_group(r, v)" buffered="True">${f"runs{r}_{v}" if tile.has_runs else _exact(r, v)}</%def>

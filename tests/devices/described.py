@@ -69,6 +69,7 @@ DEVICES = {
         cpu("avx512", "avx512", 16, 32, "vnni", "x86"),
         cpu("avx2", "avx2", 8, 16, "x86"),
         cpu("neon", "neon", 4, 32),
+        cpu("i8mm", "neon", 4, 32, "sdot", "i8mm"),
     ]
 }
 

@@ -28,6 +28,7 @@ class Dot:
     needs_native_width: bool = False
     has_halves: bool = False  # whether a sum is two of 16 bits: one for the first two k of each quad, one for the rest
     flips_codes: bool = False  # whether it makes 8-bit codes signed, which takes their offset out
+    takes_pairs: bool = False  # of rows and of quads, which only the schedule `registers` gives
 
     @property
     def template(self) -> str:
@@ -39,26 +40,19 @@ class Dot:
         return self.name != "float"
 
     @property
+    def depth(self) -> int:
+        """How much of K it takes at a time."""
+        return 2 * QUAD if self.takes_pairs else QUAD
+
+    @property
     def takes_codes(self) -> bool:
         """Whether it multiplies the weights' unsigned codes, which calls for zero-point compensation."""
         return self.pieces < QUAD and not self.flips_codes
 
 
-NAMES = (
-    "float",
-    "half",
-    "portable",
-    "x86",
-    "vnni",
-    "avxvnni",
-    "khr",
-    "khr_sat",
-    "khr_signed",
-    "dp4a",
-    "sdot4",
-    "sudot4",
-)
-SIGNED = ("khr_signed", "sdot4")  # both their operands are signed bytes, as codes of fewer than 8 bits are
+_OF_CPUS = ("x86", "vnni", "avxvnni", "sdot", "i8mm")
+NAMES = ("float", "half", "portable", *_OF_CPUS, "khr", "khr_sat", "khr_signed", "dp4a", "sdot4", "sudot4")
+SIGNED = ("khr_signed", "sdot4", "sdot", "i8mm")  # both operands are signed bytes, as codes of fewer than 8 bits are
 
 
 def float_dot(accumulator: ScalarType) -> Dot:
@@ -74,10 +68,9 @@ def integer_dot(name: str, weights: Format) -> Dot:
     if name == "portable":
         return Dot(name, "float", QUAD, FLOAT32, FLOAT32, _FLOAT_RUN)
     if name != "x86":
-        flips = name in SIGNED and weights.operand_bits == 8
-        return Dot(
-            name, "bytes", 1, UINT32, INT32, INT32_RUN, needs_native_width=name.endswith("vnni"), flips_codes=flips
-        )
+        flips, pairs = name in SIGNED and weights.operand_bits == 8, name == "i8mm"
+        traits = {"needs_native_width": name in _OF_CPUS, "flips_codes": flips, "takes_pairs": pairs}
+        return Dot(name, "pairs" if pairs else "bytes", 1, UINT32, INT32, INT32_RUN, **traits)
     if (run := 1 << _SHORT_BITS - weights.operand_bits) >= QUAD:
         return Dot(name, "x86_nibbles", 1, UINT32, INT32, run, needs_native_width=True, has_halves=True)
     # The byte instruction saturates on full-range int8, so these go through 16 bits.

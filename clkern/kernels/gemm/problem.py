@@ -135,12 +135,16 @@ class Product(Problem):
     def dots(self, device: Device, width: int) -> list[Dot]:
         """The ways to multiply, best first."""
         if self.lhs.is_integer:
-            return integer_dots(device, self.rhs.format, width)
+            dots = integer_dots(device, self.rhs.format, width)
+            return [dot for dot in dots if not dot.takes_pairs or self._comes_in_steps_of(dot.depth)]
         return [float_dot(self.accumulator)]
 
     def tiled_dots(self, device: Device, width: int) -> list[Dot]:
         """As `dots`, for a schedule whose time goes into multiplying and not into reading."""
         return [half_dot(device)] * (self.arithmetic is FLOAT16) + self.dots(device, width)
+
+    def _comes_in_steps_of(self, depth: int) -> bool:
+        return not (self.padded_k % depth or self.split_depth % depth or (self.depth.padded_group or 0) % depth)
 
     def tile(self, device: Device, rows: int, vectors: int, width: int, dot: str) -> Tile:
         chosen = next(known for known in self.tiled_dots(device, width) if known.name == dot)
@@ -149,8 +153,11 @@ class Product(Problem):
         sums = chosen, self.accumulator, self.depth, is_scaled, is_long, whole
         return Tile(rows, vectors, width, width, *sums, self.rhs.format, self.rhs.strip.bundle, device.is_cpu)
 
-    def why_not_dot(self, device: Device, width: int, dot: str, is_tiled: bool = False) -> str | None:
-        names = [known.name for known in (self.tiled_dots if is_tiled else self.dots)(device, width)]
+    def why_not_dot(
+        self, device: Device, width: int, dot: str, is_tiled: bool = False, gives_pairs: bool = False
+    ) -> str | None:
+        dots = (self.tiled_dots if is_tiled else self.dots)(device, width)
+        names = [known.name for known in dots if gives_pairs or not known.takes_pairs]
         return None if dot in names else f"dot is {dot!r}; expected one of {names}"
 
     def why_not_staged(self, tile: Tile, cols: int) -> str | None:

@@ -46,15 +46,17 @@ class Registers(ProductSchedule):
     @classmethod
     def default(cls, problem: Product, device: Device) -> Registers:
         rhs, width = problem.rhs, problem.width(device)
-        dot = problem.dots(device, width)[0]
+        dot = max(problem.dots(device, width), key=lambda dot: dot.takes_pairs and problem.m > FEW_ROWS)
         is_roomy = device.vector_registers >= 32 * ceil_div(width, device.lanes(problem.accumulator))
-        vectors = 4 if is_roomy and problem.n > 2 * width else 2
+        # A tall tile repays the shuffles that put the weights' quads in pairs.
+        vectors = 4 if is_roomy and problem.n > 2 * width and not dot.takes_pairs else 2
         vectors = rhs.strip.vectors if problem.n <= width else vectors
         most = _most_rows(problem, device, vectors, width, dot)
         if is_roomy and vectors == 4 and problem.depth.group:
             most -= 1  # leaves registers for some of the totals, which every group adds to
         heights = [most] if problem.rows_are_tokens and problem.m >= MANY_TOKENS else range(most, most // 2, -1)
         rows = min(heights, key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
+        rows -= rows % 2 * dot.takes_pairs
         inputs = problem.lhs.best_inputs(problem.accumulator, problem.depth)
         if not is_roomy and problem.n > _TILES_TO_REPAY_A_COPY.get(inputs, 0) * vectors * width:
             inputs = problem.lhs.inputs[0]
@@ -117,11 +119,13 @@ class Registers(ProductSchedule):
                 yield from replace(default, vectors=vectors, dot=dot.name).varied(rows=heights)
 
     def why_not(self, problem: Product, device: Device) -> str | None:
-        if reason := problem.why_not_dot(device, self.width, self.dot):
+        if reason := problem.why_not_dot(device, self.width, self.dot, gives_pairs=True):
             return reason
         if self.rows * self.vectors > _MAX_TILE_VECTORS:
             return f"its tile has {self.rows * self.vectors} vectors; the limit is {_MAX_TILE_VECTORS}"
         tile = self._tile(problem, device)
+        if tile.dot.takes_pairs and self.rows % 2:
+            return f"rows is {self.rows}; {self.dot!r} takes rows in pairs"
         if tile.dot.is_integer and (tile.group or 0) > self.block_depth:
             return f"block_depth is {self.block_depth}; an integer sum needs its whole group of {tile.group}"
         if self.inputs not in problem.lhs.inputs:
@@ -139,7 +143,7 @@ class Registers(ProductSchedule):
         row_blocks, col_blocks = _blocks(problem, device, tile, (most_down, most_across))
         blocks = dict(zip(("tiles_down", "taller_blocks"), divmod(down, max(1, row_blocks)), strict=True))
         blocks.update(zip(("tiles_across", "wider_blocks"), divmod(across, max(1, col_blocks)), strict=True))
-        unit = tile.group if tile.group and tile.group <= self.block_depth else QUAD
+        unit = tile.group if tile.group and tile.group <= self.block_depth else tile.dot.depth
         depth_blocks = max(1, ceil_div(problem.split_depth, self.block_depth // unit * unit))
         blocks["block_depth"] = max(unit, round_up(ceil_div(problem.split_depth, depth_blocks), unit))
 

@@ -198,6 +198,8 @@ def _half_is_right(queue: cl.CommandQueue, facts: Device) -> bool:
 
 def _claimed_dots(facts: Device, device: cl.Device) -> list[str]:
     """Nothing checks that a processor has an instruction before it runs, so only these may be tried."""
+    if facts.isa == "neon" and "asimddp" in (flags := _cpu_flags()):
+        return ["sdot", "i8mm"] if "i8mm" in flags else ["sdot"]
     if facts.isa not in ("avx2", "avx512"):
         is_khr, is_rocm = "cl_khr_integer_dot_product" in device.extensions, facts.platform != RUSTICL
         has_mixed_signs = facts.vendor != "arm" and not re.match(r"gfx(9|10)", facts.architecture)
@@ -212,13 +214,17 @@ def _claimed_dots(facts: Device, device: cl.Device) -> list[str]:
             "khr": is_khr,
         }
         return [name for name, claimed in claims.items() if claimed]
-    try:
-        flags = Path("/proc/cpuinfo").read_text().split()
-    except OSError:
-        flags = []
+    flags = _cpu_flags()
     if "avx512_vnni" in flags and "avx512vl" in flags:
         return ["vnni", "x86"]
     return ["avxvnni", "x86"] if "avx_vnni" in flags and facts.isa == "avx2" else ["x86"]
+
+
+def _cpu_flags() -> list[str]:
+    try:
+        return Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return []
 
 
 def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
@@ -228,6 +234,8 @@ def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
     sums = np.arange(width, dtype=np.int32)
     factors = codes.view(np.int8) if name in SIGNED else codes
     expected = sums + (factors.astype(np.int32) * values).reshape(width, 4).sum(axis=1)
+    if name == "i8mm":
+        expected = sums + (values.reshape(2, 8).astype(np.int32) @ factors.reshape(2, 8).T).ravel()
     source = link([render("probe_dot", name=name, v=INT32.vector(width))], facts)
     try:
         _run(queue, build_for(queue.context, queue.device, facts, source, name.startswith("khr")), codes, values, sums)
@@ -236,14 +244,6 @@ def _dot_is_exact(queue: cl.CommandQueue, facts: Device, name: str) -> bool:
     return bool((sums == expected).all())
 
 
-def _is_pocl(facts: Device, version: str) -> bool:
-    return facts.platform == POCL and bool(re.match(version, facts.driver))
-
-
-def _require_linker(facts: Device) -> None:
-    """Old PoCL aborts the whole process when it cannot link, so this has to be known beforehand."""
-    if _is_pocl(facts, r"[0-4]\.") and facts.is_cpu and not (shutil.which("ld") or shutil.which("ld", path="/usr/bin")):
-        raise UnsupportedError(f"{facts.name} needs the linker `ld`; install binutils, libgcc and libc6-dev")
 def _has_sound_sub_groups(queue: cl.CommandQueue, facts: Device) -> bool:
     (items,) = facts.fit_group(128)
     values, sizes = np.arange(items, dtype=np.int32), np.zeros(items, np.int32)
@@ -256,6 +256,14 @@ def _has_sound_sub_groups(queue: cl.CommandQueue, facts: Device) -> bool:
     return bool(sizes.all() and (values == np.arange(items) ^ (sizes - 1)).all())
 
 
+def _is_pocl(facts: Device, version: str) -> bool:
+    return facts.platform == POCL and bool(re.match(version, facts.driver))
+
+
+def _require_linker(facts: Device) -> None:
+    """Old PoCL aborts the whole process when it cannot link, so this has to be known beforehand."""
+    if _is_pocl(facts, r"[0-4]\.") and facts.is_cpu and not (shutil.which("ld") or shutil.which("ld", path="/usr/bin")):
+        raise UnsupportedError(f"{facts.name} needs the linker `ld`; install binutils, libgcc and libc6-dev")
 
 
 def _run(queue: cl.CommandQueue, program: cl.Program, *arrays: NDArray[Any], items: int = 1) -> None:

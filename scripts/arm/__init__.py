@@ -1,0 +1,1 @@
+"""The self-test on emulated Arm processors: `make test-arm`."""
