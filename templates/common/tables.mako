@@ -1,4 +1,27 @@
 ## Tables of sixteen values, and scales that are powers of two.
+<%page args="is_mesa_gpu"/>
+
+<%def name="pick_bytes(v)">
+// Each byte of `picks`, which is below 8, picks a byte of `low` or, from 4 on, of `high`. Two vendors have this.
+#if defined(__AMDGCN__) || defined(__NV_CL_C_VERSION) || defined(__NVPTX__)
+#define CAN_PICK_BYTES
+INLINE ${v} pick_bytes_${v.tag}(${v} low, ${v} high, ${v} picks) {
+% if v.width > 1:
+    return (${v})(
+        pick_bytes_${v.half.tag}(low.lo, high.lo, picks.lo), pick_bytes_${v.half.tag}(low.hi, high.hi, picks.hi));
+% else:
+#if defined(__AMDGCN__)
+    return __builtin_amdgcn_perm(high, low, picks);
+#else
+    uint nibbles, picked;  // NVIDIA takes the picks as the four lowest nibbles
+    __asm__("prmt.b32 %0, %1, 0, 0x20;" : "=r"(nibbles) : "r"(picks | picks >> 4));
+    __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(nibbles));
+    return picked;
+#endif
+% endif
+}
+#endif
+</%def>
 
 <%def name="look_up_bytes(v)">
 // Each byte of `codes`, which is below 16, picks that byte of `table`.
@@ -10,6 +33,11 @@ INLINE ${v} look_up_bytes_${v.tag}(uint4 table, ${v} codes) {
     return as_${v}(__builtin_ia32_pshufb${8 * v.nbytes}(tables, __builtin_astype(codes, Bytes)));
 #endif
 % endif
+#if defined(CAN_PICK_BYTES)
+    const ${v} low = pick_bytes_${v.tag}((${v})table.s0, (${v})table.s1, codes & 0x07070707);
+    const ${v} high = pick_bytes_${v.tag}((${v})table.s2, (${v})table.s3, codes & 0x07070707);
+    return pick_bytes_${v.tag}(low, high, (codes >> 1 & 0x04040404) | 0x03020100);
+#endif
     // Each bit of a code, spread over its byte, chooses between the candidates that the bits below it have left.
 % for i in range(16):
     const ${v} left0_${i} = (table.s${i // 4} >> ${i % 4 * 8} & 255) * 0x01010101;
@@ -37,8 +65,22 @@ INLINE ${v} look_up_${v.tag}(const float *table, ${v.unsigned} codes) {
     return as_int8(codes << 28) < 0 ? permute_f32x8(${v.vload("table + 8")}, as_int8(codes)) : low;
 #endif
 % endif
+% if is_mesa_gpu:
+    // Mesa would copy the table to scratch memory to index it.
+    return ${_chosen(v, 0, 8)};
+% else:
     return ${v.join(f"table[{v.lane('codes', lane)} & 15]" for lane in range(v.width))};
+% endif
 }
+</%def>
+
+## Among the entries from `first` on, the one that `bit` of the codes and those below it choose.
+<%def name="_chosen(v, first, bit)" filter="trim" buffered="True">
+% if bit:
+((codes & ${bit}) != 0 ? ${_chosen(v, first + bit, bit // 2)} : ${_chosen(v, first, bit // 2)})
+% else:
+(${v})table[${first}]
+% endif
 </%def>
 
 <%def name="from_exponent(v)">
