@@ -24,8 +24,9 @@ def demo(folder, environment):
 
 
 def test_a_wheel_built_from_the_sdist_holds_every_data_file_and_runs_the_demo(tmp_path):
-    left_out = shutil.ignore_patterns(".*", "*.egg-info", "build", "dist", "__pycache__")
+    left_out = shutil.ignore_patterns(".*", "*.egg-info", "dist", "__pycache__")
     shutil.copytree(ROOT, tmp_path / "source", ignore=left_out)
+    shutil.rmtree(tmp_path / "source" / "build", ignore_errors=True)
     subprocess.run(
         [sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, tmp_path / "source"],
         check=True,

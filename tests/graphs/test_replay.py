@@ -85,16 +85,22 @@ def test_random_chains_in_threads_that_share_a_queue(queue):
         list(pool.map(lambda seed: check_random_chain(queue, seed, 5), [0, 1, 0, 1]))
 
 
+def new_arrays(results, kwargs):
+    results = results if isinstance(results, tuple) else [results]
+    return [array for array in results if isinstance(array, cl.array.Array) and "out" not in kwargs]
+
+
 @pytest.mark.parametrize("family", families())
 @pytest.mark.parametrize("repeats", [1, pytest.param(8, marks=pytest.mark.slow)], ids=["launched", "chained"])
 def test_every_op(queue, family, repeats):
     checked = 0
     for case in cases_of(family, queue):
+        kwargs = {**case.kwargs}
+        if "step" in kwargs:
+            kwargs["step"] = to_device(np.int32(kwargs["step"]), queue)
+        expected = [to_host(array).tobytes() for array in new_arrays(case.op(*case.args, **kwargs), kwargs)]
         with ck.capture(queue) as graph:
-            results = [case.op(*case.args, **case.kwargs) for _ in range(repeats)][-1]
-        results = results if isinstance(results, tuple) else [results]
-        arrays = [array for array in results if isinstance(array, cl.array.Array) and "out" not in case.kwargs]
-        expected = [to_host(array).tobytes() for array in arrays]
+            arrays = new_arrays([case.op(*case.args, **kwargs) for _ in range(repeats)][-1], kwargs)
         for array in arrays:
             array.view(np.uint8).fill(0xA5) if array.ndim else array.set(np.zeros((), array.dtype))
         graph()
