@@ -58,7 +58,7 @@ class Operation:
         self.inputs = inputs
         self.fusible = fusible
         self.takes_epilogue = {"epilogue", "operands", "out"} <= self.signature.parameters.keys()
-        self._describe = describe
+        self.problem_of = describe
 
     def key(self, call: Call[Any]) -> tuple[Any, list[Any], QueueState]:
         """The fields of the call's Signature, its values as `Executable.run` takes them, and its queue."""
@@ -112,7 +112,7 @@ class Operation:
 
     def described(self, signature: Signature) -> tuple[Problem, Arguments]:
         args = signature.arguments(self.inputs)
-        problem = self._describe(args, *signature.given_options)
+        problem = self.problem_of(args, *signature.given_options)
         if signature.out_count not in (None, len(args.results)):
             raise InvalidProblemError(f"out has {signature.out_count} arrays; expected {len(args.results)}")
         return problem.in_half() if signature.arithmetic is FLOAT16 else problem, args

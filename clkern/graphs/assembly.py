@@ -19,6 +19,8 @@ from clkern.graphs.arena import placed
 from clkern.graphs.chain import chained
 from clkern.graphs.fusion import fused
 from clkern.graphs.recording import Memory, Recorded, Recording
+from clkern.graphs.relay import relayed, with_plain_head_norms
+from clkern.graphs.siblings import with_siblings_joined
 from clkern.runtime.replay import Replay
 from clkern.runtime.target import QueueState, Target
 
@@ -27,7 +29,10 @@ def planned(calls: list[Recorded], target: Target, fuse: bool) -> list[Recorded]
     """The calls under today's plans. All the programs that they lack are built together."""
     if fuse:
         with suppress(BuildError, UnsupportedError):  # a driver may refuse a fused kernel, and take its parts
-            return planned(fused(calls), target, fuse=False)
+            joined = fused(calls)
+            if not target.device.is_cpu:  # a CPU's chains hide its launches
+                joined = [*with_plain_head_norms(with_siblings_joined(joined))]
+            return planned(joined, target, fuse=False)
     keys = [call.key and Signature._make(call.key)._replace(target=target) for call in calls]
     if not autotune_budget():
         missing = {key: call.executable for key, call in zip(keys, calls, strict=True) if key and not plans.peek(key)}
@@ -87,7 +92,7 @@ def assembled(
     commands = [command for _, own in calls for command in own]
     written = {located(array.base_data, 0)[0] for call in recording.calls for array in call.written}
     if for_many_runs:
-        commands = chained(commands, target, lambda buffer: located(Memory(buffer), 0)[0])
+        commands = chained(relayed(calls, target), target, lambda buffer: located(Memory(buffer), 0)[0])
     replay = Replay(state, commands, calls, makers, fixed, [slot for slot in written if slot < len(given)])
     if for_many_runs:
         replay.bind(len(given))

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -17,11 +16,11 @@ from typing import Any
 from pyopencl.array import Array
 
 from clkern.calls.dispatch import OPERATIONS
-from clkern.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from clkern.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from clkern.errors import ClkernError
 from clkern.graphs.recording import Memory, Recorded
-from clkern.layout import Shape, broadcast_shapes, reshaped_strides
-from clkern.runtime.private_api import new_array
+from clkern.graphs.views import is_same_view, reshaped
+from clkern.layout import Shape, broadcast_shapes
 
 _FUSED_DTYPES = {scalar.dtype for scalar in (FLOAT32, FLOAT16, BFLOAT16)}
 
@@ -53,7 +52,7 @@ def _as_prologue(producer: Recorded, made: Array, consumer: Recorded) -> Recorde
     key = consumer.op.fusible.prologue(consumer.arguments)
     if not key or not isinstance(x := consumer.arguments[key], Array):
         return None
-    if not (found := _expression(producer, x.shape)) or not _is_same_view(x, found[2]):
+    if not (found := _expression(producer, x.shape)) or not is_same_view(x, found[2]):
         return None
     text, operands, made = found
     named = [operands[name] for name in _names(text) if isinstance(operands.get(name), Array)]
@@ -88,7 +87,7 @@ def _with_a_producer(
     private = {m for m in _memories(consumer.arrays) if m.buffer is None and users[m] == 2}
     private -= _memories(consumer.written)
     can_absorb = any(ask(consumer.arguments) for ask in consumer.op.fusible)
-    if len(consumer.written) != 1 or not can_absorb or _is_wide(consumer):
+    if len(consumer.written) != 1 or not can_absorb or consumer.is_wide:
         return None
     overwritten: set[int] = set()
     for producer in reversed(earlier):
@@ -110,12 +109,7 @@ def _with_a_producer(
 def _may_move(producer: Recorded, made: Array, overwritten: set[int]) -> bool:
     reads = {memory.allocation for memory in _memories(producer.arrays)}
     is_result = any(producer.values[position] is made for position in producer.executable.wiring.returned)
-    return is_result and made.dtype in _FUSED_DTYPES and not _is_wide(producer) and not reads & overwritten
-
-
-def _is_wide(call: Recorded) -> bool:
-    """One float64 array widens all of a call's arithmetic, so it must not join another."""
-    return _accumulator(call) is FLOAT64 or any(array.dtype == FLOAT64.dtype for array in call.arrays)
+    return is_result and made.dtype in _FUSED_DTYPES and not producer.is_wide and not reads & overwritten
 
 
 def _accumulator(call: Recorded) -> object:
@@ -130,23 +124,11 @@ def _expression(call: Recorded, shape: Shape) -> tuple[str, Mapping[str, Any], A
     out = call.written[0]
     if out.shape == shape:
         return text, operands, out
-    arrays = {name: _reshaped(value, out.shape, shape) for name, value in operands.items() if isinstance(value, Array)}
-    result = _reshaped(out, out.shape, shape)
+    arrays = {name: reshaped(value, out.shape, shape) for name, value in operands.items() if isinstance(value, Array)}
+    result = reshaped(out, out.shape, shape)
     if result is None or any(array is None for array in arrays.values()) or re.search(r"\bindex\b", text):
         return None
     return text, {**operands, **arrays}, result
-
-
-def _reshaped(array: Array, whole: Shape, shape: Shape) -> Array | None:
-    """`array` broadcast to `whole`, as a view of `shape`."""
-    own = [stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)]
-    strides = reshaped_strides(whole, (*[0] * (len(whole) - len(own)), *own), shape)
-    if strides is None:
-        return None
-    sizes = tuple(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
-    view = new_array(array.queue, array.context, (sizes, strides, math.prod(sizes)), array.dtype, None, array.base_data)
-    view.offset, view.events = array.offset, array.events
-    return view
 
 
 def _joined(
@@ -162,7 +144,7 @@ def _joined(
     for name, value in outer_operands.items():
         if name not in names:
             continue
-        if _is_same_view(value, made):
+        if is_same_view(value, made):
             replacements[name] = rounded
         elif isinstance(value, Array) and value.base_data is made.base_data:
             return None
@@ -191,14 +173,6 @@ def _names(text: str) -> set[str]:
     nodes = list(ast.walk(_parsed(text)))
     functions = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
     return {node.id for node in nodes if isinstance(node, ast.Name) and id(node) not in functions}
-
-
-def _is_same_view(value: object, array: Array) -> bool:
-    def view(of: Array) -> tuple[Any, ...]:
-        strides = [stride for size, stride in zip(of.shape, of.strides, strict=True) if size > 1]
-        return id(of.base_data), of.offset, of.shape, strides, of.dtype
-
-    return isinstance(value, Array) and view(value) == view(array)
 
 
 def _memories(arrays: Iterable[Any]) -> set[Memory]:

@@ -16,6 +16,7 @@ from pyopencl.array import Array
 from clkern.calls.cache import draft_for, plans
 from clkern.calls.dispatch import Operation
 from clkern.calls.packed import Packed
+from clkern.dtypes import FLOAT64
 from clkern.errors import CaptureError
 from clkern.runtime.executable import Executable
 from clkern.runtime.order import checked_events
@@ -62,9 +63,16 @@ class Recorded:
     def written(self) -> list[Any]:
         return [self.values[position] for position in self.executable.wiring.written]
 
+    @property
+    def is_wide(self) -> bool:
+        """One float64 array widens all of a call's arithmetic, so it must not join another."""
+        return self.executable.problem.accumulator is FLOAT64 or any(a.dtype == FLOAT64.dtype for a in self.arrays)
+
     def restated(self, **changes: Any) -> Recorded:
-        """The call with other arguments, which must give `out`. Raises what the call itself would raise."""
-        op, arguments = self.op, {**self.arguments, **changes}
+        return self.as_call_of(self.op, {**self.arguments, **changes})
+
+    def as_call_of(self, op: Operation, arguments: Mapping[str, Any]) -> Recorded:
+        """Another call in its place, whose arguments must give `out`. Raises what that call itself would raise."""
         key, values, _ = op.key(replace(op.call_of(**arguments), arithmetic=self.executable.problem.arithmetic))
         executable = plans.get(key) or draft_for(key)
         given = [values[position] for position, *_ in executable.spans]

@@ -10,7 +10,7 @@ from typing import Any
 from clkern.ctext import plus
 from clkern.expr.coordinates import is_coordinate
 from clkern.expr.emit import emit
-from clkern.expr.nodes import HostScalar, Input, Node, walk
+from clkern.expr.nodes import Convert, HostScalar, Input, Node, substitute, walk
 from clkern.kernels.launch import Param, Variable
 from clkern.kernels.view import Accessor, View
 from clkern.layout import Tensor
@@ -65,6 +65,18 @@ class Fusion:
     def code(self) -> FusionCode:
         kinds = self.sources, self.sinks, self.coordinates
         return FusionCode(self.label, self.roots, *(tuple(view.accessor for view in views) for views in kinds))
+
+    def followed_by(self, formula: Formula) -> Fusion:
+        """Also stores `formula`, which sees what this one stores as if it had gone through memory."""
+        later = formula.along(self.label, **dict(self.sinks[0].axes))
+        stores = dict(zip(self.sinks, self.roots, strict=True))
+        stored: dict[Node, Node] = {
+            Input(sink.tensor.name, sink.type): Convert(root, sink.type, rounds=True) for sink, root in stores.items()
+        }
+        stores |= {sink: substitute(root, stored) for sink, root in zip(later.sinks, later.roots, strict=True)}
+        sources = dict.fromkeys([*self.sources, *(view for view in later.sources if view not in self.sinks)])
+        coordinates = dict.fromkeys(self.coordinates + later.coordinates)
+        return Fusion(self.label, tuple(stores.values()), tuple(sources), tuple(stores), tuple(coordinates))
 
     def params(self) -> list[Param]:
         return [

@@ -3,7 +3,9 @@
 <%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
 <%namespace name="finish" file="finish.mako"/>\
+<%namespace name="normed" file="normed.mako"/>\
 <%namespace name="lhs" file="lhs/strided.mako"/>\
+${normed.functions()}\
 // Inner products of ${tile.rows} row(s) with ${tile.cols} column(s), in vectors of ${v.width} along K.
 % if splits > 1:
 // ${splits} work-items interleave along K, so their reads coalesce, and add up their totals in local memory.
@@ -14,6 +16,7 @@ ${kernel.signature} {
     ${place.locate()}\
     const int row = ${times("down", tile.rows)}, col = ${times("across", tile.cols)};
     const int split = ${grid.item}, end = ${"min(last_k, length)" if grid.is_split else "length"};
+    ${normed.prepare(tile)}\
     ${lhs.locate(tile)}\
 % for c in range(tile.cols):
     const int col${c} = min(${plus("col", c)}, N - 1);

@@ -1,12 +1,14 @@
 ## `thin` is the config. A work-item that `walks` is alone in its group, and takes several tiles one after another.
 ## Where the group `interleaves`, neighbouring items share a tile; otherwise they take neighbouring tiles.
-<%page args="kernel, tile, grid, lhs_file, rhs_file, thin, interleaves, walks"/>\
+## Where it `shares_rows`, it quantizes them together, a chunk of K at a time.
+<%page args="kernel, tile, grid, lhs_file, rhs_file, thin, interleaves, walks, shares_rows"/>\
 <%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
 <%namespace name="finish" file="finish.mako"/>\
+<%namespace name="normed" file="normed.mako"/>\
 <%namespace name="lhs" file="${context['lhs_file']}"/>\
 <%namespace name="rhs" file="${context['rhs_file']}"/>\
-${lhs.functions()}
+${normed.functions()}${lhs.functions()}
 ${rhs.functions(tile)}
 // For a few rows: each work-item streams ${tile.cols} columns of the weights once, against ${tile.rows} row(s).
 % if thin.splits > 1:
@@ -22,7 +24,8 @@ ${kernel.signature} {
 
     ${place.locate()}\
     const int row = ${times("down", tile.rows)};
-    ${lhs.prepare(tile) if thin.quantize == "inside" else ""}\
+    ${normed.prepare(tile)}\
+    ${lhs.prepare(tile) if thin.quantize == "inside" or shares_rows else ""}\
     ${lhs.locate(tile)}
 % if walks:
     const int first_col = across * item_cols, last_col = first_col + min(item_cols, N - first_col);
@@ -40,7 +43,7 @@ ${kernel.signature} {
     ${rhs.locate(tile)}\
     ${sums.declare_totals()}
 % if thin.splits == 1:
-    ${stream(grid.first_k, grid.last_k)}
+    ${over_k(stream)}
     % if walks:
     ${tile.total} kept[${tile.size}];
     ${finish.on_cpu("kept")}\
@@ -49,14 +52,24 @@ ${kernel.signature} {
     % endif
 % else:
     const int split = ${modulo("item", thin.splits) if interleaves else over("item", thin.columns)};
-    const int first = ${plus(grid.first_k, "split * stretch")};
-    for (int begin = first; begin < ${grid.last_k}; begin += ${thin.splits} * stretch) {
-        const int end = min(begin + stretch, ${grid.last_k});
-        ${stream("begin", "end")}
-    }
+    ${over_k(stream_own_stretches)}
 
     ${finish.shared(thin.splits, thin.columns, "column")}\
 % endif
+</%def>\
+<%def name="over_k(take)">\
+% if shares_rows:
+    <%lhs:each_chunk tile="${tile}">${take("chunk", "chunk_end")}</%lhs:each_chunk>\
+% else:
+    ${take(grid.first_k, grid.last_k)}\
+% endif
+</%def>\
+<%def name="stream_own_stretches(first_k, last_k)">\
+    const int first = ${plus(first_k, "split * stretch")};
+    for (int begin = first; begin < ${last_k}; begin += ${thin.splits} * stretch) {
+        const int end = min(begin + stretch, ${last_k});
+        ${stream("begin", "end")}
+    }\
 </%def>\
 <%def name="stream(begin, end)">\
     <%sums:segments begin="${begin}" end="${end}">\

@@ -1,23 +1,32 @@
 ## Quantizes one group of `x`, which is seen along row and depth. `team` work-items share it: a power of two.
 ## With `is_ragged`, the group's last vector may be short. With `needs_sum`, `sink` adds the codes to `sum`.
-<%page args="x, v, to, truncates, team, is_ragged, needs_sum"/>
+<%page args="kernel, x, v, to, truncates, team, is_ragged, needs_sum"/>
 <%namespace name="rules" file="rules.mako"/>
 
+<%def name="declare_shares()">\
+% if team > 1:
+    local int peak_shares[${kernel.local_size[0]}];
+    % if needs_sum:
+    local long sum_shares[${kernel.local_size[0]}];
+    % endif
+% endif
+</%def>
+
 ## Takes the `count` elements from `first` on, as `member` of the team, and hands the results to `sink`.
-<%def name="quantize(sink, is_real)">\
+<%def name="quantize(sink, is_real, index='long')">\
     global const ${x.type.stored} *x_row = ${x.at(depth=0)};
     ${v.mask} lanes = 0;
-    ${_each_vector()} {
+    ${_each_vector(index)} {
         lanes = max(lanes, magnitude_bits_${v.tag}(${_values()}));
     }
     int largest = top_lane_${v.mask.tag}(lanes);
-    ${_share("largest", "shares", "max({}, {})")}
+    ${_share("largest", "peak_shares", "max({}, {})")}
     ${rules.scale(f32.vector(1), to)}
 
 % if needs_sum:
     long sum = 0;
 % endif
-    ${_each_vector()} {
+    ${_each_vector(index)} {
         const ${v} values = ${_values()};
         ${rules.quotient(v)}
         const ${v.mask} codes = ${rules.code(v, to, "quotient", truncates)};
@@ -31,8 +40,8 @@
     }
 </%def>
 
-<%def name="_each_vector()" filter="trim" buffered="True">
-for (long i = ${times("member", v.width) if team > 1 else 0}; i < count; i += ${team * v.width})
+<%def name="_each_vector(index)" filter="trim" buffered="True">
+for (${index} i = ${times("member", v.width) if team > 1 else 0}; i < count; i += ${team * v.width})
 </%def>
 
 <%def name="_values()" filter="trim" buffered="True">

@@ -1,5 +1,5 @@
 ## Quantizes along the fastest axis. `sink_file` says where the results go; group.mako has the other arguments.
-<%page args="kernel, to, team, needs_sum, sink_file"/>\
+<%page args="kernel, to, team, sink_file"/>\
 <%namespace name="one_group" file="group.mako"/>\
 <%namespace name="sink" file="${context['sink_file']}"/>\
 // Quantizes groups that lie along a row to ${to.name}: one pass for the largest magnitude, one for the codes.
@@ -10,10 +10,7 @@ ${kernel.signature} {
     ${kernel.pointers}
 
 % if team > 1:
-    local int shares[${kernel.local_size[0]}];
-    % if needs_sum:
-    local long sum_shares[${kernel.local_size[0]}];
-    % endif
+    ${one_group.declare_shares()}\
     const int item = get_local_id(0), member = item % ${team};
 % else:
     const int member = 0;

@@ -8,6 +8,7 @@ import pytest
 from clkern import render
 from clkern.kernels.conv.pixels import WindowsRhs
 from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.quantized_lhs import SharedLhs
 from clkern.resources import TEMPLATES
 from clkern.templating import LOOKUP
 from tests.devices.described import DEVICES, standard_problems
@@ -48,7 +49,7 @@ def test_loaders_have_the_defs_that_they_declare(monkeypatch):
     products = (
         getattr(problem, "delegate", problem) for _, problem, _ in standard_problems(DEVICES["avx2"], monkeypatch)
     )
-    loaders = [WindowsRhs, *(side for p in products if isinstance(p, Product) for side in (p.lhs, p.rhs))]
+    loaders = [WindowsRhs, SharedLhs, *(side for p in products if isinstance(p, Product) for side in (p.lhs, p.rhs))]
     assert {loader.template for loader in loaders} >= {
         name for name in having(r'<%def name="fetch\(') if "/gemm/" in name
     }

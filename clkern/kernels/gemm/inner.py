@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from clkern.device import Device
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.gemm.lhs import StridedLhs
+from clkern.kernels.gemm.normed import Normed
 from clkern.kernels.gemm.problem import Product, ProductSchedule
 from clkern.kernels.gemm.rhs import StridedRhs
 from clkern.kernels.launch import Launch
@@ -43,6 +44,8 @@ class Inner(ProductSchedule):
         most = next_power_of_two(ceil_div(problem.split_depth, width * _VECTORS_PER_ITEM))
         # With very short columns, one column for each item lets neighbouring items read neighbouring memory.
         cols = min(cols, 2) if most > 2 and problem.groups(rows, 2) >= device.compute_units else 1
+        if Normed.within(problem.lhs) and problem.groups(rows, 4) >= device.compute_units:
+            cols = 4  # each work-group repeats the norm
         wanted = ceil_div(device.compute_units * ITEMS_TO_FILL_A_UNIT, max(1, problem.groups(rows, cols)))
         return cls(rows, cols, width, *device.fit_group(min(most, 256, max(64, next_power_of_two(wanted) // 2))))
 
@@ -58,15 +61,17 @@ class Inner(ProductSchedule):
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = problem.tile(device, self.rows, self.cols, 1, "float")
+        norm = Normed.within(problem.lhs)
+        norm_bytes = norm.local_bytes(self.rows, self.splits) if norm else 0
         return problem.launches(
             device,
             self.name,
             tile,
             self.block,
-            {"v": problem.accumulator.vector(self.width), "splits": self.splits},
+            {"v": problem.accumulator.vector(self.width), "splits": self.splits, "norm": norm and norm.accessor},
             group_size=self.splits,
-            packs_teams=True,
-            local_bytes=self.splits * tile.total_bytes * (self.splits > 1),
+            packs_teams=not norm,
+            local_bytes=self.splits * tile.total_bytes * (self.splits > 1) + norm_bytes,
             private_bytes=4 * self.width * tile.total_bytes,
         )
 

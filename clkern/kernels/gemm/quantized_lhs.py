@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from clkern.device import Device
@@ -19,17 +19,27 @@ from clkern.kernels.launch import Launch, Param, Pointer, sizes, workspace
 from clkern.kernels.quantize import group_arguments, quantize_rows
 from clkern.kernels.stream import Stream
 from clkern.kernels.view import View
-from clkern.layout import round_up
+from clkern.layout import ceil_div, next_power_of_two, round_up
 
 _LINE = 16  # 32-bit pieces in a cache line
 _CPU_ELEMENTS_PER_ITEM = 8192
 _SIZE_TO_REPAY_A_COPY = 16
 _MAX_PRIVATE_K = 16384
+_CHUNK_K, _CHUNK_BYTES = 4096, 18 << 10  # with more local memory, a compute unit holds too few work-groups
+_ROW_STEP = 1024  # room for a whole row is rounded up to this, so that similar lengths share a program
+_VECTORS_PER_MEMBER = 8
+_GROUP_BYTES, _SHARE_BYTES = 16, 12  # a group's scale, sum and compensation; an item's shares of a peak and a sum
 
 
 class PrivateRoom(NamedTuple):
     row_pieces: int
     groups: int
+
+
+class LocalRoom(NamedTuple):
+    row_pieces: int
+    groups: int
+    depth: int  # of a chunk
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class QuantizedLhs(Lhs):
     to: ScalarType
     weights: Format
     depth: Depth
-    is_inside: bool = False  # whether each work-item of the product quantizes its own rows
+    is_inside: bool = field(default=False, kw_only=True)  # whether the product quantizes its own rows
 
     @property
     def tag(self) -> str:
@@ -72,6 +82,20 @@ class QuantizedLhs(Lhs):
 
     def inside(self) -> Lhs | None:
         return replace(self, is_inside=True) if self.depth.padded(self._length) <= _MAX_PRIVATE_K else None
+
+    def shared(self, tile: Tile, items: int, free_bytes: int) -> SharedLhs | None:
+        """This loader with a work-group of `items` as its prologue, if one group of each row fits in `free_bytes`."""
+        group = self.depth.padded_group or round_up(self._length, _ROW_STEP)
+        pieces = group // QUAD * tile.dot.pieces
+        group_bytes = tile.rows * (pieces * tile.dot.piece.size + _GROUP_BYTES)
+        free_bytes -= items * _SHARE_BYTES
+        if not self._length or group_bytes > free_bytes:
+            return None
+        most = min(_CHUNK_K // group, min(free_bytes, _CHUNK_BYTES) // group_bytes) if self.depth.group else 1
+        groups = next_power_of_two(max(1, most) + 1) // 2
+        room = LocalRoom(groups * pieces, groups, groups * group)
+        local_bytes = groups * group_bytes + items * _SHARE_BYTES
+        return SharedLhs(self.view, self.to, self.weights, self.depth, room, items, local_bytes, is_inside=True)
 
     def private_bytes(self, tile: Tile) -> int:
         room = self.code
@@ -140,3 +164,23 @@ class QuantizedLhs(Lhs):
     @property
     def _group_size(self) -> int:
         return self.depth.group or max(1, self._length)
+
+
+@dataclass(frozen=True)
+class SharedLhs(QuantizedLhs):
+    """Each work-group of a GEMV quantizes the rows again, into local memory. That saves a launch."""
+
+    template = "/gemm/lhs/quantized_shared.mako"
+    defs = (*QUAD_DEFS, "prepare", "each_chunk", "scale", "sum", "compensation")
+
+    room: LocalRoom
+    items: int
+    local_bytes: int
+
+    def private_bytes(self, tile: Tile) -> int:
+        return 0
+
+    def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
+        wanted = next_power_of_two(ceil_div(self.room.depth // self.room.groups, QUAD * _VECTORS_PER_MEMBER))
+        quantizer = group_arguments(self.view, self._group_size, QUAD, min(self.items, wanted))
+        return {"room": self.room, **quantizer, **self._sink(tile), "space": "local"}

@@ -11,13 +11,18 @@ from clkern.dtypes import INT32
 from clkern.formats.panels import QUAD
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.gemm import dots
-from clkern.kernels.gemm.problem import Product, ProductSchedule
+from clkern.kernels.gemm.normed import Normed
+from clkern.kernels.gemm.problem import FEW_ROWS, Product, ProductSchedule
+from clkern.kernels.gemm.quantized_lhs import QuantizedLhs, SharedLhs
+from clkern.kernels.gemm.tile import Tile
 from clkern.kernels.launch import Launch, sizes
 from clkern.kernels.occupancy import ITEMS_TO_FILL_A_UNIT
 from clkern.layout import ceil_div, next_power_of_two, round_up
 
 _SHORT_K, _K_TO_READ_WHOLE_SECTORS = 16, 2048
 _ITEMS_PER_CORE = 4
+_COLUMNS_TO_SHARE_A_PROLOGUE = 32
+_CHUNK_STRETCH = 32
 _SMALL_SHARE = 1 << 21  # weights for each core
 
 
@@ -33,7 +38,8 @@ class Thin(ProductSchedule):
     columns: int = option(*GROUP_SIZES)  # work-items of a group that take different tiles
     splits: int = option(*GROUP_SIZES)  # work-items that share the K of one tile
     # "inside" quantizes the activations again in every work-item. That saves a launch, which matters to a small GEMV.
-    quantize: str = option("before", "inside")
+    # "shared" does so in every work-group, where local memory has room for it.
+    quantize: str = option("before", "inside", "shared")
     prefetch: bool = option(False, True)  # whether a tile asks for its weights ahead of reading them
 
     @classmethod
@@ -48,7 +54,8 @@ class Thin(ProductSchedule):
             vectors = max(multiple, min(vectors, next_power_of_two(ceil_div(problem.n, width))))
             thin = cls(rows, vectors, width, dot, 1, 1, "inside", _can_prefetch(problem, device))
             return replace(thin, quantize="before") if thin.why_not(problem, device) or problem.m > rows else thin
-        return cls(rows, multiple, width, dot, 1, 1, "before", False)._filling(problem, device)
+        shares = _can_share(problem) and problem.m <= FEW_ROWS
+        return cls(rows, multiple, width, dot, 1, 1, "shared" if shares else "before", False)._filling(problem, device)
 
     @classmethod
     def candidates(cls, problem: Product, device: Device) -> Iterable[Thin]:
@@ -62,6 +69,7 @@ class Thin(ProductSchedule):
             yield from default.varied(quantize=("before", "inside"), prefetch=(False, True))
             yield from default.varied(columns=(4,), splits=(1, 4), quantize=("before",))
         else:
+            yield from default.varied(quantize=("before", "shared") if _can_share(problem) else ())
             yield from default.varied(rows=rows, vectors=(1, 2, 4))
             yield from default.varied(columns=(1, 2, 4, 8, 16, 32), splits=(1, 4, 8, 16, 32, 64))
 
@@ -78,10 +86,14 @@ class Thin(ProductSchedule):
         if self.quantize == "inside":
             problem = replace(problem, lhs=problem.lhs.inside() or problem.lhs)
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
+        norm, shared = Normed.within(problem.lhs), self._shared(problem, device, tile)
+        problem = replace(problem, lhs=shared or problem.lhs)
         unit = tile.group or 2 * QUAD
         # Where K is the contiguous axis, neighbouring items take neighbouring parts of it, so their reads coalesce.
         interleaves = problem.rhs.memory_order == "col_major" and self.splits > 1
         stretch = unit if interleaves else max(unit, round_up(ceil_div(problem.split_depth, self.splits), unit))
+        if shared and not interleaves:  # short stretches keep the items on different banks of local memory
+            stretch = round_up(_CHUNK_STRETCH, unit)
         group = self.columns * self.splits
         groups = ceil_div(problem.n, self.columns * tile.cols)
         row_tiles = ceil_div(problem.m, tile.rows)
@@ -93,17 +105,18 @@ class Thin(ProductSchedule):
             shares = ceil_div(per_core * device.compute_units, max(1, row_tiles * problem.batch * problem.splits))
             item_tiles = max(1, ceil_div(groups, shares))
             groups, numbers = ceil_div(groups, item_tiles), sizes(INT32, item_cols=item_tiles * tile.cols)
+        prologues = {"norm": norm and norm.accessor, "shares_rows": bool(shared)}
         return problem.launches(
             device,
             self.name,
             tile,
             self.block,
-            {"thin": self, "interleaves": interleaves, "walks": walks},
+            {"thin": self, "interleaves": interleaves, "walks": walks, **prologues},
             numbers,
             groups=(row_tiles, groups),
             group_size=group,
-            packs_teams=True,
-            local_bytes=group * tile.total_bytes * (self.splits > 1),
+            packs_teams=not (norm or shared),
+            local_bytes=self._local_bytes(problem, tile) + (shared.local_bytes if shared else 0),
             private_bytes=4 * tile.total_bytes + problem.lhs.private_bytes(tile),
         )
 
@@ -114,6 +127,18 @@ class Thin(ProductSchedule):
     @property
     def k_per_step(self) -> int:
         return self.splits
+
+    def _local_bytes(self, problem: Product, tile: Tile) -> int:
+        """What it needs beside the quantized rows."""
+        group, norm = self.columns * self.splits, Normed.within(problem.lhs)
+        return group * tile.total_bytes * (self.splits > 1) + (norm.local_bytes(tile.rows, group) if norm else 0)
+
+    def _shared(self, problem: Product, device: Device, tile: Tile) -> SharedLhs | None:
+        if self.quantize != "shared" or not _can_share(problem):
+            return None
+        assert isinstance(problem.lhs, QuantizedLhs)
+        free_bytes = device.local_bytes - self._local_bytes(problem, tile)
+        return problem.lhs.shared(tile, self.columns * self.splits, free_bytes)
 
     def _filling(self, problem: Product, device: Device) -> Thin:
         """This config with `columns` and `splits` chosen to fill a GPU."""
@@ -129,14 +154,25 @@ class Thin(ProductSchedule):
         fewest = 1 if problem.k < _K_TO_READ_WHOLE_SECTORS else 2
         while columns > fewest and problem.groups(rows, columns * cols) < device.compute_units:
             columns //= 2
+        # Each work-group repeats the prologue, so they are as wide as still leaves several for each compute unit.
+        has_prologue = self.quantize == "shared" or Normed.within(problem.lhs)
+        widest = min(room, _COLUMNS_TO_SHARE_A_PROLOGUE) if has_prologue else columns
+        while columns < widest and problem.groups(rows, 2 * columns * cols) >= 4 * device.compute_units:
+            columns *= 2
         wanted = ceil_div(device.compute_units * ITEMS_TO_FILL_A_UNIT, max(1, problem.groups(rows, cols)))
         stretches = ceil_div(problem.split_depth, max(32, problem.depth.padded_group or 0))
         splits = min(64, room // columns, next_power_of_two(max(8, wanted)), next_power_of_two(stretches))
+        if has_prologue:  # it cannot pack narrow teams into one group
+            splits = max(splits, min(room, device.warp_width) // columns)
         return replace(self, rows=rows, columns=columns, splits=splits)
 
     @property
     def _is_lone(self) -> bool:
         return self.columns == self.splits == 1
+
+
+def _can_share(problem: Product) -> bool:
+    return isinstance(problem.lhs, QuantizedLhs) and problem.group_splits == 1
 
 
 def _can_prefetch(problem: Product, device: Device) -> bool:
