@@ -29,7 +29,9 @@ def faults_of(name: str, options: argparse.Namespace) -> Iterator[str]:
     stack, device, baseline = STACKS[name], described.DEVICES[name], Baseline(name)
     workloads = [_PROBES, *every_workload(stack, device)]
     kernels = {
-        workload.name: kernels_of(workload, stack, device, options.config) if workload.call else probes(stack, device)
+        workload.name: probes(stack, device)
+        if workload is _PROBES
+        else kernels_of(workload, stack, device, options.config)
         for workload in workloads
         if _is_chosen(workload, options.workloads)
     }

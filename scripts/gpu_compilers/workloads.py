@@ -21,6 +21,7 @@ from clkern.kernels.launch import Launch
 from clkern.render import link, render
 from clkern.runtime.build.programs import options_for
 from clkern.runtime.devices.probe_matrix import probe_launch
+from scripts.gpu_compilers.decoder import fused_launches
 from scripts.gpu_compilers.stacks import Kernel, Stack
 
 described = importlib.import_module("tests.devices.described")
@@ -49,6 +50,7 @@ class Workload(NamedTuple):
     call: StoredCall
     measures: tuple[Measure, ...] = ()  # the first that finds its instructions is taken
     wide: tuple[str, ...] = ()  # the arrays that its first kernel must move 16 bytes at a time
+    launch: Launch | None = None  # in place of a call
 
 
 def _call(op: str, **arguments: Any) -> StoredCall:
@@ -93,6 +95,7 @@ _MORE_FOR_A_MATRIX_UNIT = [
 
 def every_workload(stack: Stack, device: Device) -> Iterator[Workload]:
     yield from COUNTED
+    yield from (Workload(name, {}, launch=launch) for name, launch in fused_launches(device))
     seen: Counter[str] = Counter()
     for call in [*standard_calls(), *(_MORE_FOR_A_MATRIX_UNIT if device.matrix_unit else [])]:
         if stack.builds_everything:
@@ -106,6 +109,8 @@ def every_workload(stack: Stack, device: Device) -> Iterator[Workload]:
 
 def kernels_of(workload: Workload, stack: Stack, device: Device, config: Mapping[str, Any]) -> list[Kernel]:
     """Those of the heuristic's config, with the entries of `config` in place of its own."""
+    if workload.launch:
+        return [_kernel(workload.launch, stack, device)]
     with pytest.MonkeyPatch.context() as monkeypatch:
         ((_, problem, schedule),) = described.problems_of([workload.call], device, monkeypatch)
     if config:

@@ -85,6 +85,26 @@ INLINE ${v} code_value_${v.tag}(${v.of(u32)} words, int first, int bits) {
 }
 </%def>
 
+<%def name="code_in_mantissa(v)">
+// As code_value, with no conversion: a code becomes the part of a float's mantissa that counts whole numbers.
+// `zero` is one that the compiler cannot see. NVIDIA masks and merges in one instruction only given a register.
+INLINE ${v} code_in_mantissa_${v.tag}(${v.of(u32)} words, int first, int bits, uint zero) {
+    const int shift = first > 16 ? 12 : 0, place = first - shift;
+    const uint power = (150 - place) << 23;
+    const ${v.of(u32)} code = words >> shift & ((1U << bits) - 1) << place;
+    return as_${v}(code | (power + zero)) - as_float(power | 1U << (place + bits - 1));
+}
+</%def>
+
+<%def name="code_in_byte(v)">
+// As code_value. The four codes of a word become signed bytes together.
+INLINE ${v} code_in_byte_${v.tag}(${v.of(u32)} words, int first, int bits) {
+    const ${v.of(u32)} codes = words >> first % 8 & 0x01010101U * ((1 << bits) - 1);
+    const ${v.of(u32)} bytes = (codes + 0x01010101U * (128 - (1 << (bits - 1)))) ^ 0x80808080U;
+    return ${v.join(f"as_char4({v.lane('bytes', lane)})[first / 8]" for lane in range(v.width))};
+}
+</%def>
+
 <%def name="nearest(v)">
 // The closest value that ${v.scalar.name} holds.
 INLINE ${v} nearest_${v.tag}(${v} value) {

@@ -73,6 +73,9 @@ ${kernel.signature} {
 </%def>\
 <%def name="stream(begin, end)">\
     <%sums:segments begin="${begin}" end="${end}">\
+% if tile.unpacking and tile.unrolls_groups:
+        const long k = (long)group * ${tile.group} + 4 * quad;  // in 64 bits, the addresses differ by constants
+% endif
 % if thin.prefetch:
         ${rhs.prefetch(tile)}\
 % endif

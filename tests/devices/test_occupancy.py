@@ -29,7 +29,7 @@ def conv(x, weight):
 
 SMALL_OUTPUTS = [
     int4_linear(1, 4096, 4096),
-    int4_linear(1, 576, 4096),
+    int4_linear(1, 576, 32768),
     matmul((64, 65536), (65536, 64)),
     matmul((64, 65536), (65536, 64), "float16"),
     matmul((1 << 24,), (1 << 24,)),
@@ -51,13 +51,14 @@ def groups_of(launch):
 def faults(device, calls, monkeypatch):
     for label, problem, schedule in problems_of(calls, device, monkeypatch):
         launches = schedule.lower(problem, device)
+        units = 1 if is_shorter_than_a_launch(problem, schedule) else device.compute_units
         for launch in launches:
             groups = groups_of(launch)
             moved = max(distinct_elements(pointer.tensor) for pointer in launch.pointers)
             is_sparse = problem.family in ("put", "take", "embedding")  # they touch a part of their largest array
             is_sparse |= "_norm_" in launch.name and "_merge_" in launch.name  # it reads x only after an overflow
             moved = min(distinct_elements(pointer.tensor) for pointer in launch.pointers) if is_sparse else moved
-            wanted = min(device.compute_units, moved // ELEMENTS_WORTH_A_UNIT)
+            wanted = min(units, moved // ELEMENTS_WORTH_A_UNIT)
             if math.prod(groups) < wanted and moved >= ELEMENTS_WORTH_A_SECOND_LAUNCH:
                 yield f"{label}: {launch.name} moves {moved} elements in {math.prod(groups)} groups"
             if math.prod(launch.local_size) % device.warp_width:
@@ -65,11 +66,17 @@ def faults(device, calls, monkeypatch):
             if groups[0] >= 2**31 or max(groups[1:], default=1) > 65535:
                 yield f"{label}: {launch.name} has a grid of {groups}"
         if problem.sizes.keys() == {"batch", "m", "n", "k"}:
-            wanted = min(device.compute_units, math.prod(problem.sizes.values()) // MULTIPLICATIONS_WORTH_A_UNIT)
+            wanted = min(units, math.prod(problem.sizes.values()) // MULTIPLICATIONS_WORTH_A_UNIT)
             if (
                 most := max(math.prod(groups_of(launch)) for launch in launches if "merge" not in launch.name)
             ) < wanted:
                 yield f"{label}: {most} groups multiply, where {wanted} have work"
+
+
+def is_shorter_than_a_launch(problem, schedule):
+    """Decoding is bound by launches, so such a GEMV is not split to fill the device."""
+    is_decoding = getattr(problem, "rows_are_tokens", False) and problem.m <= 8 and schedule.name in ("thin", "inner")
+    return is_decoding and problem.k * schedule.block[1] <= 1 << 18
 
 
 def distinct_elements(tensor):

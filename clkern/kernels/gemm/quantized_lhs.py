@@ -25,7 +25,7 @@ _LINE = 16  # 32-bit pieces in a cache line
 _CPU_ELEMENTS_PER_ITEM = 8192
 _SIZE_TO_REPAY_A_COPY = 16
 _MAX_PRIVATE_K = 16384
-_CHUNK_K, _CHUNK_BYTES = 4096, 18 << 10  # with more local memory, a compute unit holds too few work-groups
+_CHUNK_K, _CHUNK_BYTES = 4096, 12 << 10  # with more local memory, a compute unit holds too few work-groups
 _ROW_STEP = 1024  # room for a whole row is rounded up to this, so that similar lengths share a program
 _VECTORS_PER_MEMBER = 8
 _GROUP_BYTES, _SHARE_BYTES = 16, 12  # a group's scale, sum and compensation; an item's shares of a peak and a sum
@@ -88,14 +88,16 @@ class QuantizedLhs(Lhs):
         group = self.depth.padded_group or round_up(self._length, _ROW_STEP)
         pieces = group // QUAD * tile.dot.pieces
         group_bytes = tile.rows * (pieces * tile.dot.piece.size + _GROUP_BYTES)
-        free_bytes -= items * _SHARE_BYTES
+        team = min(items, next_power_of_two(ceil_div(group, QUAD * _VECTORS_PER_MEMBER)))
+        share_bytes = items * _SHARE_BYTES * (team > 1)
+        free_bytes -= share_bytes
         if not self._length or group_bytes > free_bytes:
             return None
         most = min(_CHUNK_K // group, min(free_bytes, _CHUNK_BYTES) // group_bytes) if self.depth.group else 1
         groups = next_power_of_two(max(1, most) + 1) // 2
         room = LocalRoom(groups * pieces, groups, groups * group)
-        local_bytes = groups * group_bytes + items * _SHARE_BYTES
-        return SharedLhs(self.view, self.to, self.weights, self.depth, room, items, local_bytes, is_inside=True)
+        local_bytes = groups * group_bytes + share_bytes
+        return SharedLhs(self.view, self.to, self.weights, self.depth, room, team, local_bytes, is_inside=True)
 
     def private_bytes(self, tile: Tile) -> int:
         room = self.code
@@ -174,13 +176,12 @@ class SharedLhs(QuantizedLhs):
     defs = (*QUAD_DEFS, "prepare", "each_chunk", "scale", "sum", "compensation")
 
     room: LocalRoom
-    items: int
+    team: int  # work-items that share a quantization group
     local_bytes: int
 
     def private_bytes(self, tile: Tile) -> int:
         return 0
 
     def arguments(self, tile: Tile, device: Device) -> Mapping[str, Any]:
-        wanted = next_power_of_two(ceil_div(self.room.depth // self.room.groups, QUAD * _VECTORS_PER_MEMBER))
-        quantizer = group_arguments(self.view, self._group_size, QUAD, min(self.items, wanted))
+        quantizer = group_arguments(self.view, self._group_size, QUAD, self.team)
         return {"room": self.room, **quantizer, **self._sink(tile), "space": "local"}

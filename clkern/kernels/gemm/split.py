@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from clkern.device import Device
 from clkern.kernels.base import Wrapper, option
-from clkern.kernels.gemm.problem import SPLIT_UNIT, Product, ProductSchedule
+from clkern.kernels.gemm.problem import FEW_ROWS, SPLIT_UNIT, Product, ProductSchedule
 from clkern.kernels.launch import Launch
 from clkern.kernels.occupancy import groups_wanted
 from clkern.layout import ceil_div
@@ -18,6 +18,7 @@ LEAST_K = 512  # a shorter K is never split
 SPLIT_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 _GROUPS_PER_UNIT = 2
 _STEPS_TO_REPAY_A_PASS = 1024  # steps along K in one work-item, from which a split is worth its second launch
+_WEIGHTS_TO_REPAY_A_PASS = 1 << 18  # that one work-group of a GEMV streams
 _CPU_STEPS_IN_A_SPLIT = 32  # the fewest steps along K that a split leaves to a CPU's work-item
 _CPU_WORK_TO_REPAY_A_PASS = 1 << 20  # loads and vector multiplications, roughly
 _MOST_CANDIDATES = 24
@@ -62,6 +63,9 @@ class SplitK(Wrapper[Product]):
         if not device.is_cpu:
             unsplit = SplitK(self.inner.default(problem, device))
             if math.prod(unsplit.inner.block) >= self.inner.least_unsplit_block:
+                return False
+            is_decoding = problem.rows_are_tokens and problem.m <= FEW_ROWS
+            if is_decoding and problem.k * unsplit.inner.block[1] <= _WEIGHTS_TO_REPAY_A_PASS:
                 return False
             if unsplit._groups(problem) < groups_wanted(device, problem.work):
                 return True

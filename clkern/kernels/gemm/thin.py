@@ -86,6 +86,8 @@ class Thin(ProductSchedule):
         if self.quantize == "inside":
             problem = replace(problem, lhs=problem.lhs.inside() or problem.lhs)
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
+        if tile.weights.low_bits == 4 and tile.dot.pieces == QUAD:
+            tile = replace(tile, unpacking=_unpacking(device))
         norm, shared = Normed.within(problem.lhs), self._shared(problem, device, tile)
         problem = replace(problem, lhs=shared or problem.lhs)
         unit = tile.group or 2 * QUAD
@@ -169,6 +171,16 @@ class Thin(ProductSchedule):
     @property
     def _is_lone(self) -> bool:
         return self.columns == self.splits == 1
+
+
+def _unpacking(device: Device) -> str | None:
+    """The mantissa pays where one instruction masks and merges. ROCm and Mali do best with plain shifts."""
+    if device.is_cpu:
+        return None
+    if device.vendor == "intel" and not device.architecture:  # before Arc
+        return "code_in_byte"
+    has_merge = device.vendor in ("nvidia", "intel", "qualcomm") or (device.vendor == "amd" and device.is_mesa_gpu)
+    return "code_in_mantissa" if has_merge else None
 
 
 def _can_share(problem: Product) -> bool:

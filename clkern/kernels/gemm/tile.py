@@ -10,6 +10,8 @@ from clkern.formats.panels import QUAD, Depth
 from clkern.formats.table import Format
 from clkern.kernels.gemm.dots import INT32_RUN, Dot, float_dot
 
+_LONGEST_UNROLLED = 32  # values of k
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -29,6 +31,7 @@ class Tile:
     bundle: int  # as in Strip
     broadcasts_from_memory: bool  # whether a scalar is better read where it is used than kept in a register
     is_one_segment: bool = False  # whether every such range is short enough for one sum
+    unpacking: str | None = None  # a helper that makes floats of 4-bit codes in fewer instructions than `code_value`
 
     @property
     def cols(self) -> int:
@@ -78,7 +81,8 @@ class Tile:
 
     @property
     def unrolls_groups(self) -> bool:
-        return self.bundle > QUAD and bool(self.group) and self.has_whole_groups
+        is_wanted = self.bundle > QUAD or (self.unpacking is not None and self.segment <= _LONGEST_UNROLLED)
+        return is_wanted and bool(self.group) and self.has_whole_groups
 
     @property
     def segment(self) -> int:

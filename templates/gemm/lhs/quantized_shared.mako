@@ -56,8 +56,8 @@
 
 <%def name="fetch(tile)">\
 % for r in range(tile.rows):
-    local const ${tile.dot.piece.c} *quad${r} = \
-x_pieces + ${plus(r * room.row_pieces, times("((uint)(k - chunk) / 4)", tile.dot.pieces))};
+    local const ${tile.dot.piece.c} *quad${r} = (local const ${tile.dot.piece.c} *)\
+((local const char *)${grouped(plus("x_pieces", r * room.row_pieces))} + ${times("(k - chunk)", tile.dot.pieces)});
 % endfor
 </%def>
 

@@ -18,10 +18,15 @@
 
 <%def name="value(tile, v, j)" filter="trim" buffered="True">
 % if w.panels.format.high_bits:
-code_value_${tile.piece.tag}(codes${v}, ${8 * j}, ${w.panels.format.bits})
+${_decoded(tile, f"codes{v}", 8 * j)}
 % else:
-code_value_${tile.piece.tag}(words${v - v % 2}, ${8 * j + 4 * (v % 2)}, 4)
+${_decoded(tile, f"words{v - v % 2}", 8 * j + 4 * (v % 2))}
 % endif
+</%def>
+
+<%def name="_decoded(tile, words, first)" filter="trim" buffered="True">
+${tile.unpacking or "code_value"}_${tile.piece.tag}(${words}, ${first}, ${w.panels.format.bits}\
+${", w_quads >> 31" if tile.unpacking == "code_in_mantissa" else ""})
 </%def>
 
 <%def name="codes(tile, v)" buffered="True">${f"codes{v}" if w.panels.format.high_bits else _nibbles(v)}</%def>
