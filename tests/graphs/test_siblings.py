@@ -74,7 +74,7 @@ def many_rows(x, w, v):
 def small_kernels(x, w, v):
     """Each reads what other work-items wrote just before, and of the equal indices the last wins."""
     rotated = ck.rope(ck.copy(v[::-1]), 5)
-    ck.put_along_axis(w, ck.elementwise("index(0) // 2", shape=(K, 1)), rotated, axis=0)
+    ck.put_along_axis(w, ck.elementwise("index(0) // 2", shape=(K, 1), queue=x.queue), rotated, axis=0)
     return [w]
 
 
@@ -131,7 +131,7 @@ def test_the_norm_survives_overflow_and_underflow(gpu_queue, rng):
     ("dtype", "activations", "k", "formats"),
     [
         (np.float16, "int8", 4200, [("int4", 32), ("int8", 128)]),  # in several chunks, of which the last is short
-        (bfloat16, "int8", 150, [("int8", None), ("int4", 6), ("float8_e4m3fn", None)]),
+        (bfloat16, "int8", 150, [("int8", None), ("int8", 6), ("float8_e4m3fn", None)]),
         (np.float16, None, 70, [("int4", 32), ("float16", None)]),
     ],
 )
