@@ -12,7 +12,7 @@ from clkern.calls.call import Call, Queue
 from clkern.calls.dispatch import OPERATIONS, operation
 from clkern.dtypes import FLOAT32
 from clkern.errors import UnsupportedError
-from clkern.kernels.gemm.normed import Normed
+from clkern.kernels.gemm.prologue import Normed, with_norm
 from clkern.kernels.gemm.siblings import Siblings
 from clkern.kernels.gemm.split import SplitK
 from clkern.kernels.view import View
@@ -47,10 +47,8 @@ def _describe_siblings(args: Arguments, members: Sequence[Member]) -> Siblings:
             norm = own
         elif member.op == "elementwise":
             products[-1] = replace(products[-1], epilogue=products[-1].epilogue.followed_by(*problem.formulas))
-        elif norm and not problem.reordering:
-            products.append(replace(problem, lhs=replace(problem.lhs, view=_normed(norm, stores=not products))))
         else:
-            products.append(problem)
+            products.append(with_norm(problem, _normed(norm, stores=not products)) if norm else problem)
     siblings = Siblings(tuple(products))
     if siblings.in_turn and any(product.n != products[0].n for product in products):
         raise UnsupportedError("products that read each other's results need equal widths")

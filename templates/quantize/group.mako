@@ -14,6 +14,13 @@
 
 ## Takes the `count` elements from `first` on, as `member` of the team, and hands the results to `sink`.
 <%def name="quantize(sink, is_real, index='long')">\
+    ${find_scale(index)}\
+    ${encode(sink, index)}\
+    ${conclude(sink, is_real)}\
+</%def>
+
+## The three steps of that. The second may be run on one part of the group after another.
+<%def name="find_scale(index)">\
     global const ${x.type.stored} *x_row = ${x.at(depth=0)};
     ${v.mask} lanes = 0;
     ${_each_vector(index)} {
@@ -26,12 +33,18 @@
 % if needs_sum:
     long sum = 0;
 % endif
+</%def>
+
+<%def name="encode(sink, index)">\
     ${_each_vector(index)} {
         const ${v} values = ${_values()};
         ${rules.quotient(v)}
         const ${v.mask} codes = ${rules.code(v, to, "quotient", truncates)};
         ${sink.write_codes()}
     }
+</%def>
+
+<%def name="conclude(sink, is_real)">\
 % if needs_sum:
     ${_share("sum", "sum_shares", "{} + {}")}
 % endif

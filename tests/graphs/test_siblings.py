@@ -6,6 +6,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
+from tests.ops.test_checkpoints import ZERO_POINTS, made, product
 from tests.support import assert_close, bfloat16, scattered
 
 K = 40
@@ -131,7 +132,7 @@ def test_the_norm_survives_overflow_and_underflow(gpu_queue, rng):
     ("dtype", "activations", "k", "formats"),
     [
         (np.float16, "int8", 4200, [("int4", 32), ("int8", 128)]),  # in several chunks, of which the last is short
-        (bfloat16, "int8", 150, [("int8", None), ("int8", 6), ("float8_e4m3fn", None)]),
+        (bfloat16, "int8", 1150, [("int8", None), ("int8", 6), ("float8_e4m3fn", None)]),
         (np.float16, None, 70, [("int4", 32), ("float16", None)]),
     ],
 )
@@ -150,6 +151,21 @@ def test_weights_of_different_formats(gpu_queue, rng, dtype, activations, k, for
     for y, weight in zip(results, weights, strict=True):
         apart = {"schedule": "thin", "quantize": "before"}
         assert_close(y, to_host(ck.linear(h, weight, activations=activations, dtype="float32", config=apart)))
+
+
+@pytest.mark.parametrize("activations", [None, "int8"])
+def test_weights_in_act_order(gpu_queue, rng, activations):
+    checkpoints, weights = zip(*(made(gpu_queue, rng, ZERO_POINTS[0]) for _ in range(2)), strict=True)
+    x, gain = (rng.standard_normal(shape, np.float32) for shape in ((2, weights[0].shape[1]), weights[0].shape[1]))
+    rows, scale = to_device(x, gpu_queue), to_device(gain, gpu_queue)
+    with ck.capture(gpu_queue) as graph:
+        h = ck.rms_norm(rows, scale)
+        results = [ck.linear(h, weight, activations=activations) for weight in weights]
+    assert graph.launches == 1
+    assert_close(h, normalised(x, 1e-6) * gain)
+    for y, checkpoint in zip(results, checkpoints, strict=True):
+        assert checkpoint.g_idx is not None
+        assert_close(y, product(to_host(h), checkpoint, activations))
 
 
 def test_a_plain_call_quantizes_in_its_own_launch(gpu_queue, rng):

@@ -169,3 +169,11 @@ def test_a_spread_of_candidates(request, rng, loader, on):
     candidates = plan_for(queue, rng, loader, 35, 133, 301).candidates
     for config in candidates[:: max(1, len(candidates) // 16)]:
         check(queue, rng, loader, config, 35, 133, 301)
+
+
+@pytest.mark.parametrize("vendor", ["nvidia", "intel"])
+@pytest.mark.parametrize("loader", LOADERS[2:4], ids=str)
+def test_each_vendors_way_to_unpack_codes(queue, rng, vendor, loader):
+    other = queue_as(queue, **{**GPU_FACTS, "vendor": vendor})
+    assert "code_in_" in plan_for(other, rng, loader, 1, k=96).source
+    check(other, rng, loader, None, 1, 70, 96)

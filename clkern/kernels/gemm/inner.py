@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from clkern.device import Device
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.gemm.lhs import StridedLhs
-from clkern.kernels.gemm.normed import Normed
 from clkern.kernels.gemm.problem import Product, ProductSchedule
+from clkern.kernels.gemm.prologue import norm_of
 from clkern.kernels.gemm.rhs import StridedRhs
 from clkern.kernels.launch import Launch
 from clkern.kernels.occupancy import ITEMS_TO_FILL_A_UNIT
@@ -44,7 +44,7 @@ class Inner(ProductSchedule):
         most = next_power_of_two(ceil_div(problem.split_depth, width * _VECTORS_PER_ITEM))
         # With very short columns, one column for each item lets neighbouring items read neighbouring memory.
         cols = min(cols, 2) if most > 2 and problem.groups(rows, 2) >= device.compute_units else 1
-        if Normed.within(problem.lhs) and problem.groups(rows, 4) >= device.compute_units:
+        if norm_of(problem) and problem.groups(rows, 4) >= device.compute_units:
             cols = 4  # each work-group repeats the norm
         wanted = ceil_div(device.compute_units * ITEMS_TO_FILL_A_UNIT, max(1, problem.groups(rows, cols)))
         return cls(rows, cols, width, *device.fit_group(min(most, 256, max(64, next_power_of_two(wanted) // 2))))
@@ -61,7 +61,7 @@ class Inner(ProductSchedule):
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         tile = problem.tile(device, self.rows, self.cols, 1, "float")
-        norm = Normed.within(problem.lhs)
+        norm = norm_of(problem)
         norm_bytes = norm.local_bytes(self.rows, self.splits) if norm else 0
         return problem.launches(
             device,

@@ -26,7 +26,7 @@ _CPU_ELEMENTS_PER_ITEM = 8192
 _SIZE_TO_REPAY_A_COPY = 16
 _MAX_PRIVATE_K = 16384
 _CHUNK_K, _CHUNK_BYTES = 4096, 12 << 10  # with more local memory, a compute unit holds too few work-groups
-_ROW_STEP = 1024  # room for a whole row is rounded up to this, so that similar lengths share a program
+_LEAST_CHUNK = 32
 _VECTORS_PER_MEMBER = 8
 _GROUP_BYTES, _SHARE_BYTES = 16, 12  # a group's scale, sum and compensation; an item's shares of a peak and a sum
 
@@ -84,19 +84,24 @@ class QuantizedLhs(Lhs):
         return replace(self, is_inside=True) if self.depth.padded(self._length) <= _MAX_PRIVATE_K else None
 
     def shared(self, tile: Tile, items: int, free_bytes: int) -> SharedLhs | None:
-        """This loader with a work-group of `items` as its prologue, if one group of each row fits in `free_bytes`."""
-        group = self.depth.padded_group or round_up(self._length, _ROW_STEP)
-        pieces = group // QUAD * tile.dot.pieces
-        group_bytes = tile.rows * (pieces * tile.dot.piece.size + _GROUP_BYTES)
-        team = min(items, next_power_of_two(ceil_div(group, QUAD * _VECTORS_PER_MEMBER)))
+        """This loader with a work-group of `items` as its prologue, if a chunk of its rows fits in `free_bytes`."""
+        group = self.depth.padded_group
+        # Where a row has one scale, a team keeps it from chunk to chunk, so each row needs a team of its own.
+        wanted = ceil_div(group, QUAD * _VECTORS_PER_MEMBER) if group else items // next_power_of_two(tile.rows)
+        team = min(items, next_power_of_two(wanted))
         share_bytes = items * _SHARE_BYTES * (team > 1)
-        free_bytes -= share_bytes
-        if not self._length or group_bytes > free_bytes:
+
+        def chunk_bytes(depth: int) -> int:
+            pieces, groups = depth // QUAD * tile.dot.pieces, depth // (group or depth)
+            return tile.rows * (pieces * tile.dot.piece.size + groups * _GROUP_BYTES)
+
+        depth = group or _LEAST_CHUNK
+        if not (self._length and wanted) or chunk_bytes(depth) + share_bytes > free_bytes:
             return None
-        most = min(_CHUNK_K // group, min(free_bytes, _CHUNK_BYTES) // group_bytes) if self.depth.group else 1
-        groups = next_power_of_two(max(1, most) + 1) // 2
-        room = LocalRoom(groups * pieces, groups, groups * group)
-        local_bytes = groups * group_bytes + share_bytes
+        while 2 * depth <= _CHUNK_K and chunk_bytes(2 * depth) <= min(_CHUNK_BYTES, free_bytes - share_bytes):
+            depth *= 2
+        room = LocalRoom(depth // QUAD * tile.dot.pieces, depth // (group or depth), depth)
+        local_bytes = chunk_bytes(depth) + share_bytes
         return SharedLhs(self.view, self.to, self.weights, self.depth, room, team, local_bytes, is_inside=True)
 
     def private_bytes(self, tile: Tile) -> int:

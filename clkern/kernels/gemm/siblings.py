@@ -14,8 +14,8 @@ from clkern.device import Device
 from clkern.dtypes import ScalarType
 from clkern.kernels.base import Problem, ScheduleKind, Wrapper
 from clkern.kernels.gemm.inner import Inner
-from clkern.kernels.gemm.normed import Normed
 from clkern.kernels.gemm.problem import Product
+from clkern.kernels.gemm.prologue import norm_of
 from clkern.kernels.gemm.thin import Thin
 from clkern.kernels.joint import Joint
 from clkern.kernels.launch import Launch
@@ -41,7 +41,7 @@ class Siblings(Problem):
     def kind(self) -> Mapping[str, str | int | bool]:
         kinds = [product.kind for product in self.products]
         joined = {key: ", ".join(str(kind[key]) for kind in kinds) for key in kinds[0]}
-        return {**joined, "in_turn": self.in_turn, "normed": bool(Normed.within(self.products[0].lhs))}
+        return {**joined, "in_turn": self.in_turn, "normed": bool(norm_of(self.products[0]))}
 
     @property
     def sizes(self) -> Mapping[str, int]:
@@ -80,8 +80,9 @@ class ForEach(Wrapper[Siblings]):
         return map(ForEach, self.inner.candidates(problem.as_one(problem.products[0]), device))
 
     def why_not(self, problem: Siblings, device: Device) -> str | None:
-        if reason := next(filter(None, (self.inner.why_not(each, device) for each in problem.products)), None):
-            return str(reason)
+        for product in problem.products:
+            if reason := self._for(product, device).why_not(product, device):
+                return reason
         parts = self._parts(problem, device)
         if len(parts) > len(problem.products):
             return "a product needs a launch before its own"
@@ -99,4 +100,11 @@ class ForEach(Wrapper[Siblings]):
         return [Joint(way, f"{first.name}_{len(parts)}_{way}", parts, (across, *rest), first.local_size[0])]
 
     def _parts(self, problem: Siblings, device: Device) -> list[Launch]:
-        return [launch for product in problem.products for launch in self.inner.lower(product, device)]
+        return [launch for product in problem.products for launch in self._for(product, device).lower(product, device)]
+
+    def _for(self, product: Product, device: Device) -> Inner | Thin:
+        """A product that cannot take the config's dot, as a float weight beside quantized ones, takes its own."""
+        config: Inner | Thin = self.inner
+        if isinstance(config, Thin) and product.why_not_dot(device, config.width, config.dot):
+            return replace(config, dot=product.dots(device, config.width)[0].name)
+        return config

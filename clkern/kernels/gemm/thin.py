@@ -11,10 +11,9 @@ from clkern.dtypes import INT32
 from clkern.formats.panels import QUAD
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, option
 from clkern.kernels.gemm import dots
-from clkern.kernels.gemm.normed import Normed
 from clkern.kernels.gemm.problem import FEW_ROWS, Product, ProductSchedule
-from clkern.kernels.gemm.quantized_lhs import QuantizedLhs, SharedLhs
-from clkern.kernels.gemm.tile import Tile
+from clkern.kernels.gemm.prologue import can_share, norm_of, shared
+from clkern.kernels.gemm.quantized_lhs import SharedLhs
 from clkern.kernels.launch import Launch, sizes
 from clkern.kernels.occupancy import ITEMS_TO_FILL_A_UNIT
 from clkern.layout import ceil_div, next_power_of_two, round_up
@@ -38,7 +37,7 @@ class Thin(ProductSchedule):
     columns: int = option(*GROUP_SIZES)  # work-items of a group that take different tiles
     splits: int = option(*GROUP_SIZES)  # work-items that share the K of one tile
     # "inside" quantizes the activations again in every work-item. That saves a launch, which matters to a small GEMV.
-    # "shared" does so in every work-group, where local memory has room for it.
+    # "shared" does so in every work-group of a GPU, where local memory has room, and also follows an act-order.
     quantize: str = option("before", "inside", "shared")
     prefetch: bool = option(False, True)  # whether a tile asks for its weights ahead of reading them
 
@@ -54,7 +53,7 @@ class Thin(ProductSchedule):
             vectors = max(multiple, min(vectors, next_power_of_two(ceil_div(problem.n, width))))
             thin = cls(rows, vectors, width, dot, 1, 1, "inside", _can_prefetch(problem, device))
             return replace(thin, quantize="before") if thin.why_not(problem, device) or problem.m > rows else thin
-        shares = _can_share(problem) and problem.m <= FEW_ROWS
+        shares = can_share(problem, device) and problem.m <= FEW_ROWS
         return cls(rows, multiple, width, dot, 1, 1, "shared" if shares else "before", False)._filling(problem, device)
 
     @classmethod
@@ -69,7 +68,7 @@ class Thin(ProductSchedule):
             yield from default.varied(quantize=("before", "inside"), prefetch=(False, True))
             yield from default.varied(columns=(4,), splits=(1, 4), quantize=("before",))
         else:
-            yield from default.varied(quantize=("before", "shared") if _can_share(problem) else ())
+            yield from default.varied(quantize=("before", "shared") if can_share(problem, device) else ())
             yield from default.varied(rows=rows, vectors=(1, 2, 4))
             yield from default.varied(columns=(1, 2, 4, 8, 16, 32), splits=(1, 4, 8, 16, 32, 64))
 
@@ -88,15 +87,17 @@ class Thin(ProductSchedule):
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         if tile.weights.low_bits == 4 and tile.dot.pieces == QUAD:
             tile = replace(tile, unpacking=_unpacking(device))
-        norm, shared = Normed.within(problem.lhs), self._shared(problem, device, tile)
-        problem = replace(problem, lhs=shared or problem.lhs)
+        group, norm = self.columns * self.splits, norm_of(problem)
+        local_bytes = group * tile.total_bytes * (self.splits > 1) + (norm.local_bytes(tile.rows, group) if norm else 0)
+        if self.quantize == "shared" and can_share(problem, device):
+            problem = shared(problem, tile, group, device.local_bytes - local_bytes) or problem
+        shared_bytes = problem.lhs.local_bytes if isinstance(problem.lhs, SharedLhs) else 0
         unit = tile.group or 2 * QUAD
         # Where K is the contiguous axis, neighbouring items take neighbouring parts of it, so their reads coalesce.
         interleaves = problem.rhs.memory_order == "col_major" and self.splits > 1
         stretch = unit if interleaves else max(unit, round_up(ceil_div(problem.split_depth, self.splits), unit))
-        if shared and not interleaves:  # short stretches keep the items on different banks of local memory
+        if shared_bytes and not interleaves:  # short stretches keep the items on different banks of local memory
             stretch = round_up(_CHUNK_STRETCH, unit)
-        group = self.columns * self.splits
         groups = ceil_div(problem.n, self.columns * tile.cols)
         row_tiles = ceil_div(problem.m, tile.rows)
         numbers = sizes(INT32, stretch=stretch) if self.splits > 1 else []
@@ -107,7 +108,7 @@ class Thin(ProductSchedule):
             shares = ceil_div(per_core * device.compute_units, max(1, row_tiles * problem.batch * problem.splits))
             item_tiles = max(1, ceil_div(groups, shares))
             groups, numbers = ceil_div(groups, item_tiles), sizes(INT32, item_cols=item_tiles * tile.cols)
-        prologues = {"norm": norm and norm.accessor, "shares_rows": bool(shared)}
+        prologues = {"norm": norm and norm.accessor, "shares_rows": shared_bytes > 0}
         return problem.launches(
             device,
             self.name,
@@ -117,8 +118,8 @@ class Thin(ProductSchedule):
             numbers,
             groups=(row_tiles, groups),
             group_size=group,
-            packs_teams=not (norm or shared),
-            local_bytes=self._local_bytes(problem, tile) + (shared.local_bytes if shared else 0),
+            packs_teams=not (norm or shared_bytes),
+            local_bytes=local_bytes + shared_bytes,
             private_bytes=4 * tile.total_bytes + problem.lhs.private_bytes(tile),
         )
 
@@ -129,18 +130,6 @@ class Thin(ProductSchedule):
     @property
     def k_per_step(self) -> int:
         return self.splits
-
-    def _local_bytes(self, problem: Product, tile: Tile) -> int:
-        """What it needs beside the quantized rows."""
-        group, norm = self.columns * self.splits, Normed.within(problem.lhs)
-        return group * tile.total_bytes * (self.splits > 1) + (norm.local_bytes(tile.rows, group) if norm else 0)
-
-    def _shared(self, problem: Product, device: Device, tile: Tile) -> SharedLhs | None:
-        if self.quantize != "shared" or not _can_share(problem):
-            return None
-        assert isinstance(problem.lhs, QuantizedLhs)
-        free_bytes = device.local_bytes - self._local_bytes(problem, tile)
-        return problem.lhs.shared(tile, self.columns * self.splits, free_bytes)
 
     def _filling(self, problem: Product, device: Device) -> Thin:
         """This config with `columns` and `splits` chosen to fill a GPU."""
@@ -157,7 +146,7 @@ class Thin(ProductSchedule):
         while columns > fewest and problem.groups(rows, columns * cols) < device.compute_units:
             columns //= 2
         # Each work-group repeats the prologue, so they are as wide as still leaves several for each compute unit.
-        has_prologue = self.quantize == "shared" or Normed.within(problem.lhs)
+        has_prologue = self.quantize == "shared" or norm_of(problem)
         widest = min(room, _COLUMNS_TO_SHARE_A_PROLOGUE) if has_prologue else columns
         while columns < widest and problem.groups(rows, 2 * columns * cols) >= 4 * device.compute_units:
             columns *= 2
@@ -181,10 +170,6 @@ def _unpacking(device: Device) -> str | None:
         return "code_in_byte"
     has_merge = device.vendor in ("nvidia", "intel", "qualcomm") or (device.vendor == "amd" and device.is_mesa_gpu)
     return "code_in_mantissa" if has_merge else None
-
-
-def _can_share(problem: Product) -> bool:
-    return isinstance(problem.lhs, QuantizedLhs) and problem.group_splits == 1
 
 
 def _can_prefetch(problem: Product, device: Device) -> bool:

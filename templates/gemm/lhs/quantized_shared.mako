@@ -26,30 +26,46 @@
 % if tile.depth.group:
     for (int chunk = 0, first_group = 0; chunk < K; chunk += ${room.depth}, first_group += ${room.groups}) {
         const int chunk_end = min(chunk + ${room.depth}, K);
-        ${_quantize(tile, over(plus("chunk_end - chunk", tile.depth.padded_group - 1), tile.depth.padded_group))}
+        const int tasks = \
+${times(over(plus("chunk_end - chunk", tile.depth.padded_group - 1), tile.depth.padded_group), tile.rows)};
+        for (int done = 0; done < tasks; done += ${kernel.local_size[0] // team}) {
+            ${_take_a_group(tile, "done", "first_group")}\
+            ${one_group.quantize(to_pieces, "task < tasks", "int")}
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
         ${caller.body()}
         barrier(CLK_LOCAL_MEM_FENCE);
     }\
 % else:
-    const int chunk = 0, first_group = 0, chunk_end = K;
-    ${_quantize(tile, 1)}
-    ${caller.body()}\
+    {
+        const int tasks = ${tile.rows};
+        ${_take_a_group(tile, 0, 0)}\
+        ${one_group.find_scale("int")}\
+        for (int chunk = 0; chunk < K; chunk += ${room.depth}) {
+            const int chunk_end = min(chunk + ${room.depth}, K);
+            {
+                const int first = chunk, count = task < tasks ? min(chunk_end, length) - chunk : 0;
+                ${one_group.encode(to_pieces, "int")}\
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+            ${caller.body()}
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+        ${one_group.conclude(to_pieces, "task < tasks")}\
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }\
 % endif
 </%def>
 
-<%def name="_quantize(tile, groups)">\
-    const int tasks = ${times(groups, tile.rows)};
-    for (int done = 0; done < tasks; done += ${kernel.local_size[0] // team}) {
-        const int task = done + ${over("item", team)}, member = ${modulo("item", team)};
-        const int place = ${modulo("task", tile.rows)}, group = ${over("task", tile.rows)};
-        const int row = min(top + place, M - 1), first = (first_group + group) * group_size;
-        const int count = task < tasks ? min(group_size, length - first) : 0;
+## Each team takes one group of one row. `group` counts from the chunk's first.
+<%def name="_take_a_group(tile, done, first_group)">\
+    const int task = ${plus(done, over("item", team))}, member = ${modulo("item", team)};
+    const int place = ${modulo("task", tile.rows)}, group = ${over("task", tile.rows) if tile.depth.group else 0};
+    const int row = min(top + place, M - 1), first = ${times(plus(first_group, "group"), "group_size")};
+    const int count = task < tasks ? min(group_size, length - first) : 0;
 % if norm:
-        const float2 x_row_norm = norms[place];
+    const float2 x_row_norm = norms[place];
 % endif
-        ${one_group.quantize(to_pieces, "task < tasks", "int")}
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
 </%def>
 
 <%def name="locate(tile)"></%def>
