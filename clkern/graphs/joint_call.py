@@ -60,7 +60,8 @@ def _describe_siblings(args: Arguments, members: Sequence[Member]) -> Siblings:
 def _normed(norm: Arguments, stores: bool) -> Normed:
     x, weight, result = norm.tensor("x"), norm.optional("weight"), norm.tensor_of(norm.results[0])
     axes = {"row": range(x.ndim - 1), "depth": [x.ndim - 1]}
-    gain, eps = weight and View.of(weight, "gain", depth=[0]), run_time_scalar(norm.inputs["eps"].name, FLOAT32)
+    gain = View.of(weight, "gain", depth=[0]) if weight else None
+    eps = run_time_scalar(norm.inputs["eps"].name, FLOAT32)
     return Normed("x", x, View.of(x, **axes).axes, gain, eps, View.of(result, "normed", **axes), stores)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pytest
@@ -38,7 +38,11 @@ def fused_launches(device: Device) -> Iterator[tuple[str, Launch]]:
 
 
 def _siblings(
-    device: Device, rows: int, weights: list[tuple[int, str | None]], activations: str | None, last: str | None = None
+    device: Device,
+    rows: int,
+    weights: Sequence[tuple[int, str | None]],
+    activations: str | None,
+    last: str | None = None,
 ) -> Launch:
     """A norm and a product for each width and format. `last` is the last one's epilogue, over the first's result."""
     outs = [*(_array(rows, n) for n, _ in weights), _array(rows, _WIDTH)]

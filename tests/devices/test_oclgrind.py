@@ -85,3 +85,35 @@ def test_a_race_would_be_seen(tmp_path):
     ck.matmul(x, x.T).get()
     """
     assert "data race" in simulate(without_barriers, tmp_path / "log", 64, 8192)[1]
+
+
+def test_a_decoders_fused_kernels_are_clean(tmp_path):
+    """Siblings have one format here. Oclgrind would hold one member of their union to the bounds of another."""
+    code = """
+    from dataclasses import replace
+    import numpy as np, pyopencl as cl, clkern as ck
+    from clkern.runtime.devices import probe
+    from tests.support import GPU_FACTS, assert_close
+
+    context = cl.Context(cl.get_platforms()[0].get_devices())
+    probe.described[context] = replace(probe.probe(context.devices[0], context), **GPU_FACTS)
+    queue, rng = cl.CommandQueue(context), np.random.default_rng(0)
+
+    def block(x, cache, places, weights, activations):
+        h = ck.rms_norm(x)
+        q, k = (ck.linear(h, weight, activations=activations) for weight in weights)
+        ck.put_along_axis(cache, places, ck.rope(k, 3), axis=0)
+        gate = ck.linear(x, weights[0], activations=activations)
+        return h, q, ck.linear(x, weights[1], activations=activations, epilogue="silu(g) * y", operands={"g": gate})
+
+    for k, format, activations in (1102, "int4", "int8"), (550, "int8", "int8"), (70, None, None):
+        x, w, cache = (ck.to_device(rng.standard_normal(s, np.float32), queue) for s in ((3, k), (10, k), (5, 10)))
+        weights = [ck.pack_weight(w, format) if format else w] * 2
+        arguments = x, cache, ck.to_device(np.array([[4], [0], [4]]), queue), weights, activations
+        with ck.capture(queue) as graph:
+            results = block(*arguments)
+        assert graph.launches == 3
+        for got, wanted in zip(results, block(*arguments)):
+            assert_close(got, ck.to_host(wanted), 1e-3)
+    """
+    assert simulate(code, tmp_path / "log", 256, 32768)[1] == ""

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
+import clkern as ck
 from clkern.calls.cache import plans
 from tests.examples.tiny_model import WORDS, assert_logits, greedy, loaded, numpy_logits, spelt, tensors_of
 
@@ -54,6 +55,15 @@ def test_the_gpu_schedules_give_the_references_logits(folder, gpu_queue, weights
 
 def test_the_gpu_schedules_decode_by_a_graph(folder, gpu_queue):
     assert [*Generator(loaded(folder, gpu_queue), 20, chunk=1).generate(PROMPT)] == greedy(folder, PROMPT, 13)
+
+
+def test_a_layer_takes_seven_launches_at_most_on_a_gpu(folder, gpu_queue):
+    model = loaded(folder, gpu_queue, "int4", "int8")
+    caches = Generator(model, 20, batch=2).caches
+    ids, positions = (ck.to_device(np.zeros((2, 1), np.int64), gpu_queue) for _ in range(2))
+    with ck.capture(gpu_queue) as graph:
+        model.states(ids, positions, caches)
+    assert graph.launches <= 2 + 7 * len(model.layers)  # the lengths and the embedding come first
 
 
 def sampled(model, **options):
