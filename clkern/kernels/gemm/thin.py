@@ -85,7 +85,7 @@ class Thin(ProductSchedule):
         if self.quantize == "inside":
             problem = replace(problem, lhs=problem.lhs.inside() or problem.lhs)
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
-        if tile.weights.low_bits == 4 and tile.dot.pieces == QUAD:
+        if tile.weights.low_bits == 4 and not tile.weights.values and tile.dot.pieces == QUAD:
             tile = replace(tile, unpacking=_unpacking(device))
         group, norm = self.columns * self.splits, norm_of(problem)
         local_bytes = group * tile.total_bytes * (self.splits > 1) + (norm.local_bytes(tile.rows, group) if norm else 0)
