@@ -18,6 +18,7 @@ def arithmetic(dtype: Any) -> Iterator[None]:
     """With "float16", this thread's products and convolutions of float16 operands may multiply in half.
 
     They then add up 32 products at a time in half, where a sum past 65504 is infinite, and those sums in float32.
+    For a matrix unit, `attention` may round float32 queries to the type of a float16 cache.
     Nothing changes where half is no faster. "float32" is the default.
     """
     token = _of_block.set(arithmetic_type(dtype))

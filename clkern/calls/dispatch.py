@@ -107,7 +107,8 @@ class Operation:
             state = self._open(call, queue)
         config = None if call.config is None else exact(call.config)
         target = state.target
-        arithmetic = (call.arithmetic or current_arithmetic()) if target.device.half_arithmetic else FLOAT32
+        has_half = target.device.half_arithmetic or target.device.matrix_unit
+        arithmetic = (call.arithmetic or current_arithmetic()) if has_half else FLOAT32
         return (self, target, options, option_types, config, names, out_count, arithmetic, tuple(seen)), values, state
 
     def described(self, signature: Signature) -> tuple[Problem, Arguments]:
@@ -115,7 +116,8 @@ class Operation:
         problem = self.problem_of(args, *signature.given_options)
         if signature.out_count not in (None, len(args.results)):
             raise InvalidProblemError(f"out has {signature.out_count} arrays; expected {len(args.results)}")
-        return problem.in_half() if signature.arithmetic is FLOAT16 else problem, args
+        is_half = signature.arithmetic is FLOAT16 and problem.gains_from_half(args.device)
+        return problem.in_half() if is_half else problem, args
 
     def describe(self, call: Call[Any], state: QueueState) -> tuple[Problem, Arguments]:
         return self.described(Signature(*self.key(call)[0])._replace(target=state.target))

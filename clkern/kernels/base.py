@@ -126,6 +126,10 @@ class Problem(ABC):
     def accumulator(self) -> ScalarType:
         """The type that the arithmetic is done in."""
 
+    def gains_from_half(self, device: Device) -> bool:
+        """Whether `in_half` may be faster on `device`."""
+        return bool(device.half_arithmetic)
+
     def in_half(self) -> Problem:
         """This problem for a caller who allows half arithmetic, on a device where that is faster."""
         return self

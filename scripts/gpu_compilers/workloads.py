@@ -90,6 +90,7 @@ _MORE_FOR_A_MATRIX_UNIT = [
     _linear(512, "bfloat16", "q6_k"),
     _linear(512, "float16", "q5_1", activations="int8"),
     _attention(256, 256, "bfloat16", "bfloat16", 64),
+    {**_attention(256, 256, "float32"), "arithmetic": "float16"},
 ]
 
 

@@ -38,7 +38,11 @@ ${warp.signature()} {
     const int own_key = share * ${layout.scores.lane_rows}, warp_column = warp_down * ${layout.sums.rows};
 
     if (item == 0) wanted = wild = -1;
+% if q.type is fragment.element:
     ${stage(q, layout.queries, depth, "first_row + block_line", "last_row + 1")}
+% else:
+    ${round_queries()}
+% endif
 % if mask:
     barrier(CLK_LOCAL_MEM_FENCE);
 % else:
@@ -115,6 +119,14 @@ ${warp.signature()} {
         ${copies.copy(block, 0, "line + d", f"row < {stop} ? {width} - d : 0")}\
     </%copies:each_task>
     ${copies.commit()}\
+</%def>\
+<%def name="round_queries()">\
+    <%copies:each_task count="${layout.queries.chunks}">\
+        ${copies.find_chunk(layout.queries)}
+        ${steps.find_line(q, "min(first_row + block_line, last_row)")}
+        const float8 query = ${q.read_from("line", 8, "depth", "block_k", f"{depth} - block_k")};
+        *(local ushort8 *)(${layout.queries.at("block_line", "block_k")}) = convert_ushort8(encode_f16x8(query));\
+    </%copies:each_task>\
 </%def>\
 <%def name="stage_keys(first)">\
     ${stage(k, layout.keys, depth, plus(first, layout.scores.dealt("block_line")), "end")}\

@@ -63,6 +63,18 @@ def test_many_small_weights_are_not_lost(queue, rng, architecture):
     check(queue_with_stand_in(queue, architecture), (q, k, v), np.float16, causal=True)
 
 
+@each_matrix_unit("mma.sync")
+def test_half_arithmetic_rounds_the_queries_of_a_prompt_and_nothing_else(queue, rng, architecture):
+    queue, (q, k, v) = queue_with_stand_in(queue, architecture), inputs(rng, t=37, s=77)
+    k, v, options = k.astype(np.float16), v.astype(np.float16), {"causal": True, "lengths": np.int32(70)[...]}
+    arguments, config = [to_device(array, queue) for array in (q, k, v)], {"schedule": "mma", "splits": 1}
+    with ck.arithmetic("float16"):
+        plan = ck.plan(ck.attention, *arguments, **moved(queue, options), config=config)
+    assert plan.precision["arithmetic"] == "float16"
+    expected = reference.attention(q.astype(np.float16).astype(np.float32), k, v, **options)
+    assert_close(plan(*arguments, **moved(queue, options)), expected)
+
+
 def test_only_sixteen_bit_heads_are_served(queue, rng):
     queue, (q, k, v) = queue_with_stand_in(queue, "sm_80"), inputs(rng)
     for types in [(np.float32,) * 3, (np.float32, np.float16, np.float16), (np.float16, bfloat16, bfloat16)]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from clkern.device import Device
-from clkern.dtypes import INT32
+from clkern.dtypes import FLOAT32, INT32, ScalarType
 from clkern.kernels.attention.problem import Heads, Work
 from clkern.kernels.launch import Launch, sizes, workspace
 from clkern.kernels.view import View
@@ -21,6 +21,7 @@ class Forward(Heads):
 
     out: Tensor  # laid out as `q`
     lse: Tensor | None  # likewise, with a depth of one
+    arithmetic: ScalarType = FLOAT32  # float16 where a matrix unit may round the queries
 
     def launches(self, device: Device, work: Work) -> list[Launch]:
         out, lse = self.by_rows(self.out, "out"), self.lse and self.by_rows(self.lse, "lse")

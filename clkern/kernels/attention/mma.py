@@ -53,13 +53,16 @@ class Mma(Schedule[Forward]):
 
     @staticmethod
     def fragment(problem: Forward, device: Device) -> Fragment | None:
-        """The matrix instruction to use, if any. Only a 16-bit result may, as weights go in as two 16-bit parts."""
-        tensors = problem.q, problem.k, problem.v
-        if any(tensor.type is not problem.out.type or tensor.strides[-1] != 1 for tensor in tensors):
+        """The matrix instruction to use, if any. A float32 result needs the caller's leave, as float32 queries do."""
+        element = problem.k.type
+        served = (FLOAT16, FLOAT32) if element is problem.arithmetic is FLOAT16 else (element,)
+        if problem.v.type is not element or problem.q.type not in served or problem.out.type not in served:
+            return None
+        if any(tensor.strides[-1] != 1 for tensor in (problem.q, problem.k, problem.v)):
             return None
         if problem.accumulator is not FLOAT32 or not (problem.depth and problem.value_depth):
             return None
-        return Fragment.of(device, problem.out.type) if problem.widest <= _WIDEST else None
+        return Fragment.of(device, element) if problem.widest <= _WIDEST else None
 
     @classmethod
     def default(cls, problem: Forward, device: Device) -> Mma:
