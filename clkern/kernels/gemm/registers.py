@@ -56,7 +56,7 @@ class Registers(ProductSchedule):
             most -= 1  # leaves registers for some of the totals, which every group adds to
         heights = [most] if problem.rows_are_tokens and problem.m >= MANY_TOKENS else range(most, most // 2, -1)
         rows = min(heights, key=lambda rows: ceil_div(problem.m, rows) * (rows + 1))
-        rows -= rows % 2 * dot.takes_pairs
+        rows += rows % 2 * dot.takes_pairs
         inputs = problem.lhs.best_inputs(problem.accumulator, problem.depth)
         if not is_roomy and problem.n > _TILES_TO_REPAY_A_COPY.get(inputs, 0) * vectors * width:
             inputs = problem.lhs.inputs[0]
@@ -205,6 +205,8 @@ def _transposes(problem: Product, tile: Tile) -> bool:
 
 def _most_rows(problem: Product, device: Device, vectors: int, width: int, dot: dots.Dot) -> int:
     """The tallest tile that leaves registers for a row of weights, a broadcast and the unpacking."""
+    if dot.takes_pairs:  # it holds two quads of every operand at once, and spills with more than 16 sums
+        return 2 * max(1, 8 // vectors)
     registers = device.vector_registers // ceil_div(width, device.lanes(problem.accumulator))
     spare = 2 if dot.pieces == QUAD else 4
     # With NCHW, a tile's rows are the lanes of one vector.
