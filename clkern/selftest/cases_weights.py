@@ -72,6 +72,7 @@ def calibration_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Itera
     for label, moments, format, group_size in (
         ("a diagonal", matrix.diagonal().copy(), "float8_e4m3fn", 70),
         ("a matrix", matrix, "int4", 32),
+        ("a diagonal", matrix.diagonal().copy(), "nf4", 32),
     ):
         options = {"group_size": group_size, "calibration": moments}
         expected = calibrated_values(w, moments, format, group_size)

@@ -5,7 +5,7 @@
 ## The closest code to each lane of `quotient`, as a float. It saturates.
 <%def name="code(v, quotient)" filter="trim" buffered="True">
 % if format.values:
-${tables.nearest(format, v, quotient)}
+${tables.nearest(format, "value", v, quotient)}
 % elif format.is_integer:
 convert_${v}(rounded_code_${v.tag}(${quotient}, ${-format.offset}, ${format.offset - 1}))
 % else:

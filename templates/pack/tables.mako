@@ -12,13 +12,13 @@ look_up_bytes_u32x${width}(\
 as_uint4((uchar16)(${", ".join(str(value + format.offset) for value in format.values)})), ${codes})
 </%def>
 
-## The closest code to each lane of `quotient`, or for a `result` of floats its value. NaN counts as zero.
-<%def name="nearest(format, result, quotient)" filter="trim" buffered="True">
+## The closest "code" or "value" to each lane of `quotient`, as floats `v`. NaN counts as zero.
+## Codes are floats too, as Oclgrind miscomputes what LLVM makes of a choice between neighbouring integers.
+<%def name="nearest(format, what, v, quotient)" filter="trim" buffered="True">
 (\
 % for step in format.steps:
-${quotient} ${">" if step.bound > 0 else "<"} ${f32.literal(step.bound)} \
-? ${result.constant(step.value if result.scalar.is_float else step.code)}
+${quotient} ${">" if step.bound > 0 else "<"} ${f32.literal(step.bound)} ? ${v.constant(getattr(step, what))}
 : \
 % endfor
-${result.constant(0 if result.scalar.is_float else format.zero_code)})
+${v.constant(format.zero_code if what == "code" else 0)})
 </%def>

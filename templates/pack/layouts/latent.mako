@@ -41,7 +41,7 @@
         const ${v} quotient = scale == 0 ? (${v})0 : ${kernel.exact_quotient(v, "values", f"({v})scale")};
 % endif
 % if format.values:
-        const ${v.mask} codes = ${tables.nearest(format, v.mask, "quotient")};
+        const ${v.mask} codes = convert_${v.mask}(${tables.nearest(format, "code", v, "quotient")});
 % elif format.element is None:
         const ${v.mask} codes = rounded_code_${v.tag}(quotient, -8, 7) + 8;
 % else:
