@@ -115,9 +115,10 @@ def transformer_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Itera
 def delta_rule_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     """`gated_delta_rule`, with a first decay that forgets the state, so that running it again gives the same."""
     (q, k), v = rng.standard_normal((2, 2, 1, 5, 35), np.float32) / 6, rng.standard_normal((2, 2, 5, 19), np.float32)
-    log_decay, beta = rng.random((2, 2, 2, 5), np.float32) - np.float32([1, 0]).reshape(2, 1, 1, 1)
+    log_decay, beta = -rng.random((2, 2, 5), np.float32), rng.random((2, 2, 5), np.float32)
     log_decay[..., 0] = -np.inf
-    arrays, given = [q, k, v, log_decay, beta, np.ones((2, 2, 35, 19), np.float32)], {"lengths": np.array([5, 3])}
-    y, state = transformer.gated_delta_rule(*arrays, **given)  # type: ignore[call-arg, misc]
+    arrays: list[Any] = [q, k, v, log_decay, beta, np.ones((2, 2, 35, 19), np.float32)]
+    given: dict[str, Any] = {"lengths": np.array([5, 3])}
+    y, state = transformer.gated_delta_rule(*arrays, **given)
     yield Case("the gated delta rule", ck.gated_delta_rule, arrays, given, [y])
     yield Case("the gated delta rule's state", ck.gated_delta_rule, arrays, given, [state], writes=[5])
