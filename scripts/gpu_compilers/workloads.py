@@ -6,7 +6,6 @@ import importlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pytest
@@ -116,7 +115,7 @@ def kernels_of(workload: Workload, stack: Stack, device: Device, config: Mapping
         ((_, problem, schedule),) = described.problems_of([workload.call], device, monkeypatch)
     if config:
         changes, kinds = dict(config), {kind.name: kind for kind in problem.schedules(device)}
-        schedule = replace(kinds[changes.pop("schedule", schedule.name)].default(problem, device), **changes)
+        schedule = kinds[changes.pop("schedule", schedule.name)].default(problem, device).with_options(**changes)
         if reason := why_not(problem, schedule, device):
             raise SystemExit(f"{schedule.config} does not serve {workload.name} on {device.name}: {reason}")
     return list(dict.fromkeys(_kernel(launch, stack, device) for launch in schedule.lower(problem, device)))

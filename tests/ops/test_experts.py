@@ -5,10 +5,19 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
-from clkern.reference.checkpoints import random_checkpoint
+from clkern.reference.checkpoints import GGUF_LAYOUTS, random_checkpoint
 from clkern.reference.experts import expert_linear
 from clkern.reference.quantization import packed_values
-from tests.support import assert_close, each_matrix_unit, one_of_each_schedule, queue_with_stand_in, reports, scattered
+from tests.support import (
+    GPU_FACTS,
+    assert_close,
+    each_matrix_unit,
+    one_of_each_schedule,
+    queue_as,
+    queue_with_stand_in,
+    reports,
+    scattered,
+)
 
 E, N, K = 5, 37, 74
 
@@ -64,12 +73,33 @@ def test_on_a_matrix_unit(queue, rng, stack, architecture, activations):
 
 
 @pytest.mark.parametrize("tokens", [1, 300])
-def test_a_stack_of_k_quants(queue, rng, tokens):
-    rows = random_checkpoint("gguf_q4_k", E * N, 256, rng)
-    weight = ck.import_weight("gguf_q4_k", to_device(rows.data.reshape(E, N, -1), queue), None, (E, N, 256), None)
+@pytest.mark.parametrize(
+    "layout", [pytest.param(name, marks=() if name == "gguf_q4_k" else pytest.mark.slow) for name in GGUF_LAYOUTS]
+)
+def test_a_stack_of_gguf_blocks(queue, rng, layout, tokens):
+    rows = random_checkpoint(layout, E * N, 256, rng)
+    weight = ck.import_weight(layout, to_device(rows.data.reshape(E, N, -1), queue), None, (E, N, 256), None)
     x, experts = rng.standard_normal((tokens, 2, 256), np.float32), uneven(rng, tokens, 2)
     got = ck.expert_linear(to_device(x, queue), weight, to_device(experts, queue), activations="int8")
-    assert_close(got, expert_linear(rounded(x, "int8"), rows.values.reshape(E, N, -1), experts))
+    assert_close(got, expert_linear(rounded(x, "int8", rows.group_size), rows.values.reshape(E, N, -1), experts))
+
+
+def test_half_arithmetic(queue, rng):
+    queue = queue_as(queue, **{**GPU_FACTS, "compute_units": 1, "half_arithmetic": "stand-in"})
+    x, w = ((rng.integers(-8, 9, shape) / 8).astype(np.float16) for shape in ((40, 1, K), (E, N, K)))  # exact in half
+    experts = uneven(rng, 40, 3)
+    arrays = [to_device(array, queue) for array in (x, w, experts)]
+    with ck.arithmetic("float16"):
+        assert ck.plan(ck.expert_linear, *arrays).precision["arithmetic"] == "float16"
+        assert_close(ck.expert_linear(*arrays, dtype=np.float32), expert_linear(x, w, experts), 0)
+
+
+@pytest.mark.slow
+def test_a_tuned_config_is_used_and_right(queue, rng, stack, tuning_dir):
+    x, experts = rng.standard_normal((9, 1, K), np.float32), uneven(rng, 9, 2)
+    arrays = to_device(x, queue), ck.pack_weight(to_device(stack, queue), "int4"), to_device(experts, queue)
+    assert ck.tune(ck.expert_linear, *arrays, budget_s=3).config == ck.plan(ck.expert_linear, *arrays).config
+    assert_close(ck.expert_linear(*arrays), expert_linear(x, rounded(stack, "int4"), experts))
 
 
 @pytest.mark.parametrize(("format", "tokens"), [(None, 1), (None, 30), ("int4", 1), ("int4", 30)])

@@ -176,10 +176,10 @@ def test_a_tensor_that_it_cannot_hold(queue, tmp_path, shape, kind, message):
     assert_refused(write(tmp_path / "model.gguf", {"odd": (np.zeros(shape, np.uint8), kind)}), queue, message)
 
 
-def test_a_stack_of_experts(queue, tmp_path, rng):
-    tensors = {"experts": (random_checkpoint("gguf_q6_k", 3 * 7, 256, rng).data.reshape(3, 7, -1), Type.Q6_K)}
+@pytest.mark.parametrize("name", ["Q6_K", "MXFP4", pytest.param("IQ2_XS", marks=pytest.mark.slow)])
+def test_a_stack_of_experts(queue, tmp_path, rng, name):
+    tensors = {"experts": (random_blocks(rng, Type[name], 3, 7, 256), Type[name])}
     loaded, _ = ck.load_gguf(write(tmp_path / "model.gguf", tensors), queue)
-    assert_holds(loaded, tensors)
     ck.save_weights(tmp_path / "weights", loaded)
     assert_holds(ck.load_weights(tmp_path / "weights", queue), tensors)
 

@@ -23,7 +23,7 @@ def values_of(stack, format):
 
 
 @pytest.mark.parametrize(
-    ("device", "format"), [("queue", "int4"), ("queue", "float16"), ("queue", "float8_e4m3fn"), ("gpu_queue", "int8")]
+    ("device", "format"), [("queue", "int4"), ("queue", "float16"), ("queue", "nf4"), ("gpu_queue", "int8")]
 )
 def test_each_matrix_is_packed_as_it_would_be_alone(request, rng, stack, device, format):
     packed = ck.pack_weight(scattered(request.getfixturevalue(device), stack, rng), format)

@@ -16,6 +16,7 @@ from clkern.kernels.gemm.inner import Inner
 from clkern.kernels.gemm.problem import FEW_ROWS, Product
 from clkern.kernels.gemm.routing import Routing
 from clkern.kernels.gemm.split import SplitK
+from clkern.kernels.gemm.staged import Staged
 from clkern.kernels.gemm.thin import Thin
 from clkern.kernels.launch import Launch
 from clkern.kernels.view import View
@@ -23,6 +24,7 @@ from clkern.layout import Tensor, round_up
 from clkern.symbolic import smallest
 
 _EXPERTS_PER_LONE_PAIR = 4  # with so many, few pairs share an expert, and sorting them would not repay its launch
+_CROWDED_TILE = 8  # vectors; beside these and the rows that are looked up, a prefetch spills on AMD and Intel
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,10 @@ class Grouped(Wrapper[Experts]):
     """Sorts the pairs by expert. A slot is as tall as a block of `inner`, which loads each weight once."""
 
     def default(self, problem: Experts, device: Device) -> Grouped:  # type: ignore[override]
-        return replace(self, inner=self.inner.default(self._chosen_for(problem), device))
+        inner = self.inner.default(self._chosen_for(problem), device)
+        if isinstance(inner, Staged) and inner.rows * inner.vectors >= _CROWDED_TILE:
+            inner = replace(inner, copy="loads")
+        return replace(self, inner=inner)
 
     def candidates(self, problem: Experts, device: Device) -> Iterable[Grouped]:  # type: ignore[override]
         return (replace(self, inner=inner) for inner in self.inner.candidates(self._chosen_for(problem), device))
