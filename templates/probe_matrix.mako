@@ -5,13 +5,21 @@
 <%namespace name="copies" file="/matrix/copies.mako"/>\
 ${warp.functions(sum(products, ()))}
 ${copies.functions()}
+% if fragment.element.tag == "f16":
+
+${warp.halves_of_codes()}
+% endif
 
 // Small products, by the same copies, loads and instruction as the schedules use.
-${warp.signature()} {
+${warp.signature(is_roomy=True)} {
     ${kernel.pointers}
 
     ${warp.enter(sum(products, ()), [patch])}
     ${copies.enter(sum(products, ()))}
+% if fragment.element.tag == "f16":
+    // The product is left out unless these become -8, 0, 7 and 247. No operand is negative.
+    if (as_ulong(halves_of_codes(0xff0f0800 + (*operands >> 15), 8)) != 0x5bb847000000c800) return;
+% endif
 % for product in products:
     % for block in product:
     <%copies:each_task count="${block.chunks}">\

@@ -29,12 +29,14 @@ class Instruction(NamedTuple):
     lane_sums: int  # how many sums a lane's registers hold beside its operands
     layouts: tuple[str, str]  # of the left and the right operand: defs of templates/matrix/layouts.mako
     has_async_copy: bool = False
+    has_block_reads: bool = False  # whether one instruction reads a fragment that is contiguous in local memory
 
 
+_DPAS = Instruction("dpas", "", 8, 8, 8, (16, 32), 1, 32, ("slices", "lines"), has_block_reads=True)
 INSTRUCTIONS = {
     "mma.sync": Instruction("mma_sync", r"sm_([89]\d|\d{3})", 32, 16, 8, (16, 32), 2, 64, ("tiles", "tiles"), True),
-    "dpas8": Instruction("dpas", "xe-hpg", 8, 8, 8, (16, 32), 1, 32, ("slices", "lines")),
-    "dpas16": Instruction("dpas", "xe2", 16, 8, 16, (16, 32), 1, 32, ("slices", "lines")),
+    "dpas8": _DPAS._replace(architectures="xe-hpg"),
+    "dpas16": _DPAS._replace(architectures="xe2", lanes=16, cols=16),
     "wmma": Instruction("wmma", r"gfx11[05]\d", 32, 16, 16, (16, 16), 1, 64, ("lines", "lines")),
 }
 
@@ -96,7 +98,7 @@ class Fragment(NamedTuple):
     @property
     def loads_across(self) -> bool:
         """Whether it loads an operand as fast from a block that lies across K."""
-        return self.layout("right") == "tiles" and self.element is not INT8
+        return (self.layout("right") == "tiles" or self.instruction.has_block_reads) and self.element is not INT8
 
     @property
     def defers_copies(self) -> bool:
@@ -108,6 +110,12 @@ class Fragment(NamedTuple):
 
     def layout(self, side: str) -> str:
         return self.instruction.layouts[side == "right"]
+
+    def slab(self, side: str, is_across: bool) -> int:
+        """The `slab` that lets a block be read by fragments, or 0. A right side along K needs none."""
+        if not self.instruction.has_block_reads or is_across == (side == "left"):
+            return 0
+        return self.lines(side) if is_across else self.depth
 
     def operand(self, side: str) -> Vector:
         """One lane's part."""
@@ -127,6 +135,7 @@ class Block(NamedTuple):
     depth: int
     buffers: int = 1
     is_across: bool = False  # whether neighbours in memory are of neighbouring lines, and not values of k
+    slab: int = 0  # if not 0, its rows are cut into pieces of this length, and those below each other are contiguous
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -140,7 +149,7 @@ class Block(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.buffers * self.shape[0] * self.pitch
+        return self.buffers * self._buffer_size
 
     @property
     def nbytes(self) -> int:
@@ -152,10 +161,24 @@ class Block(NamedTuple):
         return self.lines * self.depth * self.element.size // CHUNK
 
     def offset(self, line: object, k: object) -> str:
-        return plus(times(k, self.pitch), line) if self.is_across else plus(times(line, self.pitch), k)
+        row, place = (k, line) if self.is_across else (line, k)
+        if not self.slab:
+            return plus(times(row, self.pitch), place)
+        if isinstance(place, int):
+            return plus(place // self.slab * self._slab_size + place % self.slab, times(row, self.slab))
+        return plus(times(over(place, self.slab), self._slab_size), times(row, self.slab), modulo(place, self.slab))
 
     def at(self, line: object, k: object, buffer: object = 0) -> str:
-        return plus(self.name, times(buffer, self.shape[0] * self.pitch), self.offset(line, k))
+        return plus(self.name, times(buffer, self._buffer_size), self.offset(line, k))
+
+    @property
+    def _slab_size(self) -> int:
+        """With a gap, so that the copies of one row fall in different banks."""
+        return (self.shape[0] + 1) * self.slab
+
+    @property
+    def _buffer_size(self) -> int:
+        return self.shape[1] // self.slab * self._slab_size if self.slab else self.shape[0] * self.pitch
 
 
 class Patch(NamedTuple):

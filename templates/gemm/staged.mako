@@ -73,8 +73,11 @@ ${kernel.signature} {
     ${load(grid.first_k, "0")}
     int begin = ${grid.first_k}, now = 0;
     // The next step's loads are in flight while this one is multiplied. Only the last step may be a short one.
-    for (; begin < ${grid.last_k} - ${staged.depth}; begin += ${staged.depth}${", now = 1 - now" * (staged.buffers - 1)}) {
+    for (; begin < ${grid.last_k} - ${staged.depth}; begin += ${staged.depth}) {
         ${prefetch(prefetches)}\
+% if staged.buffers == 2:
+        now = 1 - now;
+% endif
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     #pragma nounroll
@@ -86,12 +89,12 @@ ${kernel.signature} {
 <%def name="prefetch(tasks)">\
     {
 % if tasks:
-        const int task = ${plus(modulo("item", tasks[0].count) if tasks[0].is_shared else "item", tasks[0].first)};
+        const int task = ${plus(modulo("item", tasks[0].total) if tasks[0].is_shared else "item", tasks[0].first)};
         ${find(tasks[0].side, f"min(begin + {staged.depth} + 4 * quad, K - 4)")}\
         ${fetch(tasks[0].side)}\
         ${prefetch(tasks[1:])}\
     % if tasks[0].is_shared:
-        if (item < ${tasks[0].count}) {
+        if (item < ${tasks[0].total}) {
             ${store(tasks[0].side, "1 - now" if staged.buffers == 2 else "0")}\
         }
     % else:
@@ -134,14 +137,18 @@ local ${tile.dot.piece.c} ${name}[${staged.buffers}][${staged.depth // 4 * tile.
 __attribute__((aligned(32)));\
 </%def>\
 <%def name="load(begin, buffer, waits=True)">\
-    ${copy_weights(begin, buffer) if staged.copy == "async" else load_block("rhs", begin, buffer)}\
-    ${load_block("lhs", begin, buffer)}\
+% if staged.copy == "async":
+    ${copy_weights(begin, buffer)}\
+% else:
+    ${load_block("rhs", begin, buffer, block[1] // loaded.cols)}\
+% endif
+    ${load_block("lhs", begin, buffer, block[0])}\
 % if staged.copy == "async" and waits:
     wait_group_events(1, &copied);
 % endif
 </%def>\
-<%def name="load_block(side, begin, buffer)">\
-    for (int task = item; task < ${staged.quads * (block[0] if side == "lhs" else block[1] // loaded.cols)}; task += ${kernel.local_size[0]}) {
+<%def name="load_block(side, begin, buffer, lines)">\
+    for (int task = item; task < ${staged.quads * lines}; task += ${kernel.local_size[0]}) {
         ${find(side, plus(begin, "4 * quad"))}\
         if (k < K) {
             ${fetch(side)}\

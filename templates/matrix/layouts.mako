@@ -82,3 +82,29 @@ corner + ${block.offset(0, f"{lane} % 16")}
     const int place = ${times("line", fragment.depth // fragment.lanes)} + \
 k - ${times("holder", fragment.depth // fragment.lanes)};\
 </%def>
+
+## Intel, from a block in slabs. A block read gives the lanes eight rows of one element each.
+<%def name="slab(block, operand)">\
+% if block.is_across:
+    return as_${operand}((ushort16)(
+        ${_block_read(operand.of(fragment.stored), "corner")},
+        ${_block_read(operand.of(fragment.stored), f"corner + {8 * block.slab}")}));\
+% else:
+    return ${_block_read(operand, "corner")};\
+% endif
+</%def>
+
+<%def name="_block_read(v, pointer)" filter="trim" buffered="True">
+% if fragment.is_stand_in:
+${v.join(
+    f"as_{v.one}({fragment.stored.vector(v.scalar.size // fragment.stored.size).vload(_cell(v, pointer, i))})"
+    for i in range(8)
+)}
+% else:
+intel_sub_group_block_read${"_us" * (v.scalar.size == 2)}8((local const ${v.one} *)(${pointer}))
+% endif
+</%def>
+
+<%def name="_cell(v, pointer, i)" filter="trim" buffered="True">
+${plus(pointer, times(plus("lane", i * fragment.lanes), v.scalar.size // fragment.stored.size))}
+</%def>

@@ -18,12 +18,28 @@ ${fragment.operand("left")} left, ${fragment.operand("right")} right, ${fragment
 % for block in blocks:
 
 INLINE ${fragment.operand(block.side)} part_of_${block.name}(local const ${fragment.stored.c} *corner, int lane) {
-    ${getattr(layouts, fragment.layout(block.side))(block, fragment.operand(block.side))}
+    ${getattr(layouts, "slab" if block.slab else fragment.layout(block.side))(block, fragment.operand(block.side))}
 }
 % endfor
 </%def>
 
-<%def name="signature()">${"" if fragment.is_stand_in else instruction.attributes()}${kernel.signature}</%def>
+<%def name="halves_of_codes()">\
+// The bits of four halves: the bytes of `codes`, less `offset`. Each byte first becomes the mantissa of 1024 + code.
+INLINE ushort4 halves_of_codes(uint codes, uint offset) {
+    const uint2 pairs = as_uint2(convert_ushort4(as_uchar4(codes))) | 0x64006400;
+    const uint bias = (0x6400 + offset) * 0x10001;
+% if fragment.is_stand_in:
+    return convert_ushort4(encode_f16x4(from_bits_f16x4(as_ushort4(pairs)) - decode_f16x1(bias & 0xffff)));\
+% else:
+    ${instruction.subtract_halves()}\
+% endif
+
+}\
+</%def>
+
+<%def name="signature(is_roomy=False)">\
+${"" if fragment.is_stand_in else instruction.attributes(is_roomy)}${kernel.signature}\
+</%def>
 
 ## Declares the blocks, and finds the item's `warp` and `lane`, and that lane's place on the grid of sums.
 <%def name="enter(blocks, patches)">\

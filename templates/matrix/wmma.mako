@@ -11,7 +11,7 @@
 % endif
 </%def>
 
-<%def name="attributes()"></%def>
+<%def name="attributes(is_roomy)"></%def>
 
 <%def name="multiply()">\
 % if fragment.element.tag == "f16":
@@ -22,5 +22,7 @@
     return __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, as_int4(left), false, as_int4(right), sums, false);\
 % endif
 </%def>
+
+<%def name="subtract_halves()">return as_ushort4(as_half4(pairs) - as_half4((uint2)bias));</%def>
 
 <%def name="place(i)">const int row = 2 * ${i} + lane / 16, col = lane % 16;</%def>

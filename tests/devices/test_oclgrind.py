@@ -117,3 +117,22 @@ def test_a_decoders_fused_kernels_are_clean(tmp_path):
             assert_close(got, ck.to_host(wanted), 1e-3)
     """
     assert simulate(code, tmp_path / "log", 256, 32768)[1] == ""
+
+
+def test_prefetched_direct_and_steady_steps_are_clean(tmp_path):
+    code = """
+    import numpy as np, pyopencl as cl, clkern as ck
+    from tests.support import queue_with_stand_in
+
+    queue = queue_with_stand_in(cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices())), "xe-hpg")
+    tile = {"rows": 4, "vectors": 1, "items_down": 2, "items_across": 4, "depth": 8}
+    for config in (
+        {"schedule": "staged", "copy": "prefetch", "buffers": 1, **tile},
+        {"schedule": "staged", "copy": "prefetch", "buffers": 2, **tile},
+        {"schedule": "direct", **tile},
+        {"schedule": "mma", "rows": 8, "cols": 8, "warps_down": 1, "warps_across": 2, "depth": 16},
+    ):
+        a, b = (ck.to_device(np.ones(shape, np.float16), queue) for shape in ((9, 56), (56, 24)))
+        assert (ck.to_host(ck.matmul(a, b, config=config)) == 56).all()
+    """
+    assert simulate(code, tmp_path / "log", 256, 65536)[1] == ""

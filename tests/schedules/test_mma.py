@@ -42,6 +42,18 @@ def test_a_dense_product_around_its_block_at_any_offset(unit, rng):
         assert_close(out, np.pad(a.astype(np.float64) @ b, 1, constant_values=np.nan))
 
 
+@each_matrix_unit("dpas16")
+@pytest.mark.parametrize("format", [None, pytest.param("float16", marks=slow), "int4"])
+def test_aligned_operands_take_the_steady_steps_and_then_the_others(unit, rng, format):
+    x, w = normal(rng, np.float16, 70, 600), normal(rng, np.float16, 72, 600)
+    weight = ck.pack_weight(to_device(w, unit), format) if format else to_device(w, unit)
+    expected = x.astype(np.float64) @ quantization.packed_values(w, format or "float16").T
+    shape = {"rows": 32, "cols": 16, "warps_down": 2, "warps_across": 2}
+    config = {"schedule": "split_mma", "group_splits": 2, "buffers": 3, **shape}
+    for offset in 0, 1:
+        assert_close(ck.linear(framed(unit, x, offset), weight, dtype=np.float32, config=config), expected)
+
+
 @slow
 @each_matrix_unit()
 def test_batches_of_scattered_operands_with_an_epilogue(unit, rng):

@@ -23,6 +23,7 @@ class Lhs(ABC):
     defs: ClassVar[tuple[str, ...]]  # of `template`; templates/gemm/lhs/strided.mako says what each does
     # How a hot loop may read it, the usual way first: "direct" by `fetch`, "copied" by `stage`, "indexed" by `index`.
     inputs: ClassVar[tuple[str, ...]]
+    has_steady_chunks: ClassVar[bool] = False  # whether each chunk of a row follows the one before it
 
     @property
     @abstractmethod
@@ -111,6 +112,7 @@ class StridedLhs(ArrayLhs):
     template = "/gemm/lhs/strided.mako"
     defs = (*QUAD_DEFS, "stage", "chunk")
     inputs = ("copied", "direct")
+    has_steady_chunks = True
 
     @property
     def tag(self) -> str:

@@ -5,12 +5,13 @@ Nothing is rounded on the way in. A quantized weight goes in as its codes, and i
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from clkern.device import Device
-from clkern.dtypes import FLOAT32, INT8
+from clkern.dtypes import FLOAT16, FLOAT32, INT8
 from clkern.kernels.base import option
 from clkern.kernels.fragments import Block, Fragment, Patch
 from clkern.kernels.gemm.dots import integer_dot
@@ -21,6 +22,9 @@ from clkern.kernels.launch import Launch
 _WIDTH = 4  # of one load of weights
 _BLOCK, _LINE_BYTES = 128, 64  # a default block's rows and columns at most, and its depth
 _LEAST_GROUP_TO_SHARE_LOADS = 128
+_LANE_SUMS = 64  # in a default patch
+_MOST_HELD = 6  # chunks that wait in a lane's registers
+_FLAG_BYTES = 16  # of local memory, where a group agrees that it can hold them
 _SIDES, _WARPS = (8, 16, 32, 64, 128), (1, 2, 4, 8, 16)
 
 
@@ -51,9 +55,10 @@ class Mma(ProductSchedule):
         instruction, (items,) = fragment.instruction, device.fit_group(256)
         depth, buffers = _LINE_BYTES // fragment.element.size, 3 if fragment.has_async_copy else 2
         mma = cls(instruction.rows, instruction.cols, 1, 1, depth, buffers)
-        # Sums that are folded into totals as K goes by take twice the registers.
-        room = fragment.lanes * instruction.lane_sums // (2 if _folds(mma._tile(problem, device)) else 1)
-        while mma.rows * mma.cols < room:
+        # Folding sums into totals takes still more registers where the rows have scales or sums of their own.
+        tile = mma._tile(problem, device)
+        is_crowded = _folds(tile) and (tile.dot.is_integer or tile.has_minimum)
+        while mma._patch(fragment).lane_sums < _LANE_SUMS // (1 + is_crowded):
             mma = mma._doubled("rows", "cols")
         while 2 * mma._items(fragment) <= items and min(mma.block) < _BLOCK:
             mma = mma._doubled("warps_down", "warps_across")
@@ -79,19 +84,27 @@ class Mma(ProductSchedule):
     def lower(self, problem: Product, device: Device) -> list[Launch]:
         fragment, tile = self._fragment(problem, device), self._tile(problem, device)
         blocks = self._blocks(problem, fragment)
+        items, local_bytes = self._items(fragment), self._local_bytes(problem, fragment)
+        has_chunks = blocks[1].is_across or ("chunk" in problem.rhs.defs and problem.rhs.memory_order == "col_major")
+        copied = tuple(itertools.compress(blocks, (problem.lhs.has_chunks(fragment.chunk), has_chunks)))
+        can_hold = not fragment.has_async_copy and local_bytes + _FLAG_BYTES <= device.local_bytes
+        held = _held(problem, copied, items) if can_hold else ()
+        local_bytes += _FLAG_BYTES * bool(held)
+        loaded = tile.resized(1, problem.rhs.strip.vectors, problem.rhs.strip.width or _WIDTH)
+        has_codes = fragment.element is FLOAT16 and "codes" in problem.rhs.defs
         arguments = {
             "fragment": fragment,
             "patch": self._patch(fragment)._replace(sums_rows=tile.sums_rows),
             "warps_across": self.warps_across,
             "blocks": blocks,
-            "loaded": tile.resized(1, problem.rhs.strip.vectors, problem.rhs.strip.width or _WIDTH),
-            "copies_rows": problem.lhs.has_chunks(fragment.chunk),
-            "copies_weights": blocks[1].is_across
-            or ("chunk" in problem.rhs.defs and problem.rhs.memory_order == "col_major"),
+            "loaded": loaded,
+            "coded": replace(loaded, dot=integer_dot("bytes", tile.weights)) if has_codes else None,
+            "copied": copied,
+            "held": held,
+            "is_roomy": self._patch(fragment).lane_sums * (1 + _folds(tile)) > fragment.instruction.lane_sums,
             "lhs_along_depth": not problem.lhs.has_adjacent_rows,
             "fold_step": math.gcd(self.depth, tile.segment) if _folds(tile) else None,
         }
-        items, local_bytes = self._items(fragment), self._local_bytes(problem, fragment)
         return problem.launches(
             device, self.name, tile, self.block, arguments, group_size=items, local_bytes=local_bytes
         )
@@ -115,9 +128,10 @@ class Mma(ProductSchedule):
     def _blocks(self, problem: Product, fragment: Fragment) -> tuple[Block, Block]:
         rows, cols = self.block
         is_across = fragment.loads_across and "chunk" in problem.rhs.defs and problem.rhs.memory_order != "col_major"
+        ring = self.depth, self.buffers
         return (
-            Block("lhs_block", "left", fragment.element, rows, self.depth, self.buffers),
-            Block("rhs_block", "right", fragment.element, cols, self.depth, self.buffers, is_across),
+            Block("lhs_block", "left", fragment.element, rows, *ring, False, fragment.slab("left", False)),
+            Block("rhs_block", "right", fragment.element, cols, *ring, is_across, fragment.slab("right", is_across)),
         )
 
     def _local_bytes(self, problem: Product, fragment: Fragment) -> int:
@@ -149,6 +163,14 @@ class Mma(ProductSchedule):
             for name in (warps, side) if items > _LEAST_GROUP_TO_SHARE_LOADS else (side, warps):
                 if getattr(self, name) > _least(fragment).get(name, 1) and (name == side or items > device.warp_width):
                     yield replace(self, **{name: getattr(self, name) // 2})
+
+
+def _held(problem: Product, copied: Iterable[Block], items: int) -> tuple[tuple[Block, int], ...]:
+    """The chunks that an item can copy by pointers that only move on: each as a block and the first item's task."""
+    is_steady = {"left": problem.lhs.has_steady_chunks, "right": "depth_stride" in problem.rhs.defs}
+    blocks = [block for block in copied if is_steady[block.side] and block.chunks >= items]
+    held = tuple((block, first) for block in blocks for first in range(0, block.chunks, items))
+    return held if len(held) <= _MOST_HELD else ()
 
 
 def _least(fragment: Fragment) -> dict[str, int]:

@@ -47,6 +47,7 @@ class QuantizedLhs(Lhs):
     template = "/gemm/lhs/quantized.mako"
     defs = (*QUAD_DEFS, "chunk", "prepare", "scale", "sum", "compensation")
     inputs = ("direct",)
+    has_steady_chunks = True
 
     view: View
     to: ScalarType

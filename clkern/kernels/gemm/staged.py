@@ -30,7 +30,7 @@ class Task(NamedTuple):
 
     side: str  # "lhs" or "rhs"
     first: int  # the number of the first item's
-    count: int  # in the whole block
+    total: int  # in the whole block
     is_shared: bool  # whether there are fewer than items, so that several fetch the same and one stores it
 
 

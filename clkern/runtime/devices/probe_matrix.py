@@ -43,16 +43,18 @@ def with_proven_unit(facts: Device, claim: MatrixUnit, cl_device: cl.Device) -> 
 
 
 def probe_launch(fragment: Fragment) -> Launch:
-    """Blocks that lie along K, and then, of the types that the schedules stage so, blocks that lie across it."""
+    """Blocks that lie along K, and then, where the schedules stage them so, blocks across it and blocks in slabs."""
     patch = Patch("sums", fragment, 2, 2)
     sides = {"left": _ITEMS // fragment.lanes * patch.rows, "right": patch.cols}
-    products = tuple(
-        tuple(
-            Block(f"{side}_{way}", side, fragment.element, lines, 2 * fragment.depth, is_across=way == "across")
-            for side, lines in sides.items()
-        )
-        for way in (("along", "across") if fragment.element.is_float else ("along",))
-    )
+    is_float = fragment.element.is_float
+
+    def block(side: str, way: str) -> Block:
+        is_across = way == "across" or (way == "slabs" and side == "right" and is_float)
+        slab = fragment.slab(side, is_across) if way == "slabs" else 0
+        return Block(f"{side}_{way}", side, fragment.element, sides[side], 2 * fragment.depth, 1, is_across, slab)
+
+    ways = {"along": True, "across": is_float, "slabs": fragment.instruction.has_block_reads}
+    products = tuple((block("left", way), block("right", way)) for way, is_used in ways.items() if is_used)
     blocks = sum(products, ())
     pitch = _COLS + fragment.chunk // 2  # every other line is off the alignment of a copy
     operands = Tensor.contiguous("operands", fragment.element, (len(blocks), _ROWS, pitch))
