@@ -1,6 +1,7 @@
 """Joins a call to the one that made its input, where nothing else sees that input.
 
 A rule restates the two as one call of a public op, so fusing has no checks and no kernels of its own.
+siblings.py and relay.py have the rules that only a GPU needs.
 """
 
 from __future__ import annotations

@@ -8,9 +8,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from clkern.device import Device
+from clkern.errors import ClkernError
 from clkern.graphs.recording import Recorded
 from clkern.graphs.views import overlaps
 from clkern.kernels.joint import Joint
@@ -23,7 +25,8 @@ _MOST_ROUNDS = 8  # of the work-group over one kernel's items; each waits for me
 _MOST_BYTES = 512 << 10  # one compute unit moves them in the time of a launch
 _MOST_KERNELS = 8
 _LONGEST_HEAD = 256
-_NEEDS_ITS_OWN_GRID = re.compile(r"barrier\(|sub_group|get_(?:local_size|global_size|num_groups)")
+_FAMILIES = {"elementwise", "norm", "put", "rope", "rows", "take"}  # whose time goes by their bytes
+_NEEDS_ITS_OWN_GRID = re.compile(r"sub_group|get_(?:local_size|global_size|num_groups)")
 
 
 def with_plain_head_norms(calls: Sequence[Recorded]) -> Iterator[Recorded]:
@@ -34,7 +37,8 @@ def with_plain_head_norms(calls: Sequence[Recorded]) -> Iterator[Recorded]:
             (heads,), ropes = call.written, (later for later in calls[n + 1 : n + 4] if later.op.name == "rope")
             is_rotated = any(overlaps(heads, rope.arguments["x"]) and _is_small(rope) for rope in ropes)
             if is_rotated and heads.shape[-1] <= _LONGEST_HEAD and _is_small(call):
-                call = call.restated(config={"schedule": "item"}, out=heads)
+                with suppress(ClkernError):
+                    call = call.restated(config={"schedule": "item"}, out=heads)
         yield call
 
 
@@ -64,20 +68,21 @@ def _runs(calls: Sequence[tuple[Recorded, Sequence[Command]]], device: Device) -
 
 def _is_small(call: Recorded) -> bool:
     """Whether a GPU's one work-group can do the call's work in the time of a launch."""
-    if call.executable.device.is_cpu or (problem := call.executable.problem).flops:
+    plan = call.executable
+    if plan.device.is_cpu or plan.family not in _FAMILIES:
         return False
-    return sum(problem.bytes_touched(slot.tensor) for slot in call.executable.args.slots if slot.tensor) <= _MOST_BYTES
+    return sum(plan.problem.bytes_touched(slot.tensor) for slot in plan.args.slots if slot.tensor) <= _MOST_BYTES
 
 
 def _can_take_turns(command: Command, device: Device) -> bool:
     kernel, (items, *other_axes), *_ = command
     is_short = items <= _MOST_ROUNDS * device.fit_group(_GROUP)[0] and math.prod(other_axes) == 1
-    return is_short and not _NEEDS_ITS_OWN_GRID.search(kernel.text)
+    return is_short and not kernel.launch.local_bytes and not _NEEDS_ITS_OWN_GRID.search(kernel.text)
 
 
 def _launch(run: Sequence[Command], device: Device) -> Joint:
-    wanted = next_power_of_two(max(items for _, (items, *_), *_ in run))
-    (group,) = device.fit_group(min(_GROUP, wanted))
+    items = [global_size[0] for _, global_size, *_ in run]
+    (group,) = device.fit_group(min(_GROUP, next_power_of_two(max(items))))
     while group > min(kernel.group_limit for kernel, *_ in run):
         group //= 2
     return Joint("relay", "relay", [kernel.launch for kernel, *_ in run], (group,), group)

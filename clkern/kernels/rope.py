@@ -17,6 +17,7 @@ LOG_THETA_ONE = 2**52  # log2(theta) reaches the kernel in fixed point, as a dev
 _GPU_BLOCK_HEADS, _CPU_BLOCK_HEADS = 8, 32
 _CPU_BLOCK_TOKENS = 32
 _HELD_TOKENS = 8
+_FEW_HEADS = 512
 _MAX_SPAN_VECTORS = 8
 
 
@@ -49,6 +50,11 @@ class Rope(StreamProblem):
     @property
     def accumulator(self) -> ScalarType:
         return accumulator(self.x.type, self.out.type, self.rates.type)
+
+    def widths(self, device: Device) -> Sequence[int]:
+        """Decoding has few rows, so a GPU's items take one pair each. Its 64-bit angles then fit in registers."""
+        widths = super().widths(device)
+        return widths[::-1] if not device.is_cpu and self.x.shape[-2] == 1 and self.grid[0] <= _FEW_HEADS else widths
 
     def off_tile(self) -> Rope:
         *leading, depth = self.x.shape

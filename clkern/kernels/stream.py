@@ -39,7 +39,7 @@ class StreamProblem(Problem):
         return self.accumulator
 
     def widths(self, device: Device) -> Sequence[int]:
-        """The vector widths that the template can take, widest first."""
+        """The vector widths that the template can take, the best first."""
         lanes = device.load_lanes(self.lane_type, *self.streamed_types)
         return [width for width in reversed(WIDTHS) if width <= lanes]
 

@@ -73,7 +73,7 @@ ${kernel.signature} {
 </%def>\
 <%def name="stream(begin, end)">\
     <%sums:segments begin="${begin}" end="${end}">\
-% if tile.unpacking and tile.unrolls_groups:
+% if tile.unrolls_short_groups and tile.unrolls_groups:
         const long k = (long)group * ${tile.group} + 4 * quad;  // in 64 bits, the addresses differ by constants
 % endif
 % if thin.prefetch:

@@ -6,11 +6,21 @@ ${joint.functions()}\
 ${signature} {
     ${joint.declare_arrays()}\
     int group = get_group_id(0);
-    if (group < ${parts[0].name}_groups) {
-        ${joint.run(parts[0], "group", "get_local_id(0)")}
-% for before, part in zip(parts, parts[1:]):
-    } else if ((group -= ${before.name}_groups) < ${part.name}_groups) {
+% for part in parts:
+    if (0 <= group && group < ${part.name}_groups) {
+        ${fence()}\
         ${joint.run(part, "group", "get_local_id(0)")}
-% endfor
+        ${fence()}\
     }
+    ${fence()}\
+    % if not loop.last:
+    group -= ${part.name}_groups;
+    % endif
+% endfor
 }
+## PoCL miscompiles a branch that holds barriers, unless barriers also open it, close it and follow it.
+<%def name="fence()">\
+% if any(part.local_arrays for part in parts):
+    barrier(CLK_LOCAL_MEM_FENCE);
+% endif
+</%def>\

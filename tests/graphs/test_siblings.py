@@ -6,8 +6,8 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
-from tests.ops.test_checkpoints import ZERO_POINTS, made, product
-from tests.support import assert_close, bfloat16, scattered
+from tests.ops.test_checkpoints import ZERO_POINTS, imported, made, product, random_checkpoint
+from tests.support import GPU_FACTS, assert_close, bfloat16, queue_as, scattered
 
 K = 40
 
@@ -171,6 +171,18 @@ def test_weights_in_act_order(gpu_queue, rng, activations):
 def test_a_plain_call_quantizes_in_its_own_launch(gpu_queue, rng):
     x, w = (to_device(rng.standard_normal((rows, 64), np.float32), gpu_queue) for rows in (2, 16))
     assert ck.plan(ck.linear, x, ck.pack_weight(w, "int4"), activations="int8").source.count("kernel __attr") == 1
+
+
+def test_k_quants_side_by_side_as_nvidia_unpacks_them(queue, rng):
+    nvidia = queue_as(queue, **{**GPU_FACTS, "vendor": "nvidia"})
+    checkpoints = [random_checkpoint(layout, 9, 256, rng) for layout in ("gguf_q5_k", "gguf_q6_k", "gguf_q2_k")]
+    weights, x = [imported(nvidia, each) for each in checkpoints], rng.standard_normal((1, 256), np.float32)
+    rows = to_device(x, nvidia)
+    with ck.capture(nvidia) as graph:
+        results = [ck.linear(rows, weight) for weight in weights]
+    assert graph.launches == 1
+    for y, checkpoint in zip(results, checkpoints, strict=True):
+        assert_close(y, product(x, checkpoint, None))
 
 
 def test_large_kernels_keep_their_own_launches(gpu_queue):

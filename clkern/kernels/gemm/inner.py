@@ -44,8 +44,8 @@ class Inner(ProductSchedule):
         most = next_power_of_two(ceil_div(problem.split_depth, width * _VECTORS_PER_ITEM))
         # With very short columns, one column for each item lets neighbouring items read neighbouring memory.
         cols = min(cols, 2) if most > 2 and problem.groups(rows, 2) >= device.compute_units else 1
-        if norm_of(problem) and problem.groups(rows, 4) >= device.compute_units:
-            cols = 4  # each work-group repeats the norm
+        if norm_of(problem) and problem.groups(rows, 4) >= device.compute_units and device.vendor != "arm":
+            cols = 4  # each work-group repeats the norm; Mali lacks the registers
         wanted = ceil_div(device.compute_units * ITEMS_TO_FILL_A_UNIT, max(1, problem.groups(rows, cols)))
         return cls(rows, cols, width, *device.fit_group(min(most, 256, max(64, next_power_of_two(wanted) // 2))))
 

@@ -86,7 +86,9 @@ class Thin(ProductSchedule):
             problem = replace(problem, lhs=problem.lhs.inside() or problem.lhs)
         tile = problem.tile(device, self.rows, self.vectors, self.width, self.dot)
         if tile.weights.low_bits == 4 and not tile.weights.values and tile.dot.pieces == QUAD:
-            tile = replace(tile, unpacking=_unpacking(device))
+            unpacking = _unpacking(device)
+            # Intel's compiler unrolls as far as its registers allow, and spills if it is told to go further.
+            tile = replace(tile, unpacking=unpacking, unrolls_short_groups=bool(unpacking) and device.vendor != "intel")
         group, norm = self.columns * self.splits, norm_of(problem)
         local_bytes = group * tile.total_bytes * (self.splits > 1) + (norm.local_bytes(tile.rows, group) if norm else 0)
         if self.quantize == "shared" and can_share(problem, device):

@@ -32,6 +32,7 @@ class Tile:
     broadcasts_from_memory: bool  # whether a scalar is better read where it is used than kept in a register
     is_one_segment: bool = False  # whether every such range is short enough for one sum
     unpacking: str | None = None  # a helper that makes floats of 4-bit codes in fewer instructions than `code_value`
+    unrolls_short_groups: bool = False
 
     @property
     def cols(self) -> int:
@@ -81,7 +82,7 @@ class Tile:
 
     @property
     def unrolls_groups(self) -> bool:
-        is_wanted = self.bundle > QUAD or (self.unpacking is not None and self.segment <= _LONGEST_UNROLLED)
+        is_wanted = self.bundle > QUAD or (self.unrolls_short_groups and self.segment <= _LONGEST_UNROLLED)
         return is_wanted and bool(self.group) and self.has_whole_groups
 
     @property
