@@ -17,3 +17,15 @@ def assert_same(found, expected, tolerance=1e-4):
 
 def gradients(model):
     return {name: parameter.grad for name, parameter in model.named_parameters()}
+
+
+def compiled(function, **options):
+    return torch.compile(function, backend="clkern", **options)
+
+
+def random(*shape, **options):
+    return torch.randn(shape).to("opencl").requires_grad_(**options or {"requires_grad": False})
+
+
+def shares_memory(tensors):
+    return [[a.untyped_storage() is b.untyped_storage() for a in tensors] for b in tensors]

@@ -9,8 +9,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.torch.support import assert_same
-from tests.torch.test_compile import shares_memory
+from tests.torch.support import assert_same, shares_memory
 
 CHANNELS, SIDE = 4, 6
 # Each takes two images [batch, CHANNELS, SIDE, SIDE] and a filter, and gives one such image.
