@@ -96,37 +96,47 @@ def _depend(a: Recorded, b: Recorded) -> bool:
     return any(overlaps(array, other) for written, used in pairs for array in written for other in used)
 
 
+class _Numbering:
+    """The values of a joint call: the products' and expressions' results, the norm's, and then all that is given."""
+
+    def __init__(self, calls: Sequence[Recorded], rows: Array) -> None:
+        self.results: list[Array] = []
+        for call in calls:
+            if not _is_norm(call) and not any(is_same_view(call.written[0], known) for known in self.results):
+                self.results.append(call.written[0])
+        self.outs = [*self.results, rows] if _is_norm(calls[0]) else self.results
+        self.given: list[Any] = []
+        self.rows = len(self.results) if _is_norm(calls[0]) else self.of_given(rows)
+
+    def of_given(self, value: Any) -> int:
+        self.given.append(value)
+        return len(self.outs) + len(self.given) - 1
+
+    def of_result_or_given(self, value: Any) -> int:
+        found = [n for n, result in enumerate(self.results) if is_same_view(value, result)]
+        return found[0] if found else self.of_given(value)
+
+
 def _joined(calls: Sequence[Recorded]) -> Recorded | None:
-    """Only an expression finds another member's result. Any other overlap is one between arguments, and is refused."""
-    given: list[Any] = []
-    results: list[Array] = []
     rows = next(call for call in calls if _is_gemv(call)).arguments["x"]
-    for call in calls:
-        if not _is_norm(call) and not any(is_same_view(call.written[0], result) for result in results):
-            results.append(call.written[0])
-    outs = [*results, rows] if _is_norm(calls[0]) else results
-
-    def as_given(value: Any) -> int:
-        given.append(value)
-        return len(outs) + len(given) - 1
-
-    def as_result(value: Any) -> int:
-        found = [n for n, result in enumerate(results) if is_same_view(value, result)]
-        return found[0] if found else as_given(value)
-
-    x, members = len(results) if _is_norm(calls[0]) else as_given(rows), []
-    for call in calls:
-        op, arguments = call.op, call.arguments
-        if expression := op.fusible.expression(arguments):
-            op, arguments = OPERATIONS["elementwise"], {"expr": expression[0], "operands": expression[1]}
-        stated = op.call_of(**arguments)
-        if _is_norm(call):
-            inputs, out = [*map(as_given, (_norm_for(call, rows), *stated.inputs[1:]))], x
-        else:
-            inputs, out = [x, *map(as_given, stated.inputs[1:])] if stated.inputs else [], as_result(call.written[0])
-        operands = tuple((name, as_result(value)) for name, value in (stated.operands or {}).items())
-        members.append(Member(op.name, stated.options, tuple(inputs), operands, out))
+    numbering = _Numbering(calls, rows)
+    members = tuple(_as_member(call, rows, numbering) for call in calls)
+    arguments = {"given": numbering.given, "members": members, "out": numbering.outs}
     with suppress(ClkernError):
-        arguments = {"given": given, "members": tuple(members), "out": outs, "queue": calls[0].arguments["queue"]}
-        return calls[0].as_call_of(OPERATIONS[_siblings.__name__], arguments)
+        return calls[0].as_call_of(OPERATIONS[_siblings.__name__], {**arguments, "queue": calls[0].arguments["queue"]})
     return None
+
+
+def _as_member(call: Recorded, rows: Array, numbering: _Numbering) -> Member:
+    """Only an expression finds another member's result. Any other overlap is one between arguments, and is refused."""
+    op, arguments = call.op, call.arguments
+    if expression := op.fusible.expression(arguments):
+        op, arguments = OPERATIONS["elementwise"], {"expr": expression[0], "operands": expression[1]}
+    stated = op.call_of(**arguments)
+    parameters = [*map(numbering.of_given, stated.inputs[1:])]
+    if _is_norm(call):
+        x = numbering.of_given(_norm_for(call, rows))
+        return Member(op.name, stated.options, (x, *parameters), (), numbering.rows)
+    inputs = () if expression else (numbering.rows, *parameters)
+    operands = tuple((name, numbering.of_result_or_given(value)) for name, value in (stated.operands or {}).items())
+    return Member(op.name, stated.options, inputs, operands, numbering.of_result_or_given(call.written[0]))
