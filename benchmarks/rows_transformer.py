@@ -39,6 +39,21 @@ def attention(
     )
 
 
+def int8_cache(queue: cl.CommandQueue) -> Contest:
+    """The peer is clkern itself, with the same numbers in a float16 cache."""
+    rng = np.random.default_rng(0)
+    q = to_device(rng.standard_normal((32, 1, 128), np.float32), queue)
+    caches = [ck.quantize(to_device(rng.standard_normal((8, 4096, 128), np.float32), queue), "int8") for _ in "kv"]
+    (k, k_scale), (v, v_scale) = caches
+    halves = [ck.dequantize(*cache, dtype="float16") for cache in caches]
+    return Contest(
+        partial(ck.attention, q, k, v, k_scale=k_scale, v_scale=v_scale, out=cl.array.empty_like(q)),
+        {"float16 cache": partial(ck.attention, q, *halves, out=cl.array.empty_like(q))},
+        tolerance=2e-3,
+        bytes=sum(array.nbytes for cache in caches for array in cache),
+    )
+
+
 def padded_attention(
     queue: cl.CommandQueue, backward: bool, t: int = 256, dtype: str = "float32", is_full: bool = False
 ) -> Contest:
@@ -147,6 +162,7 @@ ROWS = [
     *_attention_row("attention-decode", "for a token", 32, 8, 1, 4096, 128, "float16").with_neighbours(
         odd=("S=4097, bfloat16 cache", {"s": 4097, "cache": "bfloat16"})
     ),
+    Row("attention-int8-cache", "attention for a token, 32/8 heads of 128, S=4096, int8 cache", 1, int8_cache),
     *_padded_rows("attention-padded", "attention", 1.4, backward=False),
     *_padded_rows("attention-backward", "the gradients of attention", 1.1, backward=True),
     *Row("rope", "rope [32, 1024, 128]", None, rope).with_neighbours(**SIXTEEN_BIT),

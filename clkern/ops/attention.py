@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 from clkern.calls.call import Call, Config, Events, Keywords, Queue
 from clkern.calls.dispatch import operation
 from clkern.calls.signature import python_scalar
-from clkern.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INTEGERS, accumulator
+from clkern.dtypes import BOOL, EIGHT_BIT, FLOAT32, FLOAT64, FLOATS, INTEGERS, accumulator
 from clkern.errors import InvalidProblemError
 from clkern.kernels.attention import Attention, AttentionBackward
 from clkern.layout import Shape, Tensor, broadcast_shapes
@@ -21,7 +21,7 @@ from clkern.ops.checks.common import OutOfRange, integer, is_checked, require_le
 from clkern.ops.checks.expressions import run_time_scalar
 from clkern.runtime.arguments import Arguments
 
-_INPUTS = "q", "k", "v", "mask", "lengths", "scale"
+_INPUTS = "q", "k", "v", "mask", "lengths", "scale", "softcap", "sinks"
 
 
 class Scoring(Keywords, total=False):
@@ -30,7 +30,14 @@ class Scoring(Keywords, total=False):
     mask: Array | None
     lengths: Array | None
     window: int | None
+    softcap: float | None
+    sinks: Array | None
     out_of_range: OutOfRange
+
+
+class ScoringAndCache(Scoring, total=False):
+    k_scale: Array | None
+    v_scale: Array | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,9 @@ class _Inputs:
     v: Tensor
     mask: Tensor | None
     lengths: Tensor | None
+    sinks: Tensor | None
+    k_scale: Tensor | None
+    v_scale: Tensor | None
     batch: Shape
 
     @property
@@ -61,18 +71,21 @@ class _Inputs:
 
     def shared(self, args: Arguments, causal: bool, window: int | None, out_of_range: object) -> dict[str, Any]:
         """The fields that both problems have. The results must have been declared."""
-        mask, lengths, heads = self.mask, self.lengths, (*self.batch, self.k.shape[-3])
+        mask, lengths, sinks, heads = self.mask, self.lengths, self.sinks, (*self.batch, self.k.shape[-3])
         real = accumulator(*(slot.tensor.type for slot in args.slots if slot.tensor))
+        cache = {"k": self.k, "v": self.v, "k_scale": self.k_scale, "v_scale": self.v_scale}
         return {
             "q": self.as_rows(self.q.broadcast((*self.rows, self.q.shape[-1]))),
-            "k": self.k.broadcast((*heads, *self.k.shape[-2:])),
-            "v": self.v.broadcast((*heads, *self.v.shape[-2:])),
+            **{name: tensor and tensor.broadcast((*heads, *tensor.shape[-2:])) for name, tensor in cache.items()},
             "mask": mask and self.as_rows(mask.broadcast((*self.rows, self.k.shape[-2]))),
             "lengths": lengths and lengths.with_axis(lengths.ndim).broadcast(heads),
+            "sinks": sinks and self.as_rows(sinks.with_axis(1).with_axis(2).broadcast((*self.rows, 1))),
             "checked": is_checked(out_of_range) and bool(lengths),
             "causal": causal,
             "window": window,
-            "scale": run_time_scalar("scale", real) if args.inputs["scale"].scalar else None,
+            **{
+                name: run_time_scalar(name, real) if args.inputs[name].scalar else None for name in ("scale", "softcap")
+            },
         }
 
 
@@ -80,8 +93,23 @@ def _with_rank(tensor: Tensor, rank: int) -> Tensor:
     return tensor.broadcast((1,) * (rank - tensor.ndim) + tensor.shape)
 
 
+def _checked_cache(args: Arguments, name: str) -> tuple[Tensor, Tensor | None]:
+    """`k` or `v`, with its scales if it is quantized. Only the forward direction has such inputs."""
+    label = f"{name}_scale"
+    if label not in args.inputs:
+        return args.tensor(name, FLOATS), None
+    tensor, scales = args.tensor(name, (*FLOATS, *EIGHT_BIT)), args.optional(label, FLOATS)
+    if not scales:
+        if tensor.type in EIGHT_BIT:
+            raise InvalidProblemError(f"the dtype of {name} is {tensor.type.name!r}, which needs {label}")
+        return tensor, None
+    if tensor.type not in EIGHT_BIT:
+        raise InvalidProblemError(f"{label} is given, but {name} is {tensor.type}; expected int8 or an 8-bit float")
+    return tensor, shaped(args, label, (*tensor.shape[:-1], 1), f"a scale for each row of {name}")
+
+
 def _checked_inputs(args: Arguments, causal: bool) -> _Inputs:
-    q, k, v = (args.tensor(name, FLOATS) for name in "qkv")
+    q, (k, k_scale), (v, v_scale) = args.tensor("q", FLOATS), _checked_cache(args, "k"), _checked_cache(args, "v")
     mask, lengths = args.optional("mask", (BOOL, *FLOATS)), args.optional("lengths", INTEGERS)
     if q.ndim < 3:
         raise InvalidProblemError(f"q has shape {q.shape}; expected [..., Hq, T, D]")
@@ -107,15 +135,23 @@ def _checked_inputs(args: Arguments, causal: bool) -> _Inputs:
     for tensor, shape in (mask, (*batch, heads, queries, keys)), (lengths, batch):
         if tensor and not tensor.broadcasts_to(shape):
             raise InvalidProblemError(f"{tensor.name} has shape {tensor.shape}; expected it to broadcast to {shape}")
+    sinks = args.optional("sinks", FLOATS) and shaped(args, "sinks", (heads,), "one for each head of q")
     require_lengths(q, queries=rows)
     require_lengths(k, keys=keys)
-    return _Inputs(q, k, v, mask, lengths, batch)
+    return _Inputs(q, k, v, mask, lengths, sinks, k_scale, v_scale, batch)
 
 
 def _checked_scale(scale: Any) -> float:
     value = python_scalar(scale)
     if value is None or not abs(value) < 1e308:
         raise InvalidProblemError(f"scale is {scale!r}; expected a finite number, or None")
+    return float(value)
+
+
+def _checked_softcap(softcap: Any) -> float:
+    value = python_scalar(softcap)
+    if value is None or isinstance(value, bool) or not 1e-30 <= value <= 1e30:
+        raise InvalidProblemError(f"softcap is {softcap!r}; expected a number from 1e-30 to 1e30, or None")
     return float(value)
 
 
@@ -132,17 +168,17 @@ def _describe_attention(
 
 @overload
 def attention(
-    q: Array, k: Array, v: Array, *, return_stats: Literal[False] = ..., **keywords: Unpack[Scoring]
+    q: Array, k: Array, v: Array, *, return_stats: Literal[False] = ..., **keywords: Unpack[ScoringAndCache]
 ) -> Array: ...
 @overload
 def attention(
-    q: Array, k: Array, v: Array, *, return_stats: Literal[True], **keywords: Unpack[Scoring]
+    q: Array, k: Array, v: Array, *, return_stats: Literal[True], **keywords: Unpack[ScoringAndCache]
 ) -> tuple[Array, Array]: ...
 @overload
 def attention(
-    q: Array, k: Array, v: Array, *, return_stats: bool, **keywords: Unpack[Scoring]
+    q: Array, k: Array, v: Array, *, return_stats: bool, **keywords: Unpack[ScoringAndCache]
 ) -> Array | tuple[Array, Array]: ...
-@operation(_describe_attention, *_INPUTS)
+@operation(_describe_attention, *_INPUTS, "k_scale", "v_scale")
 def attention(
     q: Array,
     k: Array,
@@ -153,6 +189,10 @@ def attention(
     mask: Array | None = None,
     lengths: Array | None = None,
     window: int | None = None,
+    softcap: float | None = None,
+    sinks: Array | None = None,
+    k_scale: Array | None = None,
+    v_scale: Array | None = None,
     out_of_range: OutOfRange = "raise",
     return_stats: bool = False,
     out: Array | Sequence[Array | None] | None = None,
@@ -166,11 +206,16 @@ def attention(
     `1 / sqrt(D)`. `mask` broadcasts to `[..., Hq, T, S]`, and holds floats to add or bools that say what is seen.
     `lengths` holds each batch's number of keys L, which is otherwise S. Query t stands at `p = L - T + t`: `causal`
     sees the keys up to p, and `window` those above `p - window`. A query that sees nothing gives zeros.
+    `softcap=c` turns a scaled score s into `c * tanh(s / c)`, before the mask. `sinks[Hq]` gives each softmax one more
+    score, whose value is zero. With `k_scale` and `v_scale`, `[..., Hkv, S, 1]`, `k` and `v` are int8 or 8-bit floats,
+    as `quantize` gives them.
     `return_stats` also gives `lse[..., Hq, T]`, the log of each softmax's denominator, for `attention_backward`.
     """
     scale = None if scale is None else _checked_scale(scale)
+    softcap = None if softcap is None else _checked_softcap(softcap)
     options = bool(causal), None if window is None else integer(window, "window", 1), out_of_range, bool(return_stats)
-    return Call((q, k, v, mask, lengths, scale), options, queue, wait_for, config, out)
+    inputs = q, k, v, mask, lengths, scale, softcap, sinks, k_scale, v_scale
+    return Call(inputs, options, queue, wait_for, config, out)
 
 
 def _describe_backward(
@@ -228,6 +273,8 @@ def attention_backward(
     mask: Array | None = None,
     lengths: Array | None = None,
     window: int | None = None,
+    softcap: float | None = None,
+    sinks: Array | None = None,
     out_of_range: OutOfRange = "raise",
     mask_grad: bool = False,
     out: Sequence[Array | None] | None = None,
@@ -241,5 +288,6 @@ def attention_backward(
     `mask_grad` adds the gradient of a float `mask`, in the mask's shape.
     """
     scale = None if scale is None else _checked_scale(scale)
+    softcap = None if softcap is None else _checked_softcap(softcap)
     options = bool(causal), None if window is None else integer(window, "window", 1), out_of_range, bool(mask_grad)
-    return Call((dy, y, lse, q, k, v, mask, lengths, scale), options, queue, wait_for, config, out)
+    return Call((dy, y, lse, q, k, v, mask, lengths, scale, softcap, sinks), options, queue, wait_for, config, out)

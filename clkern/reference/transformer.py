@@ -38,10 +38,15 @@ def attention(
     scale: float | None = None,
     *,
     return_stats: bool = False,
+    sinks: Values | None = None,
+    k_scale: Values | None = None,
+    v_scale: Values | None = None,
     **seen: Any,
 ) -> Any:
-    """`seen` holds `mask`, `lengths` and `window`."""
-    weights, lse = _softmax(_scores(q, k, causal, scale, **seen))
+    """`seen` holds `mask`, `lengths`, `window` and `softcap`."""
+    k = k if k_scale is None else k.astype(np.float64) * k_scale.astype(np.float64)
+    v = v if v_scale is None else v.astype(np.float64) * v_scale.astype(np.float64)
+    weights, lse = _softmax(_scores(q, k, causal, scale, **seen), sinks)
     y = weights @ _for_each_head(v, q)
     return (y, lse) if return_stats else y
 
@@ -55,19 +60,24 @@ def attention_backward(
     scale: float | None = None,
     *,
     mask_grad: bool = False,
+    softcap: float | None = None,
+    sinks: Values | None = None,
     **seen: Any,
 ) -> tuple[Values, ...]:
-    weights, _ = _softmax(_scores(q, k, causal, scale, **seen))
+    weights, _ = _softmax(_scores(q, k, causal, scale, softcap=softcap, **seen), sinks)
     dy, scale = dy.astype(np.float64), _scale(q, scale)
     dweights = dy @ _for_each_head(v, q).swapaxes(-1, -2)
     dscores = weights * (dweights - (weights * dweights).sum(axis=-1, keepdims=True))
+    ddots = scale * dscores
+    if softcap:
+        ddots *= 1 - np.tanh(_scaled_dots(q, k, scale) / softcap) ** 2
 
     def for_each_key_head(gradient: Values, shape: tuple[int, ...]) -> Values:
         grouped = gradient.reshape(*gradient.shape[:-3], shape[-3], q.shape[-3] // shape[-3], *shape[-2:])
         return _summed_to(grouped.sum(axis=-3), shape)
 
-    dq = _summed_to(scale * dscores @ _for_each_head(k, q), q.shape)
-    dk = for_each_key_head(scale * dscores.swapaxes(-1, -2) @ q.astype(np.float64), k.shape)
+    dq = _summed_to(ddots @ _for_each_head(k, q), q.shape)
+    dk = for_each_key_head(ddots.swapaxes(-1, -2) @ q.astype(np.float64), k.shape)
     dv = for_each_key_head(weights.swapaxes(-1, -2) @ dy, v.shape)
     return (dq, dk, dv, _summed_to(dscores, seen["mask"].shape)) if mask_grad else (dq, dk, dv)
 
@@ -80,9 +90,12 @@ def _scores(
     mask: Values | None = None,
     lengths: Values | None = None,
     window: int | None = None,
+    softcap: float | None = None,
 ) -> Values:
     queries, keys = q.shape[-2], k.shape[-2]
-    scores = q.astype(np.float64) @ _for_each_head(k, q).swapaxes(-1, -2) * _scale(q, scale)
+    scores = _scaled_dots(q, k, scale)
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
     length = np.clip(keys if lengths is None else lengths.astype(np.int64), 0, keys)[..., None, None, None]
     key, place = np.arange(keys), length - queries + np.arange(queries)[:, None]
     is_seen = (key < length) & ((key <= place) | (not causal))
@@ -109,7 +122,15 @@ def gated_delta_rule(
     return y, state
 
 
-def _softmax(scores: Values) -> tuple[Values, Values]:
+def _scaled_dots(q: Values, k: Values, scale: float | None) -> Values:
+    return q.astype(np.float64) @ _for_each_head(k, q).swapaxes(-1, -2) * _scale(q, scale)
+
+
+def _softmax(scores: Values, sinks: Values | None = None) -> tuple[Values, Values]:
+    if sinks is not None:
+        column = np.broadcast_to(sinks.astype(np.float64)[:, None, None], (*scores.shape[:-1], 1))
+        weights, lse = _softmax(np.concatenate([scores, column], axis=-1))
+        return weights[..., :-1], lse
     peak = scores.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min)
     weights = np.exp(scores - peak)
     total = weights.sum(axis=-1, keepdims=True)

@@ -112,6 +112,23 @@ def transformer_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Itera
     yield Case(f"gradients of {label}", ck.attention_backward, arrays, {**options, "mask_grad": True}, gradients)
 
 
+def attention_options_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
+    """`softcap`, `sinks` and an 8-bit cache."""
+    options: dict[str, Any] = {"causal": True, "softcap": 1.5, "sinks": np.array([2, -1], np.float32)}
+    codes, scales = rng.integers(-127, 128, (2, 1, 70, 24), np.int8), rng.random((2, 1, 70, 1), np.float32) / 50
+    cache = {**options, "k_scale": scales[0], "v_scale": scales[1]}
+    for label, tokens, dtype in ("one token", 1, np.int8), ("a prompt", 9, ml_dtypes.float8_e4m3fn):
+        q, (k, v) = rng.standard_normal((2, tokens, 24), np.float32), codes.astype(dtype)
+        expected = transformer.attention(q, k, v, **cache)
+        yield Case(f"attention for {label}, from an 8-bit cache", ck.attention, [q, k, v], cache, [expected])
+
+    (dy, q), (k, v) = rng.standard_normal((2, 2, 9, 6), np.float32), rng.standard_normal((2, 1, 37, 6), np.float32)
+    y, lse = transformer.attention(q, k, v, return_stats=True, **options)
+    arrays = [array.astype(np.float32) for array in (dy, q, k, v, y, lse)]
+    gradients = transformer.attention_backward(dy, q, k, v, **options)
+    yield Case("gradients of attention with a cap and sinks", ck.attention_backward, arrays, options, gradients)
+
+
 def delta_rule_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
     """`gated_delta_rule`, with a first decay that forgets the state, so that running it again gives the same."""
     (q, k), v = rng.standard_normal((2, 2, 1, 5, 35), np.float32) / 6, rng.standard_normal((2, 2, 5, 19), np.float32)

@@ -1,8 +1,9 @@
 ## Attention for a few rows on a GPU. A member holds `chunks` vectors `chunk` of each line, and `per_key` has a lane for
 ## each key that its team takes at a time. The lines are `is_whole` if they are contiguous, and end with a whole chunk.
 ## Where a team should lie `in_sub_group`, the loops have no barrier for the work-group.
-<%page args="kernel, real, chunk, per_key, q, k, v, mask, windowed, stats, lse, depth, value_depth, teams, members,
-             chunks, is_whole, in_sub_group, block_rows, block_keys"/>\
+<%page args="kernel, real, chunk, per_key, q, k, v, k_scale, v_scale, mask, windowed, softcap, stats, lse, depth,
+             value_depth, teams, members, chunks, is_whole, in_sub_group, block_rows, block_keys"/>\
+<%namespace name="cache" file="cache.mako"/>\
 <%namespace name="group" file="group.mako"/>\
 <%namespace name="scores" file="scores.mako"/>\
 <%namespace name="softmax" file="softmax.mako"/>\
@@ -45,6 +46,7 @@ ${kernel.signature} {
 
     ${group.find_row(0, "min(first_row + own, last_row)", "end")}\
     ${real} peak = ${softmax.lowest()}, total = 0;
+    ${softmax.start_with_sink("peak", "total", "row0", "team == 0")}\
 % for r in range(block_rows):
     ${chunk} ${", ".join(f"sum{r}_{c} = 0" for c in range(chunks))};
 % endfor
@@ -66,6 +68,9 @@ ${f" && begin >= {capture(scores.since, 'last_row')}" if windowed else ""};
 }
 <%def name="take_block(is_open)">\
     const int key = start + ${times("team", per_key.width)};
+% for scales in filter(None, (k_scale, v_scale)):
+    const ${per_key} ${scales.name}s = ${cache.read_scales(scales, per_key, "key", None if is_open else "end - key")};
+% endfor
 % for r in range(block_rows):
     ${per_key} dots${r} = 0;
 % endfor
@@ -117,18 +122,24 @@ sum${r}_${c} += ${per_key.lane(f"weights{r}", j)} * v${j};
     ${per_key} score = shared.dots[own][item - member];
     #pragma unroll
     for (int other = 1; other < ${members}; other++) score += shared.dots[own][item - member + other];
+% if k_scale:
+    score *= k_scales;
+% endif
 % if not is_open:
     const ${per_key.mask} at = key + ${per_key.mask.lane_numbers};
     % if mask:
     const ${per_key} bias = ${scores.bias(per_key, "mask0", "key", "end - key")};
     % endif
     score = ${scores.hook(per_key, "score", "at", "since0", "until0", "bias")};
+% elif softcap:
+    score = ${scores.capped(per_key, "score")};
 % endif
     const ${real} top = lane_peak_${per_key.tag}(fmax(score, peak)), fade = normal_exp_${real.tag}(peak - top);
     const ${per_key} weight = normal_exp_${per_key.tag}(score - top);
     peak = top;
     total = total * fade + lane_sum_${per_key.tag}(weight);
-    if (member == own) weights[team][own] = weight, fades[team][own] = fade;
+    if (member == own) weights[team][own] = ${cache.scaled_weights(per_key, "weight", "v_scales")}, \
+fades[team][own] = fade;
 </%def>\
 ## Row by row, every team lays out its sums, and each item adds up some of the columns.
 <%def name="merge_teams()">\

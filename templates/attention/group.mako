@@ -2,6 +2,7 @@
 ## it brings into `staged`. An item's tile of scores is its `cells`: held lines from `own` on, by walked ones from
 ## `lane` on, `across` apart. Its sums belong to the same held lines, and to the vectors from `lane` on.
 <%page args="vec, real, mask, windowed, down, across, item_held, item_walked, cells"/>
+<%namespace name="cache" file="cache.mako"/>
 <%namespace name="scores" file="scores.mako"/>
 <%namespace name="steps" file="steps.mako"/>
 
@@ -30,7 +31,8 @@
     <%self:each_place lines="${lines}" depth="${depth}">\
         const int row = min(${first} + j, ${last}), d = ${times("c", vec.width)};
         ${steps.find_line(array, "row")}
-        ${vec} value = ${steps.read(array, "line", "d", depth if depth % vec.width else None)};
+        ${vec} value = \
+${cache.decoded(array, capture(steps.read, array, "line", "d", depth if depth % vec.width else None), "row")};
 % if then:
         ${then}
 % endif

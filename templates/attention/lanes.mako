@@ -1,6 +1,7 @@
 ## The parts of the kernels that give each row a lane. Their private arrays hold scalars, and are read as vectors.
 ## A block has `vectors` vectors of rows. `padded` holds either depth, in whole vectors and whole steps.
-<%page args="vec, real, mask, vectors, step, padded, block_rows, block_keys"/>
+<%page args="vec, real, mask, softcap, vectors, step, padded, block_rows, block_keys"/>
+<%namespace name="cache" file="cache.mako"/>
 <%namespace name="scores" file="scores.mako"/>
 <%namespace name="steps" file="steps.mako"/>
 
@@ -33,7 +34,10 @@ ${real} ${name}${"".join(f"[{size}]" for size in shape)} __attribute__((aligned(
         const int row = min(${first} + j, ${last});
         ${steps.find_line(array, "row")}
         <%steps:each_vector depth="${depth}" args="cut">\
-            ${vec.vstore(times(capture(steps.read, array, "line", "d", cut), factor), f"{target}[j] + d")};\
+            ${vec.vstore(
+                times(capture(cache.decoded, array, capture(steps.read, array, "line", "d", cut), "row"), factor),
+                f"{target}[j] + d",
+            )};\
         </%steps:each_vector>
 % for d in range(depth + -depth % vec.width, depth + -depth % step, vec.width):
         ${vec.vstore(vec.constant(0), f"{target}[j] + {d}")};
@@ -97,15 +101,16 @@ ${real} ${name}${"".join(f"[{size}]" for size in shape)} __attribute__((aligned(
 
 <%def name="add(line, n, value, fade)">${store(plus(times(capture(load, line, n), fade), value), line, n)}</%def>
 
-## Passes weights[key][row], which hold scores, through the hook.
-<%def name="hook()">\
+## Passes weights[key][row], which hold scores, through the hook. Without a cap, it would not change the first `open`.
+## The cap's derivatives go to `cap_slopes`, if that is given.
+<%def name="hook(cap_slopes=None)">\
 % if mask and not mask.is_broadcast("row"):
     ${declare("lane_biases", block_keys, block_rows)}
-    if (open < count) {
+    if (${0 if softcap else "open"} < count) {
         ${transpose("biases", "lane_biases", block_rows, "count")}
     }
 % endif
-    for (int j = open; j < count; j++) {
+    for (int j = ${0 if softcap else "open"}; j < count; j++) {
         for (int n = 0; n < ${vectors}; n++) {
             const ${vec.mask} own_since = ${vec.mask.vload(plus("since", times("n", vec.width)))};
             const ${vec.mask} own_until = ${vec.mask.vload(plus("until", times("n", vec.width)))};
@@ -113,6 +118,9 @@ ${real} ${name}${"".join(f"[{size}]" for size in shape)} __attribute__((aligned(
             const ${vec} bias = ${"biases[0][j]" if mask.is_broadcast("row") else load("lane_biases[j]", "n")};
 % endif
             ${vec} score = ${load("weights[j]", "n")};
+% if cap_slopes:
+            ${store(capture(scores.cap_slope, vec, "score"), f"{cap_slopes}[j]", "n")}
+% endif
             score = ${scores.hook(vec, "score", "key + j", "own_since", "own_until", "bias")};
             ${store("score", "weights[j]", "n")}
         }

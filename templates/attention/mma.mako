@@ -51,6 +51,7 @@ ${warp.signature()} {
 % for n, row in enumerate(layout.scores.lane_cols):
     ${group.find_row(n, f"min({plus('first_row + own', row)}, last_row)", "end")}\
     float peak${n} = ${softmax.lowest()}, total${n} = 0;
+    ${softmax.start_with_sink(f"peak{n}", f"total{n}", f"row{n}", "share == 0")}\
     uint rises${n} = 0, falls${n} = 0;
 % endfor
     ${warp.declare(layout.sums)}

@@ -1,5 +1,5 @@
 ## Attention with a lane for each row. It needs groups of one item.
-<%page args="kernel, vec, real, q, k, v, depth, value_depth, vectors, step, padded, block_rows, block_keys"/>\
+<%page args="kernel, vec, real, q, k, v, sinks, depth, value_depth, vectors, step, padded, block_rows, block_keys"/>\
 <%namespace name="lanes" file="lanes.mako"/>\
 <%namespace name="scores" file="scores.mako"/>\
 <%namespace name="softmax" file="softmax.mako"/>\
@@ -25,6 +25,11 @@ ${kernel.signature} {
     ${lanes.transpose("staged", "queries", block_rows, depth)}
     ${lanes.clear("sums")}
     for (int r = 0; r < ${block_rows}; r++) peak[r] = ${softmax.lowest()}, total[r] = 0;
+% if sinks:
+    for (int row = first_row; row <= last_row; row++) {
+        ${softmax.start_with_sink("peak[row - first_row]", "total[row - first_row]", "row")}\
+    }
+% endif
 
     for (int key = begin; key < end; key += ${block_keys}) {
         ${scores.survey()}

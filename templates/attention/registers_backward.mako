@@ -1,6 +1,6 @@
 ## The gradients of attention with a lane for each row. It needs groups of one item, and `dk` and `dv` of type `real`.
-<%page args="kernel, vec, real, q, k, v, dy, y, lse, dq, dk, dv, dmask, depth, value_depth, vectors, step, padded,
-             block_rows, block_keys"/>\
+<%page args="kernel, vec, real, q, k, v, dy, y, lse, dq, dk, dv, dmask, softcap, depth, value_depth, vectors, step,
+             padded, block_rows, block_keys"/>\
 <%namespace name="lanes" file="lanes.mako"/>\
 <%namespace name="scores" file="scores.mako"/>\
 <%namespace name="steps" file="steps.mako"/>\
@@ -38,13 +38,16 @@ ${kernel.signature} {
             ${lanes.meet("slopes", "v_lines", "dy_lanes", value_depth)}
             ${lanes.stage(k, depth, "k_lines", "key", "end - 1", "tiled")}
             ${lanes.meet("weights", "k_lines", "q_lanes", depth)}
-            ${lanes.hook()}
+% if softcap:
+            ${lanes.declare("dot_slopes", block_keys, block_rows)}  // the cap's slopes, and then `slopes` times them
+% endif
+            ${lanes.hook("dot_slopes" if softcap else None)}
 
             ${find_slopes()}
             ${add_to_keys(dv, value_depth, "weights", "dy_lines")}
-            ${add_to_keys(dk, depth, "slopes", "q_lines")}
+            ${add_to_keys(dk, depth, "dot_slopes" if softcap else "slopes", "q_lines")}
             ${tame("k_lines", "count")}
-            ${lanes.weigh("dq_lanes", "slopes", "k_lines", depth)}
+            ${lanes.weigh("dq_lanes", "dot_slopes" if softcap else "slopes", "k_lines", depth)}
 % if dmask:
             for (int r = 0; r < row_count; r++) {
                 const int row = first_row + r;
@@ -81,7 +84,8 @@ ${kernel.signature} {
         ${steps.find_line(y, "row")}
         ${vec} products = 0;
         <%steps:each_vector depth="${value_depth}" args="cut">\
-            if (shift[r] == -INFINITY) ${vec.vstore(vec.constant(0), "dy_lines[r] + d")};  // the row sees nothing
+            if (${steps.may_be_blind("shift[r]", "row")}) \
+${vec.vstore(capture(steps.blind_dy, vec.vload("dy_lines[r] + d"), vec.constant(0)), "dy_lines[r] + d")};
             products += ${vec.vload("dy_lines[r] + d")} * ${steps.read(y, "line", "d", cut)};\
         </%steps:each_vector>
         delta[r] = lane_sum_${vec.tag}(products);
@@ -112,7 +116,8 @@ ${kernel.signature} {
             ${lanes.add("residue", "n", "total", 1)}
         }
     }
-    for (int r = 0; has_coarse && r < ${block_rows}; r++) residue[r] = ${steps.residue("shift[r]", "residue[r]")};
+    for (int r = 0; has_coarse && r < ${block_rows}; r++) \
+${steps.take_residue("residue[r]", "shift[r]", "min(first_row + r, last_row)")}
 </%def>\
 <%def name="find_slopes()">\
     for (int j = 0; j < count; j++) {
@@ -123,6 +128,10 @@ normal_exp_${vec.tag}(score${n} - ${lanes.load("shift", n)} - ${lanes.load("resi
         const ${vec} slope${n} = weight${n} * (${lanes.load("slopes[j]", n)} - ${lanes.load("delta", n)});
         ${lanes.store(f"score{n} == -INFINITY ? {vec.constant(0)} : weight{n}", "weights[j]", n)}
         ${lanes.store(f"score{n} == -INFINITY ? {vec.constant(0)} : slope{n}", "slopes[j]", n)}
+    % if softcap:
+        const ${vec} dot_slope${n} = slope${n} * ${lanes.load("dot_slopes[j]", n)};
+        ${lanes.store(f"score{n} == -INFINITY ? {vec.constant(0)} : dot_slope{n}", "dot_slopes[j]", n)}
+    % endif
 % endfor
     }
 </%def>\

@@ -1,6 +1,6 @@
 ## Which keys a row sees, and what becomes of its scores. Every schedule passes its scores through `hook`.
 ## A head has `length` keys. A row sees those from its `since` up to its `until`, unless their `bias` is minus infinity.
-<%page args="vec, real, mask, windowed, block_rows, block_keys"/>
+<%page args="vec, real, mask, windowed, softcap, block_rows, block_keys"/>
 
 <%def name="since(row)">${f"max(length - behind + {grouped(row)} / gqa_heads, 0)" if windowed else 0}</%def>
 
@@ -17,9 +17,18 @@
 (${key} < ${until})\
 </%def>
 
+## All that the hook does to a score which is known to be seen, and has no bias.
+<%def name="capped(vector, score)">${f"softcap * {capture(_tanh, vector, score)}" if softcap else score}</%def>
+
+## The derivative of `capped`.
+<%def name="cap_slope(vector, score)">1 - ${_tanh(vector, score)} * ${_tanh(vector, score)}</%def>
+
+<%def name="_tanh(vector, score)">tanh_${vector.tag}(${score} * (1 / softcap))</%def>
+
 ## Masking selects minus infinity and does not add it, so that a hidden key's NaN stays hidden.
 <%def name="hook(vector, score, key, since, until, bias)">\
-${sees(key, since, until, bias)} ? ${f"{score} + {bias}" if mask else score} : ${vector.constant(-float("inf"))}\
+${sees(key, since, until, bias)} ? ${capped(vector, score)}${f" + {bias}" if mask else ""} : \
+${vector.constant(-float("inf"))}\
 </%def>
 
 ## What the mask adds to the scores from `key` on. `line` points to the row of the mask.
@@ -55,7 +64,7 @@ convert_${vector.mask}(${mask.read_from(line, vector.width, "key", key, count)})
 % endif
 </%def>
 
-## Opens the loop's body for the block at `key`. No row sees past `count` keys, and the first `open` need no hook.
+## Opens the loop's body for the block at `key`. No row sees past `count` keys, and every row sees the first `open`.
 <%def name="survey()">\
     int count = min(${block_keys}, end - key), open = clamp(all_until - key, 0, count);
 % if windowed:

@@ -28,6 +28,7 @@ ${kernel.signature} {
 % for r in range(item_held):
     ${group.find_row(r, f"min({plus('first_row + own', r)}, last_row)", "end")}\
     ${real} peak${r} = ${softmax.lowest()}, total${r} = 0;
+    ${softmax.start_with_sink(f"peak{r}", f"total{r}", f"row{r}", "lane == 0")}\
 % endfor
     ${group.declare_sums("sum", value_depth)}
     for (int key = begin; key < end; key += ${block_keys}) {

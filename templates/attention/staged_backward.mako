@@ -1,8 +1,9 @@
 ## The gradients of attention for a group of `down` by `across` items. One that holds rows writes `delta`, `dq` and
 ## `dmask`. One that `holds_keys` runs after it, and writes `dk` and `dv`. `delta` has each row's y . dy and residue.
-<%page args="kernel, vec, real, q, k, v, dy, y, lse, delta, dq, dk, dv, dmask, windowed, depth, value_depth, line,
-             value_line, holds_keys, down, across, item_held, item_walked, cells, block_rows, block_keys"/>\
+<%page args="kernel, vec, real, q, k, v, dy, y, lse, delta, dq, dk, dv, dmask, windowed, softcap, depth, value_depth,
+             line, value_line, holds_keys, down, across, item_held, item_walked, cells, block_rows, block_keys"/>\
 <%namespace name="group" file="group.mako"/>\
+<%namespace name="scores" file="scores.mako"/>\
 <%namespace name="steps" file="steps.mako"/>\
 // The gradients of attention's ${"keys and values" if holds_keys else "queries"}, through local memory.
 // A group of ${down} x ${across} work-items meets ${block_rows} rows with ${block_keys} keys at a time.
@@ -42,6 +43,9 @@ ${kernel.signature} {
         ${group.meet("score", "held", depth)}
         barrier(CLK_LOCAL_MEM_FENCE);
 
+% for cell in cells if softcap else ():
+        const ${real} cap_slope${cell.name} = ${scores.cap_slope(real, f"score{cell.name}")};
+% endfor
         ${group.hook()}\
         ${find_slopes()}\
         <%group:each_place lines="${across * item_walked}" depth="${depth}">\
@@ -50,7 +54,7 @@ ${kernel.signature} {
         ${add_walked("sum", depth)}
 % if holds_keys:
 
-        ${stage_walked(dy, value_depth, f"if ({capture(steps.read_one, lse, 'row')} == -INFINITY) value = 0;")}
+        ${stage_walked(dy, value_depth, capture(hide_blind_row))}
     % for cell in cells:
         ${group.weight(cell)} = weight${cell.name};
     % endfor
@@ -122,7 +126,7 @@ ${kernel.signature} {
 % for h in range(item_held):
     residue${h} = 0;
     for (int j = 0; begin < coarse_end && j < ${across}; j++) residue${h} += weights[${plus("own", h)}][j];
-    residue${h} = ${steps.residue(f"shift{h}", f"residue{h}")};
+    ${steps.take_residue(f"residue{h}", f"shift{h}", f"row{h}")}
     if (lane == 0 && ${plus("first_row + own", h)} < rows) ${steps.write_one(delta, f"residue{h}", f"row{h}", 1)}
 % endfor
 </%def>\
@@ -147,13 +151,20 @@ ${kernel.signature} {
 <%def name="stage_walked(array, array_depth, then=None)">\
 ${group.stage(array, array_depth, "staged", across * item_walked, "start", "end - 1", then)}\
 </%def>\
+<%def name="hide_blind_row()">\
+if (${steps.may_be_blind(capture(steps.read_one, lse, "row"), "row")}) value = ${steps.blind_dy("value", 0)};\
+</%def>\
 <%def name="find_slopes()">\
 % for cell in cells:
     const bool is_hidden${cell.name} = score${cell.name} == -INFINITY;
     const ${real} weight${cell.name} = is_hidden${cell.name} ? 0 : \
 normal_exp_${real.tag}(score${cell.name} - shift${cell.row} - residue${cell.row});
     slope${cell.name} = is_hidden${cell.name} ? 0 : weight${cell.name} * (slope${cell.name} - delta${cell.row});
+    % if softcap:
+    ${group.weight(cell)} = is_hidden${cell.name} ? 0 : slope${cell.name} * cap_slope${cell.name};
+    % else:
     ${group.weight(cell)} = slope${cell.name};
+    % endif
     % if dmask:
     if (${plus("first_row + own", cell.row)} < rows && key${cell.key} < end) {
         ${dmask.write(f"slope{cell.name}", 1, "key", head=0, row=f"row{cell.row}", key=f"key{cell.key}")}

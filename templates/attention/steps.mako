@@ -1,5 +1,5 @@
 ## The steps that every schedule takes, in both directions. A line is one row or key of an array, along its depth.
-<%page args="vec, arrays, lengths, checked, windowed, block_rows"/>
+<%page args="vec, real, arrays, lengths, sinks, checked, windowed, block_rows"/>
 <%namespace name="scores" file="scores.mako"/>
 
 ## Finds the work-group's `block`, `split` and `head`, and moves every array's pointer there.
@@ -56,11 +56,26 @@ ${array.write(
 
 <%def name="read_one(array, row, d=0)">${array.read(1, "depth", head=0, split=0, row=row, depth=d)}</%def>
 
+<%def name="sink(row)">${real.convert(capture(read_one, sinks, row), sinks.type)}</%def>
+
+<%def name="sink_weight(row, shift)">normal_exp_${real.tag}(${sink(row)} - ${shift})</%def>
+
+## A row that sees nothing must keep a NaN in its `dy` out of `dv`. Its `lse` is minus infinity, or else its sink.
+<%def name="may_be_blind(lse, row)">${lse} == ${sink(row) if sinks else "-INFINITY"}</%def>
+
+## What stands in for the vector `dy` of such a row. A sink may also dwarf keys that are seen, so finite numbers stay.
+<%def name="blind_dy(dy, zero)">${f"finite_or_zero_{vec.tag}({dy})" if sinks else zero}</%def>
+
 ## Whether a row's `lse` is so large that rounding took digits from the log of its total, as under a mask of -1e9.
 ## The gradients then sum that row's weights once more, and take the log of that sum, its `residue`, off the scores too.
 <%def name="is_coarse(lse)">(fabs(${lse}) > 256 && fabs(${lse}) < INFINITY)</%def>
 
-<%def name="residue(lse, total)">${is_coarse(lse)} && ${total} > 0 ? log(${total}) : 0</%def>
+<%def name="take_residue(total, lse, row)">\
+% if sinks:
+${total} += ${sink_weight(row, lse)}, \
+% endif
+${total} = ${is_coarse(lse)} && ${total} > 0 ? log(${total}) : 0;\
+</%def>
 
 <%def name="write_one(array, value, row, d=0)">\
 ${array.write(value, 1, "depth", head=0, split=0, row=row, depth=d)}\

@@ -1,5 +1,7 @@
 ## Attention with vectors along the head. `vectors` of `vec` hold a query or a value. It needs groups of one item.
-<%page args="kernel, vec, real, q, k, v, mask, windowed, depth, value_depth, vectors, step, block_rows, block_keys"/>\
+<%page args="kernel, vec, real, q, k, v, k_scale, v_scale, mask, windowed, depth, value_depth, vectors, step,
+             block_rows, block_keys"/>\
+<%namespace name="cache" file="cache.mako"/>\
 <%namespace name="scores" file="scores.mako"/>\
 <%namespace name="softmax" file="softmax.mako"/>\
 <%namespace name="steps" file="steps.mako"/>\
@@ -26,6 +28,7 @@ ${kernel.signature} {
         for (int i = 0; i < ${vectors}; i++) sums[r][i] = 0;
         peak[r] = ${softmax.lowest()};
         total[r] = 0;
+        ${softmax.start_with_sink("peak[r]", vec.lane("total[r]", 0), "row")}\
         since[r] = ${scores.since("row")};
         until[r] = min(${scores.until("row")}, end);
     }
@@ -39,11 +42,14 @@ ${kernel.signature} {
                 ${multiply_keys(min(step, vec.width))}\
             }
             const ${vec.mask} at = key + j + ${vec.mask.lane_numbers};
+% if k_scale:
+            const ${vec} k_scales = ${cache.read_scales(k_scale, vec, "key + j", "count - j")};
+% endif
 % for r in range(block_rows):
     % if mask:
             const ${vec} bias${r} = ${vec.vload(f"biases[{capture(scores.own_line, r)}] + j")};
     % endif
-            ${vec} score${r} = lane_sums_${vec.tag}(dots[${r}]);
+            ${vec} score${r} = lane_sums_${vec.tag}(dots[${r}])${" * k_scales" if k_scale else ""};
             score${r} = ${scores.hook(vec, f"score{r}", "at", f"since[{r}]", f"until[{r}]", f"bias{r}")};
             ${vec.vstore(f"score{r}", f"weights[{r}] + j")};
 % endfor
@@ -58,7 +64,10 @@ ${kernel.signature} {
             const ${real} top = lane_peak_${vec.tag}(peaks);
             for (int j = 0; j < count; j += ${vec.width}) {
                 const ${vec} weight = normal_exp_${vec.tag}(${vec.vload("weights[r] + j")} - top);
-                ${vec.vstore("weight", "weights[r] + j")};
+% if v_scale:
+                const ${vec} v_scales = ${cache.read_scales(v_scale, vec, "key + j", "count - j")};
+% endif
+                ${vec.vstore(capture(cache.scaled_weights, vec, "weight", "v_scales"), "weights[r] + j")};
                 added += weight;
             }
             fade[r] = normal_exp_${real.tag}(peak[r] - top);

@@ -20,7 +20,10 @@ from clkern.layout import Shape, Tensor
 @dataclass(frozen=True)
 class Backward(Heads):
     family = "attention_backward"
-    query_axes: ClassVar[Mapping[str, int]] = dict.fromkeys(("q", "mask", "dy", "y", "lse", "dq", "dmask"), -3)
+    query_axes: ClassVar[Mapping[str, int]] = {
+        **Heads.query_axes,
+        **dict.fromkeys(("dy", "y", "lse", "dq", "dmask"), -3),
+    }
     key_axes: ClassVar[Mapping[str, int]] = {**Heads.key_axes, "dk": -2, "dv": -2, "dmask": -1}
 
     # Laid out as `q`; `lse` has a depth of one.
@@ -41,28 +44,28 @@ class Backward(Heads):
     def saved(self) -> list[View]:
         return [self.by_rows(tensor, tensor.name) for tensor in (self.dy, self.y, self.lse)]
 
-    def row_sinks(self) -> list[View]:
+    def row_targets(self) -> list[View]:
         """Where a kernel writes `dq`, and `dmask` if that is wanted."""
-        sinks = [self.by_rows(self._sink("dq", self.dq, self.q.shape), "dq")]
+        targets = [self.by_rows(self._target("dq", self.dq, self.q.shape), "dq")]
         if self.mask and self.dmask:
-            sinks.append(self.by_rows(self._sink("dmask", self.dmask, self.mask.shape), "dmask", "key"))
-        return sinks
+            targets.append(self.by_rows(self._target("dmask", self.dmask, self.mask.shape), "dmask", "key"))
+        return targets
 
-    def key_sinks(self, splits: int, *, accumulates: bool) -> list[View]:
+    def key_targets(self, splits: int, *, accumulates: bool) -> list[View]:
         """The same for `dk` and `dv`. A kernel that `accumulates` in them needs them in the type of the sums."""
         rank = self.k.ndim - 1
         axes = {"split": (0,), "head": range(1, rank), "row": (rank,), "depth": (rank + 1,)}
         return [
-            View.of(self._sink(name, gradient.with_axis(0), (splits, *tensor.shape), accumulates), name, **axes)
+            View.of(self._target(name, gradient.with_axis(0), (splits, *tensor.shape), accumulates), name, **axes)
             for name, gradient, tensor in (("dk", self.dk, self.k), ("dv", self.dv, self.v))
         ]
 
-    def totals(self, device: Device, sinks: Sequence[View]) -> list[Launch]:
-        """The launches that turn those of `sinks` that are workspaces into their gradients."""
-        apart = (sink for sink in sinks if sink.tensor.name.startswith(WORKSPACE))
-        return [self._total(device, sink.tensor, getattr(self, sink.name)) for sink in apart]
+    def totals(self, device: Device, targets: Sequence[View]) -> list[Launch]:
+        """The launches that turn those of `targets` that are workspaces into their gradients."""
+        apart = (target for target in targets if target.tensor.name.startswith(WORKSPACE))
+        return [self._total(device, target.tensor, getattr(self, target.name)) for target in apart]
 
-    def _sink(self, label: str, gradient: Tensor, shape: Shape, accumulates: bool = False) -> Tensor:
+    def _target(self, label: str, gradient: Tensor, shape: Shape, accumulates: bool = False) -> Tensor:
         if gradient.shape == shape and (gradient.type is self.accumulator or not accumulates):
             return gradient
         return workspace(label, self.accumulator, *shape)

@@ -54,8 +54,8 @@ class Heads(Problem):
     """
 
     # Where each tensor has its axis of T and its axis of S.
-    query_axes: ClassVar[Mapping[str, int]] = {"q": -3, "mask": -3}
-    key_axes: ClassVar[Mapping[str, int]] = {"k": -2, "v": -2, "mask": -1}
+    query_axes: ClassVar[Mapping[str, int]] = {"q": -3, "mask": -3, "sinks": -3}
+    key_axes: ClassVar[Mapping[str, int]] = {"k": -2, "v": -2, "k_scale": -2, "v_scale": -2, "mask": -1}
 
     q: Tensor
     k: Tensor
@@ -66,6 +66,10 @@ class Heads(Problem):
     causal: bool
     window: int | None
     scale: HostScalar | None
+    softcap: HostScalar | None
+    sinks: Tensor | None  # laid out as `q`, with a depth of one
+    k_scale: Tensor | None  # of an 8-bit `k`: laid out as it, with a width of one
+    v_scale: Tensor | None
 
     @property
     def heads(self) -> int:
@@ -108,6 +112,8 @@ class Heads(Problem):
             kind["value_depth"] = self.value_depth
         if self.mask:
             kind["mask"] = "rows" if any(self.mask.strides[-3:-1]) else "keys"
+        if self.softcap:
+            kind["softcap"] = True
         return kind
 
     @property
@@ -116,7 +122,7 @@ class Heads(Problem):
 
     @property
     def cold_inputs(self) -> list[str]:
-        return [self.k.name, self.v.name] if self.rows <= FEW_ROWS else []
+        return [tensor.name for tensor in self._cache] if self.rows <= FEW_ROWS else []
 
     @property
     def flops(self) -> int:
@@ -177,13 +183,14 @@ class Heads(Problem):
         params: list[Param] = [
             *(param for view in reads for param in view.params()),
             *(param for view in writes for param in view.params(writes=True)),
-            *(Pointer(tensor.name, tensor) for tensor in (self.k, self.v)),  # in place of the views' stand-ins
+            *(Pointer(tensor.name, tensor) for tensor in self._cache),  # in place of the views' stand-ins
             Variable("scale", self.scale) if self.scale else default_scale,
+            *([Variable("softcap", self.softcap)] if self.softcap else []),
             *sizes(INT32, **numbers),
             *([fault_flag("bad_length", "a value of lengths is out of range, 0 to S")] if self.checked else []),
         ]
         arguments = {
-            **dict.fromkeys(("mask", "lengths")),
+            **dict.fromkeys(("mask", "lengths", "sinks", "k_scale", "v_scale")),
             **work.arguments,
             **accessors,
             "arrays": tuple(accessors.values()),
@@ -191,6 +198,7 @@ class Heads(Problem):
             "depth": self.depth,
             "value_depth": self.value_depth,
             "checked": self.checked,
+            "softcap": bool(self.softcap),
             "windowed": bool(self.window),
             "block_rows": work.block_rows,
             "block_keys": work.block_keys,
@@ -207,13 +215,18 @@ class Heads(Problem):
             needs_opencl2=work.needs_opencl2,
         )
 
+    @property
+    def _cache(self) -> list[Tensor]:
+        return [tensor for tensor in (self.k, self.v, self.k_scale, self.v_scale) if tensor]
+
     @cached_property
     def _inputs(self) -> list[View]:
         rank = self.k.ndim - 2
-        k, v = (View.of(_never_single(t), head=range(rank), row=(rank,), depth=(rank + 1,)) for t in (self.k, self.v))
+        cache = (View.of(_never_single(t), head=range(rank), row=(rank,), depth=(rank + 1,)) for t in self._cache)
         mask = self.mask and self.by_rows(self.mask, "mask", "key")
         lengths = self.lengths and View.of(self.lengths, head=range(rank))
-        return [view for view in (self.by_rows(self.q, "q"), k, v, mask, lengths) if view]
+        sinks = self.sinks and self.by_rows(self.sinks, "sinks")
+        return [view for view in (self.by_rows(self.q, "q"), *cache, mask, lengths, sinks) if view]
 
 
 def has_few_registers(device: Device) -> bool:

@@ -69,7 +69,8 @@ class Lanes(Schedule[H]):
         return round_up(problem.widest, max(self.width, self.step))
 
     def _private_bytes(self, problem: Heads) -> int:
-        scores = (4 * self.keys + 8) * self._rows  # with the mask's block, both ways round
+        blocks = 5 if problem.softcap else 4  # with the mask's, both ways round, and the cap's slopes
+        scores = (blocks * self.keys + 8) * self._rows
         return (self._private_lines() * self._padded(problem) + scores) * problem.accumulator.size
 
     def _work(self, problem: Heads, template: str, blocks: int, **arguments: Any) -> Work:
@@ -98,9 +99,9 @@ class RegistersBackward(Lanes[Backward]):
     """A work-item takes its split of the rows through all the keys, so one pass gives every gradient."""
 
     def lower(self, problem: Backward, device: Device) -> list[Launch]:
-        sinks = [*problem.row_sinks(), *problem.key_sinks(self.splits, accumulates=True)]
+        targets = [*problem.row_targets(), *problem.key_targets(self.splits, accumulates=True)]
         work = self._work(problem, "registers_backward", 1, dmask=None)
-        return [problem.launch(work, problem.saved, sinks), *problem.totals(device, sinks)]
+        return [problem.launch(work, problem.saved, targets), *problem.totals(device, targets)]
 
     def _default_splits(self, problem: Heads, device: Device) -> int:
         is_even = problem.heads % device.compute_units == 0

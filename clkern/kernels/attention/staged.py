@@ -161,14 +161,14 @@ class StagedBackward(Group[Backward]):
             yield from default.varied(down=(8, 16), across=(8, 16), rows=(1, 2, 4), keys=(1, 2, 4))
 
     def lower(self, problem: Backward, device: Device) -> list[Launch]:
-        row_sinks, key_sinks = problem.row_sinks(), problem.key_sinks(self.splits, accumulates=False)
+        row_targets, key_targets = problem.row_targets(), problem.key_targets(self.splits, accumulates=False)
         delta = problem.by_rows(workspace("delta", problem.accumulator, *problem.lse.shape[:-1], 2), "delta")
         by_rows = self._work(problem, "staged_backward", 1, dk=None, dv=None, dmask=None)
         by_keys = self._work(problem, "staged_backward", self.splits, holds_keys=True, dq=None, dmask=None)
         return [
-            problem.launch(by_rows, problem.saved, [delta, *row_sinks]),
-            problem.launch(by_keys, [*problem.saved, delta], key_sinks),
-            *problem.totals(device, row_sinks + key_sinks),
+            problem.launch(by_rows, problem.saved, [delta, *row_targets]),
+            problem.launch(by_keys, [*problem.saved, delta], key_targets),
+            *problem.totals(device, row_targets + key_targets),
         ]
 
     def _local_elements(self, problem: Heads) -> int:
