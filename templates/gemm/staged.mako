@@ -1,7 +1,7 @@
 ## `staged` is the config, and `block` the group's rows and columns. One load of the weights takes a tile `loaded`.
 ## With `scales_first` they are scaled on their way into local memory. Every work-item reaches every barrier.
 <%page args="kernel, tile, grid, lhs_file, rhs_file, staged, block, lhs_step, loaded, scales_first, rhs_along_depth,
-             lhs_along_depth, fold_step, prefetches, casts_vectors"/>\
+             lhs_along_depth, fold_step, prefetches, casts_vectors, parts_quads"/>\
 <%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
 <%namespace name="finish" file="finish.mako"/>\
@@ -105,8 +105,11 @@ ${kernel.signature} {
         ${locate_tile()}\
     % endif
         barrier(CLK_LOCAL_MEM_FENCE);  // it also keeps the compiler from putting off the loads
+    % if parts_quads:
+        // These tests always pass. Without them, ROCm's compiler would read the whole step into registers at once.
+    % endif
     % for step in range(0, staged.depth, 4):
-        {
+        ${f"if (length > {step // 4}) " if parts_quads else ""}{
             const int step = ${step};
             ${multiply_quad(is_followed=True)}\
         }

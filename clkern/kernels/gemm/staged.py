@@ -110,6 +110,7 @@ class Staged(ProductSchedule):
             "lhs_along_depth": device.is_cpu or not problem.lhs.has_adjacent_rows,
             "fold_step": math.gcd(self.depth, tile.segment) if tile.dot.has_short_sums else None,
             "casts_vectors": not device.is_cpu,  # a GPU splits a vector whose alignment it is not told
+            "parts_quads": device.vendor == "amd" and not device.is_mesa_gpu,
             "prefetches": tasks if self.copy == "prefetch" and len(tasks) <= _MOST_PREFETCHES else (),
         }
         local_bytes = self._local_bytes(tile.dot)

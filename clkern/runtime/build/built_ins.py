@@ -63,6 +63,7 @@ _FAMILIES = (
     _Family(f"vstore_half{_WIDTH}{_ROUNDING}", _FLOATS, ("void {f}({t}, size_t, {space} half *)",), ""),
     _Family("upsample", ("ushort",), ("uint{n} {f}({t}, {t})",)),
     _Family("atomic_inc", ("int", "uint"), ("{s} {f}(volatile {space} {s} *)",), ""),
+    _Family("atomic_or", ("int", "uint"), ("{s} {f}(volatile {space} {s} *, {s})",), ""),
     _Family("atomic_xchg", ("int", "uint", "float"), ("{s} {f}(volatile {space} {s} *, {s})",), ""),
     _Family("async_work_group_copy", _ALL, ("event_t {f}(local {t} *, const global {t} *, size_t, event_t)",), ""),
     _Family("wait_group_events", ("int",), ("void {f}(int, event_t *)",), ""),
