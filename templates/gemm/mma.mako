@@ -80,7 +80,8 @@ ${warp.signature(is_roomy)} {
         )}
 % if fold_step:
         const int next = begin + step + ${fragment.depth};
-    % if is_followed and fold_step == tile.segment:
+    ## Without the branch, ROCm would load all of an integer fold's scales early, and spill.
+    % if is_followed and fold_step == tile.segment and fragment.element.is_float:
         if ((next - begin) % ${fold_step} == 0) {
     % else:
         if ((next - begin) % ${fold_step} == 0 && next % ${tile.segment} == 0 && next < ${grid.last_k}) {

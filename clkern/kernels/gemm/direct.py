@@ -44,9 +44,12 @@ class Direct(ProductSchedule):
     def default(cls, problem: Product, device: Device) -> Direct:
         group = device.small_group
         across = min(group, _ABREAST, next_power_of_two(ceil_div(problem.n, _WIDTH)))
-        rows = 3 if problem.rhs.memory_order == "col_major" else 4  # each column then takes a pointer's registers
+        dot = problem.tiled_dots(device, _WIDTH)[0]
+        # Mali's 64 registers hold four rows, unless each column has a pointer or 16-bit operands must be widened.
+        widens = dot.name == "float" and problem.lhs.element is not FLOAT32
+        rows = 3 if widens or problem.rhs.memory_order == "col_major" else 4
         down = min(group // across, next_power_of_two(ceil_div(problem.m, rows)))
-        return cls(rows, 1, problem.tiled_dots(device, _WIDTH)[0].name, down, across, 32)
+        return cls(rows, 1, dot.name, down, across, 32)
 
     @classmethod
     def candidates(cls, problem: Product, device: Device) -> Iterable[Direct]:

@@ -159,7 +159,8 @@ class Staged(ProductSchedule):
 
 def _tile_shape(problem: Product, device: Device, dot: dots.Dot, down: int, across: int) -> tuple[int, int]:
     """The rows and vectors of each of `down` by `across` work-items."""
-    if not dot.is_integer and problem.accumulator.size == 4 and problem.m >= 8 * down:
+    has_room = not dot.is_integer and problem.accumulator.size == 4 and (device.is_cpu or device.vendor != "arm")
+    if has_room and problem.m >= 8 * down:
         is_packed = problem.rhs.format.is_quantized and not device.is_cpu
         # A tall block unpacks each weight for more rows, but its loads leave Intel's compiler short of registers.
         middle = (8, 1) if is_packed and device.vendor != "intel" else (4, 2)
