@@ -113,9 +113,9 @@ ${bits if v.scalar.stored == v.scalar.c else f"from_bits_{v.tag}({bits})"}
     % if v.scalar.size == 2:
         words = (${_words(v)})(${", ".join(f"(uint)p[{n + 1}] << 16 | (ushort)p[{n}]" for n in range(0, v.width, 2))});
     % elif v.scalar.size == 4:
-        const int one = 1 + (size_t)p % 2;  // LLVM would merge both branches if it saw that the lanes are adjacent
-        words = as_${_words(v)}((${v.scalar.stored}${v.suffix})(\
-${", ".join(f"p[{times('one', n)}]" for n in range(v.width))}));
+        // Were the last not volatile, LLVM would merge both branches into this one.
+        words = (${_words(v)})(${", ".join(f"as_uint(p[{n}])" for n in range(v.width - 1))}, \
+((volatile global const uint *)p)[${v.width - 1}]);
     % else:
         words = as_${_words(v)}((${v.scalar.stored}${v.suffix})(${", ".join(f"p[{n}]" for n in range(v.width))}));
     % endif

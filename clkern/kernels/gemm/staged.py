@@ -61,10 +61,11 @@ class Staged(ProductSchedule):
         staged = cls(rows, vectors, dot.name, down, across, depth, 1, "loads")
         if not device.is_cpu:
             staged = staged._filling(problem, device, strip)
-            # Mali has no registers to spare.
-            staged = staged if device.vendor == "arm" else replace(staged, copy="prefetch")
-            if has_large_units and dot.name == "float" and staged.rows * staged.vectors == _MIDDLE_TILE:
-                staged = replace(staged, depth=2 * depth)  # as much work between barriers as the largest tile has
+            is_mali = device.vendor == "arm"  # it has no registers to spare
+            staged = staged if is_mali else replace(staged, copy="prefetch")
+            is_middling = has_large_units and staged.rows * staged.vectors == _MIDDLE_TILE
+            if dot.name == "float" and (is_middling or is_mali):
+                staged = replace(staged, depth=2 * depth)  # a smaller tile has too little work between barriers
         while staged.depth > QUAD and staged._local_bytes(dot) > device.local_bytes:
             staged = replace(staged, depth=staged.depth // 2)
         return staged
