@@ -20,10 +20,10 @@ import clkern as ck
 from benchmarks import smollm
 
 # isort: split
-from language_model.calibration import load_calibrated
-from language_model.model import Cache, Model
-from language_model.opening import open_checkpoint, open_text
-from language_model.packing import load, packed, uploaded
+from clkern.llm.calibration import load_calibrated
+from clkern.llm.model import Cache, Model
+from clkern.llm.opening import open_checkpoint, open_text
+from clkern.llm.packing import load, packed, uploaded
 
 _SIZE = "135M"
 _PASSAGE = 512  # tokens

@@ -30,9 +30,9 @@ _LOGITS_DISTANCE = 0.1
 
 def _loaded(queue: cl.CommandQueue, path: Path, batch: int = 1) -> tuple[Any, list[int]]:
     """The example's generator for a GGUF file, and a text one token longer than the prompt."""
-    from language_model.generator import Generator
-    from language_model.opening import open_checkpoint, open_text
-    from language_model.packing import load
+    from clkern.llm.generator import Generator
+    from clkern.llm.opening import open_checkpoint, open_text
+    from clkern.llm.packing import load
 
     checkpoint = open_checkpoint(str(path), queue)
     generator = Generator(load(checkpoint, queue, "int4", "int8"), _PROMPT_TOKENS + _DECODED_TOKENS, batch)

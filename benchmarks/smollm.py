@@ -11,7 +11,7 @@ import platformdirs
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 sys.path.append(str(EXAMPLES))
 
-from language_model import hub  # noqa: E402
+from clkern.llm import hub  # noqa: E402
 
 
 def name(size: str) -> str:

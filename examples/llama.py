@@ -3,7 +3,7 @@
 python examples/llama.py --prompt "The capital of France is" --weights int4
 python examples/llama.py --chat --model SmolLM2-360M-Instruct-Q4_K_M.gguf
 
-docs/language-model.md is its manual, and language_model/model.py is the transformer.
+docs/language-model.md is its manual, and clkern/llm/model.py is the transformer.
 """
 
 from __future__ import annotations
@@ -12,9 +12,8 @@ import argparse
 import io
 import sys
 
-from language_model.settings import BadInput
-
 import clkern as ck
+from clkern.llm.settings import BadInput
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -48,7 +47,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the terminal's encoding lacks
         sys.stdout.reconfigure(errors="replace")
     try:
-        from language_model.command import run
+        from clkern.llm.command import run
 
         run(options)
     except (BadInput, ck.ClkernError, OSError) as error:

@@ -27,7 +27,7 @@ LAYERS = [
     {"weights", "graphs", "profiling"},
     {"ops"},
     {"__init__", "reference"},
-    {"selftest", "torch"},
+    {"llm", "selftest", "torch"},
     {"cli"},
     {"__main__"},
 ]

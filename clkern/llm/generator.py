@@ -10,9 +10,9 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 import clkern as ck
-from language_model.model import Cache, Model
-from language_model.sampling import GREEDY, Sampling
-from language_model.settings import BadInput
+from clkern.llm.model import Cache, Model
+from clkern.llm.sampling import GREEDY, Sampling
+from clkern.llm.settings import BadInput
 
 CHUNK = 256  # prefill takes a prompt in chunks of at most this many tokens
 _FEWEST = 16  # shorter prompts are padded to this, as each smaller count would build kernels of its own

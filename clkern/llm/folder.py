@@ -13,11 +13,11 @@ from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
 import clkern as ck
-from language_model.architecture import ATTENTION, FAMILIES, MLP, QKV, Architecture
-from language_model.checkpoint import Checkpoint, Stored
-from language_model.rope import rope_of
-from language_model.settings import BadInput, Settings, existing
-from language_model.text import read_template, read_tokenizer
+from clkern.llm.architecture import ATTENTION, FAMILIES, MLP, QKV, Architecture
+from clkern.llm.checkpoint import Checkpoint, Stored
+from clkern.llm.rope import rope_of
+from clkern.llm.settings import BadInput, Settings, existing
+from clkern.llm.text import read_template, read_tokenizer
 
 _MODULES = {
     "token_embd": "model.embed_tokens",

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from language_model.rope import Rope
-from language_model.settings import BadInput
+from clkern.llm.rope import Rope
+from clkern.llm.settings import BadInput
 
 FAMILIES = "llama", "qwen2", "qwen3"
 QKV = "attn_q", "attn_k", "attn_v"

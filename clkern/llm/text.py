@@ -8,8 +8,8 @@ from pathlib import Path
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from language_model.chat_template import ChatTemplate, Message
-from language_model.settings import BadInput, Settings, existing
+from clkern.llm.chat_template import ChatTemplate, Message
+from clkern.llm.settings import BadInput, Settings, existing
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from language_model.chat_template import ChatTemplate
-from language_model.settings import BadInput, Settings
+from clkern.llm.chat_template import ChatTemplate
+from clkern.llm.settings import BadInput, Settings
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4  # types of token
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # SentencePiece's

@@ -10,10 +10,10 @@ from itertools import islice
 from statistics import mean, median
 from typing import TypeVar
 
-from language_model.conversation import Conversation
-from language_model.generator import Generator
-from language_model.settings import BadInput
-from language_model.text import Speller, Text
+from clkern.llm.conversation import Conversation
+from clkern.llm.generator import Generator
+from clkern.llm.settings import BadInput
+from clkern.llm.text import Speller, Text
 
 Step = TypeVar("Step")
 

@@ -9,18 +9,18 @@ import time
 import pyopencl as cl
 
 import clkern as ck
-from language_model import saved
-from language_model.calibration import load_calibrated, read_passages
-from language_model.checkpoint import Checkpoint
-from language_model.console import complete, converse
-from language_model.conversation import Conversation
-from language_model.generator import CHUNK, Generator
-from language_model.model import Model
-from language_model.opening import open_checkpoint, open_text
-from language_model.packing import load
-from language_model.sampling import Sampling
-from language_model.settings import BadInput
-from language_model.text import Text
+from clkern.llm import saved
+from clkern.llm.calibration import load_calibrated, read_passages
+from clkern.llm.checkpoint import Checkpoint
+from clkern.llm.console import complete, converse
+from clkern.llm.conversation import Conversation
+from clkern.llm.generator import CHUNK, Generator
+from clkern.llm.model import Model
+from clkern.llm.opening import open_checkpoint, open_text
+from clkern.llm.packing import load
+from clkern.llm.sampling import Sampling
+from clkern.llm.settings import BadInput
+from clkern.llm.text import Text
 
 DEFAULT_PROMPT = "The capital of France is"
 NEW_TOKENS = 64

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from language_model.settings import Settings
+from clkern.llm.settings import Settings
 
 
 @dataclass(frozen=True)

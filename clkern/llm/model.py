@@ -10,7 +10,7 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 import clkern as ck
-from language_model.architecture import QKV, Architecture
+from clkern.llm.architecture import QKV, Architecture
 
 Weights = dict[str, Any]  # arrays and PackedWeights, by name
 

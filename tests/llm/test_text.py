@@ -7,14 +7,14 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import clkern as ck
 from benchmarks.gguf_writing import Type, write_gguf
-from tests.examples.tiny_model import TEMPLATE, update
+from tests.llm.tiny_model import TEMPLATE, update
 from tests.support import ROOT
 
 # isort: split
-from language_model import gguf_tokenizer
-from language_model.opening import open_checkpoint, open_text
-from language_model.settings import BadInput, Settings
-from language_model.text import Speller
+from clkern.llm import gguf_tokenizer
+from clkern.llm.opening import open_checkpoint, open_text
+from clkern.llm.settings import BadInput, Settings
+from clkern.llm.text import Speller
 
 HARD_TEXT = "It's 12345 o'clock,  café \N{SNOWMAN}\n\n\tx = y**2;<|im_end|> WE'LL see \N{GRINNING FACE} "
 

@@ -12,9 +12,9 @@ from tests.support import ROOT, assert_close, bfloat16
 
 sys.path.append(str(ROOT / "examples"))
 
-from language_model.generator import Generator
-from language_model.opening import open_checkpoint
-from language_model.packing import load
+from clkern.llm.generator import Generator
+from clkern.llm.opening import open_checkpoint
+from clkern.llm.packing import load
 
 WORDS = 56
 CONFIG = {

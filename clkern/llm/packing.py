@@ -8,10 +8,10 @@ import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from language_model.architecture import QKV
-from language_model.checkpoint import Checkpoint, Stored
-from language_model.model import Model, Weights
-from language_model.progress import progress
+from clkern.llm.architecture import QKV
+from clkern.llm.checkpoint import Checkpoint, Stored
+from clkern.llm.model import Model, Weights
+from clkern.llm.progress import progress
 
 
 def load(checkpoint: Checkpoint, queue: cl.CommandQueue, format: str, activations: str | None) -> Model:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.examples.tiny_model import greedy, spelt, update
+from tests.llm.tiny_model import greedy, spelt, update
 from tests.support import run_python
 
 # isort: split
@@ -141,7 +141,7 @@ def test_paris(weights):
 def test_memory_is_flat_over_2000_tokens():
     done = run_python(
         """
-        from tests.examples.tiny_model import Generator, loaded
+        from tests.llm.tiny_model import Generator, loaded
         import clkern as ck, llama
         generator = Generator(loaded(llama.DEFAULT_MODEL, ck.default_queue(), "int4", "int8"), 2010)
         for cache in generator.caches:  # so that its pages are resident from the start

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.examples.tiny_model import update
+from tests.llm.tiny_model import update
 
 # isort: split
-from language_model import hub
-from language_model.settings import BadInput
+from clkern.llm import hub
+from clkern.llm.settings import BadInput
 
 constants = pytest.importorskip("huggingface_hub.constants")
 

@@ -11,12 +11,12 @@ import pyopencl as cl
 from tokenizers import Tokenizer
 
 import clkern as ck
-from language_model import gguf_tokenizer
-from language_model.architecture import ATTENTION, FAMILIES, MLP, Architecture, prefix_of
-from language_model.checkpoint import Checkpoint, Stored, as_stored
-from language_model.progress import progress
-from language_model.rope import Rope, rope_of
-from language_model.settings import BadInput, Settings
+from clkern.llm import gguf_tokenizer
+from clkern.llm.architecture import ATTENTION, FAMILIES, MLP, Architecture, prefix_of
+from clkern.llm.checkpoint import Checkpoint, Stored, as_stored
+from clkern.llm.progress import progress
+from clkern.llm.rope import Rope, rope_of
+from clkern.llm.settings import BadInput, Settings
 
 _SLOWDOWNS = "rope_freqs.weight"  # divides the frequencies; this is how Llama 3's scaling is stored
 

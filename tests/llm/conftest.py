@@ -1,6 +1,6 @@
 import pytest
 
-from tests.examples.tiny_model import write_folder
+from tests.llm.tiny_model import write_folder
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from pyopencl.array import Array
 from tokenizers import Tokenizer
 
 import clkern as ck
-from language_model.architecture import Architecture
-from language_model.chat_template import ChatTemplate
+from clkern.llm.architecture import Architecture
+from clkern.llm.chat_template import ChatTemplate
 
 Stored = np.ndarray | ck.PackedWeight  # floats are on the host, and a quantized matrix is on the device
 

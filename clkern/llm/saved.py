@@ -13,14 +13,14 @@ from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
 import clkern as ck
-from language_model.architecture import Architecture, prefix_of
-from language_model.chat_template import ChatTemplate
-from language_model.checkpoint import Checkpoint, Stored, as_stored
-from language_model.model import Model
-from language_model.progress import progress
-from language_model.rope import Rope
-from language_model.settings import BadInput
-from language_model.text import Text
+from clkern.llm.architecture import Architecture, prefix_of
+from clkern.llm.chat_template import ChatTemplate
+from clkern.llm.checkpoint import Checkpoint, Stored, as_stored
+from clkern.llm.model import Model
+from clkern.llm.progress import progress
+from clkern.llm.rope import Rope
+from clkern.llm.settings import BadInput
+from clkern.llm.text import Text
 
 FILE_NAME = "model.clkern"  # where only a folder is named
 _DESCRIPTION = "description"  # JSON, as an array of bytes among the weights

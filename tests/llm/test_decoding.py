@@ -8,14 +8,14 @@ import pytest
 
 import clkern as ck
 from clkern.calls.cache import plans
-from tests.examples.tiny_model import WORDS, assert_logits, greedy, loaded, numpy_logits, spelt, tensors_of
+from tests.llm.tiny_model import WORDS, assert_logits, greedy, loaded, numpy_logits, spelt, tensors_of
 
 # isort: split
-from language_model.conversation import Conversation
-from language_model.generator import Generator
-from language_model.opening import open_checkpoint, open_text
-from language_model.sampling import Sampling
-from language_model.settings import BadInput
+from clkern.llm.conversation import Conversation
+from clkern.llm.generator import Generator
+from clkern.llm.opening import open_checkpoint, open_text
+from clkern.llm.sampling import Sampling
+from clkern.llm.settings import BadInput
 
 PROMPT = [*range(3, 11)]
 

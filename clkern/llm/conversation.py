@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 from operator import eq
 
-from language_model.chat_template import Message
-from language_model.generator import Generator
-from language_model.settings import BadInput
-from language_model.text import Text
+from clkern.llm.chat_template import Message
+from clkern.llm.generator import Generator
+from clkern.llm.settings import BadInput
+from clkern.llm.text import Text
 
 
 class Conversation:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import pyopencl as cl
 
-from language_model import hub
-from language_model.checkpoint import Checkpoint
-from language_model.folder import Folder
-from language_model.gguf_file import GgufFile, is_gguf
-from language_model.saved import FILE_NAME, SavedFile, is_saved
-from language_model.settings import BadInput
-from language_model.text import Text, read_special_tokens, read_template, read_tokenizer
+from clkern.llm import hub
+from clkern.llm.checkpoint import Checkpoint
+from clkern.llm.folder import Folder
+from clkern.llm.gguf_file import GgufFile, is_gguf
+from clkern.llm.saved import FILE_NAME, SavedFile, is_saved
+from clkern.llm.settings import BadInput
+from clkern.llm.text import Text, read_special_tokens, read_template, read_tokenizer
 
 
 def open_checkpoint(name: str, queue: cl.CommandQueue) -> Checkpoint:

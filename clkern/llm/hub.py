@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from language_model.settings import BadInput
+from clkern.llm.settings import BadInput
 
 # Each is a pair: the files that must all be cached for the hub not to be asked, and optional ones to download too.
 TOKENIZER = ["tokenizer.json", "tokenizer_config.json"], ["special_tokens_map.json", "chat_template.jinja"]

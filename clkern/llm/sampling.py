@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyopencl.array as cla
 
 import clkern as ck
-from language_model.settings import BadInput
+from clkern.llm.settings import BadInput
 
 
 @dataclass(frozen=True)

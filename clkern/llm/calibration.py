@@ -10,12 +10,12 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 import clkern as ck
-from language_model.checkpoint import Checkpoint
-from language_model.model import Cache, Model, Pass, Weights
-from language_model.packing import packed, uploaded
-from language_model.progress import progress
-from language_model.settings import BadInput
-from language_model.text import Text
+from clkern.llm.checkpoint import Checkpoint
+from clkern.llm.model import Cache, Model, Pass, Weights
+from clkern.llm.packing import packed, uploaded
+from clkern.llm.progress import progress
+from clkern.llm.settings import BadInput
+from clkern.llm.text import Text
 
 _PASSAGE, _MOST_PASSAGES = 512, 16  # tokens; passages
 _FEWEST_TOKENS = 32

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NoReturn
 
-from language_model.settings import BadInput
+from clkern.llm.settings import BadInput
 
 Message = dict[str, str]  # "role" and "content"
 

@@ -8,13 +8,13 @@ from safetensors.numpy import load_file, save_file
 import clkern as ck
 from benchmarks.gguf_writing import Type, write_gguf
 from clkern.reference.checkpoints import random_checkpoint
-from tests.examples.tiny_model import CONFIG, WORDS, assert_logits, loaded, numpy_logits, tensors_of, update
+from tests.llm.tiny_model import CONFIG, WORDS, assert_logits, loaded, numpy_logits, tensors_of, update
 
 # isort: split
-from language_model.calibration import load_calibrated
-from language_model.generator import Generator
-from language_model.opening import open_checkpoint, open_text
-from language_model.settings import BadInput
+from clkern.llm.calibration import load_calibrated
+from clkern.llm.generator import Generator
+from clkern.llm.opening import open_checkpoint, open_text
+from clkern.llm.settings import BadInput
 
 FLOAT_CACHE, INT8_ACTIVATIONS = 2e-3, 5e-2  # the cache is float16, and int8 activations have steps of 1/127
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
