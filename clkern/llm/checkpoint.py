@@ -6,22 +6,17 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 from pyopencl.array import Array
-from tokenizers import Tokenizer
 
 import clkern as ck
 from clkern.llm.architecture import Architecture
-from clkern.llm.chat_template import ChatTemplate
+from clkern.llm.text import TextSource
 
 Stored = np.ndarray | ck.PackedWeight  # floats are on the host, and a quantized matrix is on the device
 
 
 class Checkpoint(ABC):
     architecture: Architecture
-    template: ChatTemplate | None
-    stop_tokens: list[int]
-
-    @abstractmethod
-    def tokenizer(self) -> Tokenizer: ...
+    text: TextSource
 
     @abstractmethod
     def take(self, layer: int | None) -> dict[str, Stored]:

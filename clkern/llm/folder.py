@@ -10,14 +10,13 @@ import ml_dtypes
 import numpy as np
 import pyopencl as cl
 from safetensors import SafetensorError, safe_open
-from tokenizers import Tokenizer
 
 import clkern as ck
 from clkern.llm.architecture import ATTENTION, FAMILIES, MLP, QKV, Architecture
 from clkern.llm.checkpoint import Checkpoint, Stored
+from clkern.llm.folder_text import FolderText
 from clkern.llm.rope import rope_of
 from clkern.llm.settings import BadInput, Settings, existing
-from clkern.llm.text import read_template, read_tokenizer
 
 _MODULES = {
     "token_embd": "model.embed_tokens",
@@ -42,15 +41,11 @@ class Folder(Checkpoint):
         self._path, self._queue = path, queue
         config = Settings.read(path / "config.json")
         self.architecture = _architecture(config)
-        self.template = read_template(path)
-        self.stop_tokens = _stop_tokens(Settings.read(path / "generation_config.json", optional=True), config)
+        self.text = FolderText(path)
         self._quantization = _quantization(config, path)
         self._files, self._modules = _open_tensors(path), dict(_MODULES)
         if self.architecture.is_tied:
             self._check_tie()
-
-    def tokenizer(self) -> Tokenizer:
-        return read_tokenizer(self._path / "tokenizer.json")
 
     def take(self, layer: int | None) -> dict[str, Stored]:
         prefix, tensors = "" if layer is None else f"model.layers.{layer}.", {}
@@ -152,12 +147,6 @@ def _windows(config: Settings, layers: int) -> list[int | None] | None:
     if len(kinds) != layers:
         raise config.refusal("layer_types", f"one for each of {layers} layers")
     return [window if kind == "sliding_attention" else None for kind in kinds]
-
-
-def _stop_tokens(generation: Settings, config: Settings) -> list[int]:
-    settings = config if generation.get("eos_token_id") is None else generation
-    token = settings.get("eos_token_id")
-    return [token] if type(token) is int else settings.list_of("eos_token_id", int, [])
 
 
 def _quantization(config: Settings, folder: Path) -> tuple[str, int] | None:

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from tokenizers import Tokenizer
 
 import clkern as ck
-from clkern.llm import gguf_tokenizer
 from clkern.llm.architecture import ATTENTION, FAMILIES, MLP, Architecture, prefix_of
 from clkern.llm.checkpoint import Checkpoint, Stored, as_stored
+from clkern.llm.gguf_text import GgufText
 from clkern.llm.progress import progress
 from clkern.llm.rope import Rope, rope_of
 from clkern.llm.settings import BadInput, Settings
@@ -33,14 +32,9 @@ class GgufFile(Checkpoint):
         with progress("Reading") as report:
             self._tensors, metadata = ck.load_gguf(path, queue, progress=report)
         family = Settings(path.name, metadata).one_of("general.architecture", *FAMILIES, required=True)
-        self._vocabulary = Settings(path.name, metadata, "tokenizer.")
         self.architecture = _architecture(family, Settings(path.name, metadata, f"{family}."), self._tensors)
-        self.template = gguf_tokenizer.template(self._vocabulary)
-        self.stop_tokens = gguf_tokenizer.stop_tokens(self._vocabulary)
+        self.text = GgufText(path.name, metadata)
         _check_tensors(path.name, self.architecture, self._tensors)
-
-    def tokenizer(self) -> Tokenizer:
-        return gguf_tokenizer.tokenizer(self._vocabulary)
 
     def take(self, layer: int | None) -> dict[str, Stored]:
         return {name: as_stored(self._tensors.pop(prefix_of(layer) + name)) for name in self.architecture.shapes(layer)}

@@ -31,12 +31,13 @@ def open_checkpoint(name: str, queue: cl.CommandQueue) -> Checkpoint:
 
 def open_text(checkpoint: Checkpoint, tokenizer_name: str | None = None) -> Text:
     """Another tokenizer replaces the checkpoint's. Its chat template and end token serve where that has none."""
-    template, stop_tokens, vocabulary = checkpoint.template, checkpoint.stop_tokens, checkpoint.architecture.vocabulary
+    source, vocabulary = checkpoint.text, checkpoint.architecture.vocabulary
     if tokenizer_name is None:
-        return Text(checkpoint.tokenizer(), template, stop_tokens, vocabulary)
+        tokenizer = source.tokenizer()
+        return Text(tokenizer, source.template(), source.stop_tokens(tokenizer), vocabulary)
     path = hub.find(tokenizer_name, hub.TOKENIZER)
     path = path / "tokenizer.json" if path.is_dir() else path
     tokenizer = read_tokenizer(path)
     end = tokenizer.token_to_id(read_special_tokens(path.parent).get("eos_token", ""))
-    stop_tokens = stop_tokens or ([] if end is None else [end])
-    return Text(tokenizer, template or read_template(path.parent), stop_tokens, vocabulary)
+    stop_tokens = source.stop_tokens(tokenizer) or ([] if end is None else [end])
+    return Text(tokenizer, source.template() or read_template(path.parent), stop_tokens, vocabulary)

@@ -10,15 +10,14 @@ from pathlib import Path
 import numpy as np
 import pyopencl as cl
 from safetensors import SafetensorError, safe_open
-from tokenizers import Tokenizer
 
 import clkern as ck
 from clkern.llm.architecture import Architecture, prefix_of
-from clkern.llm.chat_template import ChatTemplate
 from clkern.llm.checkpoint import Checkpoint, Stored, as_stored
 from clkern.llm.model import Model
 from clkern.llm.progress import progress
 from clkern.llm.rope import Rope
+from clkern.llm.saved_text import SavedText, described
 from clkern.llm.settings import BadInput
 from clkern.llm.text import Text
 
@@ -54,9 +53,7 @@ def save(path: Path, model: Model, text: Text) -> None:
     description = {
         "version": _VERSION,
         "architecture": asdict(model.architecture),
-        "tokenizer": text.tokenizer.to_str(),
-        "template": text.template and asdict(text.template),
-        "stop_tokens": text.stop_tokens,
+        **described(text),
     }
     entries = {_DESCRIPTION: ck.to_device(np.frombuffer(json.dumps(description).encode(), np.uint8), model.queue)}
     for layer, weights in (None, model.ends), *enumerate(model.layers):
@@ -72,16 +69,11 @@ class SavedFile(Checkpoint):
             description = json.loads(ck.to_host(self._tensors.pop(_DESCRIPTION)).tobytes())
             if description["version"] != _VERSION:
                 raise BadInput(f"it has version {description['version']}, and this example reads version {_VERSION}")
-            architecture, template = description["architecture"], description["template"]
+            architecture = description["architecture"]
             self.architecture = Architecture(**architecture | {"rope": Rope(**architecture["rope"])})
-            self.template = template and ChatTemplate(**template)
-            self.stop_tokens = description["stop_tokens"]
-            self._tokenizer = Tokenizer.from_str(description["tokenizer"])
+            self.text = SavedText(description)
         except Exception as error:  # tokenizers raises nothing narrower
             raise BadInput(f"cannot read the description in {path}: {error}") from None
-
-    def tokenizer(self) -> Tokenizer:
-        return self._tokenizer
 
     def take(self, layer: int | None) -> dict[str, Stored]:
         prefix, names = prefix_of(layer), self.architecture.shapes(None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,19 @@ from tokenizers.decoders import DecodeStream
 
 from clkern.llm.chat_template import ChatTemplate, Message
 from clkern.llm.settings import BadInput, Settings, existing
+
+
+class TextSource(ABC):
+    """What a checkpoint says about text."""
+
+    @abstractmethod
+    def tokenizer(self) -> Tokenizer: ...
+
+    @abstractmethod
+    def template(self) -> ChatTemplate | None: ...
+
+    @abstractmethod
+    def stop_tokens(self, tokenizer: Tokenizer) -> list[int]: ...
 
 
 @dataclass(frozen=True)
