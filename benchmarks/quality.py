@@ -20,8 +20,9 @@ import clkern as ck
 from benchmarks import smollm
 
 # isort: split
+from clkern.llm.cache import Cache
 from clkern.llm.calibration import load_calibrated
-from clkern.llm.model import Cache, Model
+from clkern.llm.model import Model
 from clkern.llm.opening import open_checkpoint, open_text
 from clkern.llm.packing import load, packed, uploaded
 
@@ -57,7 +58,7 @@ def _rounded(format: str, group_size: int | None = None, table: str | None = Non
         return {name: pack(weight) if weight.ndim == 2 else weight for name, weight in weights.items()}
 
     layers = [part(layer, pack) for layer in range(checkpoint.architecture.layers)]
-    ends = part(None, partial(packed, format=table) if table else pack)
+    ends = part(None, partial(packed, "token_embd.weight", format=table) if table else pack)
     return Model(queue, checkpoint.architecture, ends, layers, None)
 
 
@@ -92,8 +93,8 @@ MODELS: dict[str, Callable[[], Model]] = {
 
 def _log_probabilities(model: Model, passage: np.ndarray) -> torch.Tensor:
     ids, positions = (ck.to_device(row[None], model.queue) for row in (passage, np.arange(len(passage))))
-    caches = [Cache.empty(model.queue, model.architecture, 1, len(passage))] * len(model.layers)  # one pass, so shared
-    return torch.from_numpy(ck.to_host(model.logits(model.states(ids, positions, caches)))[0]).log_softmax(-1)
+    cache = Cache.empty(model.queue, model.architecture, 1, len(passage))
+    return torch.from_numpy(ck.to_host(model.logits(model.states(ids, positions, cache)))[0]).log_softmax(-1)
 
 
 def _judged(model: Model, passages: np.ndarray, truths: list[torch.Tensor]) -> tuple[float, float]:

@@ -17,6 +17,7 @@ Stored = np.ndarray | ck.PackedWeight  # floats are on the host, and a quantized
 class Checkpoint(ABC):
     architecture: Architecture
     text: TextSource
+    default_format: str | None = None  # for its float matrices. None keeps their type
 
     @abstractmethod
     def take(self, layer: int | None) -> dict[str, Stored]:

@@ -77,11 +77,11 @@ def _model(options: argparse.Namespace, checkpoint: Checkpoint, text: Text, queu
     destination = None if options.save is None else saved.destination(options.save)
     activations = None if options.weights == "float16" or options.float_activations else "int8"
     if options.calibrate is None:
-        model = load(checkpoint, queue, options.weights or "int8", activations)
+        model = load(checkpoint, queue, options.weights, activations)
     else:
         passages = read_passages(options.calibrate, text, checkpoint.architecture.context)
         model = load_calibrated(checkpoint, queue, options.weights or "int4", activations, passages)
-    if options.weights and model.layers[0]["ffn_down.weight"].format != options.weights:
+    if options.weights and set(model.bytes_by_format()) - {options.weights, None} and options.calibrate is None:
         print(f"note: --weights {options.weights} leaves alone the matrices that are packed already", file=sys.stderr)
     if destination:
         saved.save(destination, model, text)

@@ -12,7 +12,7 @@ import pyopencl as cl
 from safetensors import SafetensorError, safe_open
 
 import clkern as ck
-from clkern.llm.architecture import ATTENTION, FAMILIES, MLP, QKV, Architecture
+from clkern.llm.architecture import ATTENTION, MLP, QKV, Architecture
 from clkern.llm.checkpoint import Checkpoint, Stored
 from clkern.llm.folder_text import FolderText
 from clkern.llm.rope import rope_of
@@ -37,6 +37,8 @@ _MODULES = {
 
 
 class Folder(Checkpoint):
+    default_format = "int8"
+
     def __init__(self, path: Path, queue: cl.CommandQueue) -> None:
         self._path, self._queue = path, queue
         config = Settings.read(path / "config.json")
@@ -104,7 +106,7 @@ class Folder(Checkpoint):
 
 
 def _architecture(config: Settings) -> Architecture:
-    family = config.one_of("model_type", *FAMILIES, required=True)
+    family = config.one_of("model_type", "llama", "qwen2", "qwen3", required=True)
     config.one_of("hidden_act", "silu", "swish")
     config.one_of("rope_interleaved", False)
     layers, width, heads = map(config.count, ["num_hidden_layers", "hidden_size", "num_attention_heads"])

@@ -10,7 +10,8 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 import clkern as ck
-from clkern.llm.model import Cache, Model
+from clkern.llm.cache import Cache
+from clkern.llm.model import Model
 from clkern.llm.sampling import GREEDY, Sampling
 from clkern.llm.settings import BadInput
 
@@ -22,11 +23,17 @@ class Generator:
     """Holds the keys and values of `batch` sequences of up to `context` tokens."""
 
     def __init__(
-        self, model: Model, context: int, batch: int = 1, sampling: Sampling = GREEDY, chunk: int = CHUNK
+        self,
+        model: Model,
+        context: int,
+        batch: int = 1,
+        sampling: Sampling = GREEDY,
+        chunk: int = CHUNK,
+        cache: str = "float16",
     ) -> None:
         self.model, self.context, self.sampling, self.chunk = model, context, sampling, chunk
         try:
-            self.caches = [Cache.empty(model.queue, model.architecture, batch, context) for _ in model.layers]
+            self.cache = Cache.empty(model.queue, model.architecture, batch, context, cache)
         except cl.Error as error:
             raise BadInput(f"no room for {batch} x {context} tokens of cache; lower --context ({error})") from None
         # What changes from one step of decoding to the next lives on the device, so one graph serves them all.
@@ -36,14 +43,15 @@ class Generator:
 
     def read(self, ids: list[int], position: int = 0, sequence: int = 0) -> cla.Array:
         """Puts `ids` in one sequence's cache from `position` on. Gives the logits `[1, V]` of the token after them."""
-        queue, caches = self.model.queue, [cache.of_sequence(sequence) for cache in self.caches]
+        queue, cache = self.model.queue, self.cache.of_sequence(sequence)
         # A short prompt is padded, and a long one cut into equal chunks. Later tokens overwrite the padding's cache
         # entries before any query can attend to them.
         least = min(_FEWEST, self.context - position) if len(ids) > 1 and self.chunk >= _FEWEST else 1
         count = max(len(ids), least)
         both = np.array([np.resize(ids, count), range(position, position + count)], np.int64)[:, None]
         for chunk, positions in np.array_split(both, math.ceil(count / self.chunk), axis=2):
-            states = self.model.states(ck.to_device(chunk, queue), ck.to_device(positions, queue), caches)
+            padding = count - len(ids)  # only a prompt of one chunk has any
+            states = self.model.states(ck.to_device(chunk, queue), ck.to_device(positions, queue), cache, padding)
         return self.model.logits(states[:, len(ids) - count - 1], out=self._logits[sequence : sequence + 1])
 
     def generate_batch(self, prompts: list[list[int]], kept: int = 0) -> Iterator[list[int | None]]:
@@ -52,6 +60,7 @@ class Generator:
         The first `kept` tokens of each prompt are in its cache already.
         """
         self._positions.set(np.array([[len(prompt)] for prompt in prompts], np.int64))
+        kept = self.cache.rewind(kept)  # a recurrent state may have to read some of them again
         for n, prompt in enumerate(prompts):
             self.read(prompt[kept:], kept, n)
         self._choose()
@@ -75,7 +84,7 @@ class Generator:
             self._graph()
             return
         with ck.capture(self.model.queue) as graph:
-            self.model.logits(self.model.states(self._tokens, self._positions, self.caches)[:, -1], out=self._logits)
+            self.model.logits(self.model.states(self._tokens, self._positions, self.cache)[:, -1], out=self._logits)
             ck.elementwise("position + 1", {"position": self._positions}, out=self._positions)
             self._choose()
         self._graph = graph

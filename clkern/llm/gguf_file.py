@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from clkern.llm.architecture import ATTENTION, FAMILIES, MLP, Architecture, prefix_of
+from clkern.llm.architecture import ATTENTION, MLP, Architecture, prefix_of
 from clkern.llm.checkpoint import Checkpoint, Stored, as_stored
 from clkern.llm.gguf_text import GgufText
 from clkern.llm.progress import progress
@@ -31,7 +31,7 @@ class GgufFile(Checkpoint):
     def __init__(self, path: Path, queue: cl.CommandQueue) -> None:
         with progress("Reading") as report:
             self._tensors, metadata = ck.load_gguf(path, queue, progress=report)
-        family = Settings(path.name, metadata).one_of("general.architecture", *FAMILIES, required=True)
+        family = Settings(path.name, metadata).one_of("general.architecture", "llama", "qwen2", "qwen3", required=True)
         self.architecture = _architecture(family, Settings(path.name, metadata, f"{family}."), self._tensors)
         self.text = GgufText(path.name, metadata)
         _check_tensors(path.name, self.architecture, self._tensors)
@@ -83,7 +83,7 @@ def _rope(settings: Settings, slowdowns: Any, head_size: int, context: int) -> R
         if slowdowns.shape != frequencies.shape:
             raise BadInput(f"{_SLOWDOWNS} has shape {slowdowns.shape}; {settings.source} implies {frequencies.shape}")
         frequencies /= ck.to_host(slowdowns)
-    return Rope(frequencies.tolist(), rope.gain * settings.positive("rope.scaling.attn_factor", 1))
+    return Rope(tuple(frequencies.tolist()), rope.gain * settings.positive("rope.scaling.attn_factor", 1))
 
 
 def _check_tensors(source: str, architecture: Architecture, tensors: dict[str, Any]) -> None:

@@ -70,7 +70,8 @@ class SavedFile(Checkpoint):
             if description["version"] != _VERSION:
                 raise BadInput(f"it has version {description['version']}, and this example reads version {_VERSION}")
             architecture = description["architecture"]
-            self.architecture = Architecture(**architecture | {"rope": Rope(**architecture["rope"])})
+            rope = architecture["rope"] | {"frequencies": tuple(architecture["rope"]["frequencies"])}
+            self.architecture = Architecture(**architecture | {"rope": Rope(**rope)})
             self.text = SavedText(description)
         except Exception as error:  # tokenizers raises nothing narrower
             raise BadInput(f"cannot read the description in {path}: {error}") from None

@@ -48,10 +48,10 @@ class Settings:
         found = f"no {self.prefix}{key}" if self.get(key) is None else f"{self.prefix}{key} {self.get(key)!r:.80}"
         return BadInput(f"{self.source} has {found}; expected {expected}")
 
-    def count(self, key: str, default: int | None = None, least: int = 1) -> int:
+    def count(self, key: str, default: int | None = None, least: int = 1, most: int = 2**31 - 1) -> int:
         value = self.get(key, default)
-        if type(value) is not int or value < least:
-            raise self.refusal(key, f"an integer from {least}")
+        if type(value) is not int or not least <= value <= most:
+            raise self.refusal(key, f"an integer from {least} to {most}")
         return value
 
     def positive(self, key: str, default: float | None = None) -> float:

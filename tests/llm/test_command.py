@@ -81,7 +81,7 @@ def test_a_saved_model_says_the_same_with_no_other_file(folder, tmp_path_factory
     ("changes", "message"),
     [
         ({"model_type": "gpt2"}, "model_type 'gpt2'"),
-        ({"rope_scaling": {"rope_type": "longrope"}}, "rope_type 'longrope'"),
+        ({"rope_scaling": {"rope_type": "spiral"}}, "rope_type 'spiral'"),
         ({"rope_scaling": {"type": "linear"}}, "no factor"),
         ({"quantization_config": {"quant_method": "gptq", "bits": 3}}, "bits 3"),
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "quant_method 'bitsandbytes'"),
@@ -144,7 +144,7 @@ def test_memory_is_flat_over_2000_tokens():
         from tests.llm.tiny_model import Generator, loaded
         import clkern as ck, llama
         generator = Generator(loaded(llama.DEFAULT_MODEL, ck.default_queue(), "int4", "int8"), 2010)
-        for cache in generator.caches:  # so that its pages are resident from the start
+        for cache in generator.cache.layers:  # so that its pages are resident from the start
             ck.elementwise("0", {}, out=cache.both)
         for count, _ in enumerate(generator.generate([504, 3575])):
             if count in (100, 2000):

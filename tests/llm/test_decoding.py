@@ -59,10 +59,10 @@ def test_the_gpu_schedules_decode_by_a_graph(folder, gpu_queue):
 
 def test_a_layer_takes_seven_launches_at_most_on_a_gpu(folder, gpu_queue):
     model = loaded(folder, gpu_queue, "int4", "int8")
-    caches = Generator(model, 20, batch=2).caches
+    cache = Generator(model, 20, batch=2).cache
     ids, positions = (ck.to_device(np.zeros((2, 1), np.int64), gpu_queue) for _ in range(2))
     with ck.capture(gpu_queue) as graph:
-        model.states(ids, positions, caches)
+        model.states(ids, positions, cache)
     assert graph.launches <= 2 + 7 * len(model.layers)  # the lengths and the embedding come first
 
 
