@@ -44,7 +44,8 @@ def mixture(queue: cl.CommandQueue, tokens: int, activations: str | None, skew: 
         assert problem is None, problem
 
     nbytes = sum(weight.nbytes for weight in dense)
-    return Contest(ours, {"clkern's linear, as many weights and rows": peer}, bytes=nbytes, check=check)
+    peers = {"clkern's linear, as many weights and rows": peer}
+    return Contest(ours, peers, bytes=nbytes, elements=out.size, check=check)
 
 
 def _rows(activations: str | None) -> list[Row]:

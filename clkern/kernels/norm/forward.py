@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from clkern.expr.nodes import Apply, Input, Node, walk
 from clkern.kernels.fusion import Formula
@@ -21,6 +25,11 @@ _SAVED = {"mean": "mean / unit * (count / count)", "var": "var / unit / unit", "
 @dataclass(frozen=True)
 class Norm(Reductions):
     family = "norm"
+
+    def sample(self, tensor: Tensor, count: int, rng: np.random.Generator) -> NDArray[Any]:
+        """Variances are positive, or the tuner would time the slow path that rescues lost ones."""
+        values = super().sample(tensor, count, rng)
+        return np.abs(values) + values.dtype.type(0.5) if tensor.name == "var" else values
 
 
 def normalised(x: Tensor, centred: bool, weight: Tensor | None, bias: Tensor | None) -> Node:
