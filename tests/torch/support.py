@@ -1,7 +1,7 @@
 import copy
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 
 def on_device(value):
@@ -29,3 +29,12 @@ def random(*shape, **options):
 
 def shares_memory(tensors):
     return [[a.untyped_storage() is b.untyped_storage() for a in tensors] for b in tensors]
+
+
+def with_gradients(function, *inputs):
+    """Its results, and the gradients of a weighted sum of them."""
+    results = tree_leaves(function(*inputs))
+    outputs = [y for y in results if y.requires_grad]
+    weights = [torch.arange(y.numel()).cos().view(y.shape).to(y.dtype).to(y.device) for y in outputs]
+    leaves = [x for x in tree_leaves(inputs) if getattr(x, "requires_grad", False)]
+    return results, torch.autograd.grad(outputs, leaves, weights, allow_unused=True)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from clkern import ClkernError
 from clkern.torch.aten.indexed_writes import IN_PLACE, without_masks
+from clkern.torch.aten.lowerings.experts import products_of_runs
 from clkern.torch.aten.lowerings.table import Declined, Function, require
 from clkern.torch.aten.schemas import written
 from clkern.torch.compat.private_api import Op, aten, is_composite, overloads, pytorchs_decomposition
@@ -250,6 +251,7 @@ DECOMPOSITIONS |= {
     aten._unique.default: lambda *args: _unique(*args)[:2],
     aten.median.default: lambda x: x.flatten().median(0).values,
     aten.nanmedian.default: lambda x: x.flatten().nanmedian(0).values,
+    aten._grouped_mm.default: products_of_runs,
     aten._convolution.default: lambda *args: aten.convolution(*args[:9]),
     aten._native_batch_norm_legit.default: aten.native_batch_norm,
     aten._native_batch_norm_legit.no_stats: lambda x, weight, bias, *options: aten.native_batch_norm(

@@ -2,6 +2,7 @@
 
 from clkern.torch.aten.lowerings import (  # noqa: F401
     convolution,
+    experts,
     images,
     indexing,
     movement,
