@@ -1,4 +1,4 @@
-"""The command line: `clkern devices | demo | profile | tune | selftest | report`."""
+"""The command line: `clkern chat | generate | devices | demo | profile | tune | selftest | report`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import pyopencl as cl
 
 from clkern import __version__
-from clkern.cli import demo, devices, profile, report, selftest, tune
+from clkern.cli import chat, demo, devices, generate, profile, report, selftest, tune
 from clkern.cli.flags import Once
 from clkern.errors import ClkernError
 
@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("clkern", description="Tuned machine-learning kernels for any OpenCL device.")
     parser.add_argument("--version", action="version", version=f"clkern {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for module in (devices, demo, profile, tune, selftest, report):
+    for module in (chat, generate, devices, demo, profile, tune, selftest, report):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )

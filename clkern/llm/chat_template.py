@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any, NoReturn
+from typing import Any
 
-from clkern.llm.settings import BadInput
+from clkern.llm.extra import require
+from clkern.llm.settings import BadInput, is_utf8
 
-Message = dict[str, str]  # "role" and "content"
+Message = Mapping[str, Any]  # "role" and "content"
+
+# Templates name the switch differently. These are Qwen's, Granite's and gpt-oss's, which cannot stop thinking.
+_THINKING: dict[bool | None, dict[str, Any]] = {
+    None: {},
+    True: {"enable_thinking": True, "thinking": True, "reasoning_effort": "high"},
+    False: {"enable_thinking": False, "thinking": False, "reasoning_effort": "low"},
+}
 
 
 @dataclass(frozen=True)
@@ -18,36 +24,17 @@ class ChatTemplate:
     source: str
     special_tokens: dict[str, str]  # such as "bos_token"
 
-    def render(self, messages: list[Message]) -> str:
-        """The text up to where the model's next reply begins."""
-        environment = _environment()
-        names = {"messages": messages, "add_generation_prompt": True, "tools": None, "documents": None}
+    def render(self, messages: Sequence[Message], think: bool | None = None) -> str:
+        """The text up to where the model's next reply begins. `think=None` leaves thinking to the template."""
+        require("jinja2")
+        from clkern.llm.sandbox import rendered  # a raw completion is spared the import of Jinja
+
+        if not is_utf8(self.source):
+            raise BadInput("the chat template is not valid UTF-8")
+        names = {"messages": [*messages], "add_generation_prompt": True, "tools": None, "documents": None}
+        names |= self.special_tokens | _THINKING[think]
         try:
-            return environment.from_string(self.source).render(self.special_tokens | names)
+            return rendered(self.source, names, sum(len(message["content"]) for message in messages))
         except Exception as error:  # a template is a program, and may raise anything
-            raise BadInput(f"cannot apply the chat template: {error}") from None
-
-
-@cache
-def _environment() -> Any:
-    from jinja2.ext import Extension, loopcontrols
-    from jinja2.nodes import Scope
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    class Generation(Extension):
-        """Marks the model's own text, which matters only in training."""
-
-        tags = frozenset({"generation"})
-
-        def parse(self, parser: Any) -> Scope:
-            next(parser.stream)
-            return Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
-
-    def raise_exception(message: str) -> NoReturn:
-        raise ValueError(message)
-
-    extensions = [Generation, loopcontrols]
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
-    environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)  # Jinja's own escapes for HTML
-    environment.globals.update(raise_exception=raise_exception, strftime_now=lambda form: time.strftime(form))
-    return environment
+            reason = " ".join(str(error).split()) or type(error).__name__
+            raise BadInput(f"cannot apply the chat template: {reason:.300}") from None

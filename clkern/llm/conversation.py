@@ -2,50 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import islice, takewhile
-from operator import eq
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from clkern.llm.chat_template import Message
-from clkern.llm.generator import Generator
-from clkern.llm.settings import BadInput
+from clkern.llm.reply import Reply
 from clkern.llm.text import Text
+from clkern.llm.thinking import without_thoughts
 
 
+@dataclass
 class Conversation:
-    def __init__(self, generator: Generator, text: Text, max_new_tokens: int) -> None:
-        self.generator, self.text, self.max_new_tokens = generator, text, max_new_tokens
-        self.messages: list[Message] = []
-        self.forgotten = 0  # turns that no longer fit the context
-        self._cached: list[int] = []
+    text: Text
+    context: int
+    max_new_tokens: int
+    system: str | None = None
+    think: bool | None = None
+    stops: Sequence[str] = ()
+    turns: list[tuple[str, str]] = field(default_factory=list)  # what the user said, and the answer
+    forgotten: int = 0  # turns that no longer fit the context
 
-    def reply(self, said: str) -> Iterator[int]:
-        """The tokens of the answer, with its end token. What was given before it is closed counts as the answer."""
-        prompt = self._prompt({"role": "user", "content": said})
-        # A template may rewrite earlier turns, and a reply's text may split into other tokens than it was made of.
-        kept = sum(takewhile(bool, map(eq, self._cached, prompt[:-1])))
-        self._cached, answer = prompt[:kept], []
+    def messages(self, said: str, first_turn: int = 0) -> list[Message]:
+        spoken = [] if self.system is None else [("system", self.system)]
+        for question, answer in self.turns[first_turn:]:
+            spoken += ("user", question), ("assistant", answer)
+        return [{"role": role, "content": content} for role, content in [*spoken, ("user", said)]]
+
+    def reply(self, said: str) -> Reply:
+        """An empty reply to `said`. If too little room is left for it, the oldest turns go, until half is free."""
+        prompt, dropped = self.text.encode(self.messages(said), self.think), 0
+        if len(prompt) > self.context - min(self.max_new_tokens, self.context // 4):
+            # This frees more than is needed, since all that stays has to be read again.
+            while dropped < len(self.turns) and len(prompt) > self.context // 2:
+                dropped += 1
+                prompt = self.text.encode(self.messages(said, dropped), self.think)
+        reply = Reply(self.text, prompt, True, self.stops, self.max_new_tokens, self.context)
+        del self.turns[:dropped]
+        self.forgotten += dropped
+        return reply
+
+    @contextmanager
+    def turn(self, said: str) -> Iterator[Reply]:
+        """What the reply holds when the block ends counts as the answer. A turn that was stopped at once is dropped."""
+        reply = self.reply(said)
         try:
-            for token in islice(self.generator.generate(prompt, kept), self.max_new_tokens):
-                self._cached = prompt + answer  # a token enters the cache when the next is made
-                if token in self.text.stop_tokens:
-                    yield token
-                    break
-                answer.append(token)
-                yield token
+            yield reply
         finally:
-            self.messages.append({"role": "assistant", "content": self.text.tokenizer.decode(answer)})
-
-    def _prompt(self, message: Message) -> list[int]:
-        """Adds the message. If too little room is left for a reply, the oldest turns go, until half is free."""
-        context, messages = self.generator.context, [*self.messages, message]
-        prompt = self.text.encode_chat(messages)
-        if len(prompt) > context - min(self.max_new_tokens, context // 4):
-            while len(messages) > 1 and len(prompt) > context // 2:  # more than is needed, since the rest is read again
-                messages = messages[2:]
-                prompt = self.text.encode_chat(messages)
-        if len(prompt) > context:
-            raise BadInput(f"the message has {len(prompt)} tokens; the context holds {context}")
-        self.forgotten += (len(self.messages) + 1 - len(messages)) // 2
-        self.messages = messages
-        return prompt
+            if reply.text or reply.ending:
+                self.turns.append((said, without_thoughts(reply.text)))

@@ -1,39 +1,129 @@
-"""Finds what a flag names: a path, or a name on the Hugging Face hub, which is downloaded once."""
+"""Finds what a user names: a path, or a name on the Hugging Face hub, which is downloaded once."""
 
 from __future__ import annotations
 
+import glob
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from clkern.llm.settings import BadInput
+from clkern.llm.extra import require
+from clkern.llm.settings import BadInput, Settings
 
-# Each is a pair: the files that must all be cached for the hub not to be asked, and optional ones to download too.
-TOKENIZER = ["tokenizer.json", "tokenizer_config.json"], ["special_tokens_map.json", "chat_template.jinja"]
-MODEL = (
-    [*TOKENIZER[0], "config.json", "generation_config.json", "model.safetensors"],
-    [*TOKENIZER[1], "quantize_config.json", "model.safetensors.index.json", "model*-of-*.safetensors"],
-)
+# Of a repository's files, gives those that are needed, also where they are missing. The first is the one to open.
+# Its second argument is the folder of what has been downloaded so far.
+Choice = Callable[[Collection[str], Path | None], list[str]]
+
+_NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<quantization>[\w.-]+)|/(?P<file>.+))?")
+_PART = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE)
+_NOT_A_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)  # llama.cpp's other GGUF files
+_DEFAULT_QUANTIZATION = "Q4_K_M"
+_TOKENIZER_FILES = "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"
+_MODEL_FILES = "generation_config.json", "quantize_config.json", "quant_config.json"
+_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_WEIGHTS = ".safetensors", ".gguf"
 
 
-def find(name: str, files: tuple[list[str], list[str]]) -> Path:
-    """A name on the hub is OWNER/MODEL for a folder, or OWNER/MODEL/FILE for one file."""
-    path, parts = Path(name).expanduser(), name.split("/")
+def _tokenizer(files: Collection[str], folder: Path | None) -> list[str]:
+    return [".", "tokenizer.json", *(name for name in _TOKENIZER_FILES if name in files)]
+
+
+def _model(files: Collection[str], folder: Path | None) -> list[str]:
+    weights = sorted(name for name in files if name.endswith(".safetensors") and "/" not in name)
+    if not weights and gguf_models(files):
+        return _quantized(_DEFAULT_QUANTIZATION, files)
+    # A repository may hold its weights twice, as Mistral's do in consolidated.safetensors.
+    if _INDEX in files and _WHOLE not in files:
+        shards = Settings.read(folder / _INDEX).section("weight_map").values.values() if folder else []
+        weights = [_INDEX, *sorted({*map(str, shards)})]
+    elif _WHOLE in files or not weights:
+        weights = [_WHOLE]
+    return [*_tokenizer(files, folder), "config.json", *(name for name in _MODEL_FILES if name in files), *weights]
+
+
+TOKENIZER: Choice = _tokenizer
+MODEL: Choice = _model
+
+
+def find(name: str, choose: Choice) -> Path:
+    """A name on the hub is OWNER/MODEL for a folder, OWNER/MODEL/FILE, or OWNER/MODEL:Q4_K_M for a GGUF file."""
+    path = Path(name).expanduser()
     if name and path.exists():
         return path
-    if not name or path.is_absolute() or name.startswith(".") or (len(parts) < 3 and path.suffix == ".gguf"):
+    parts = _NAME.fullmatch(name.removesuffix("/"))
+    if not parts or parts["repository"].lower().endswith((*_WEIGHTS, ".clkern", ".json")) or ".." in path.parts:
         raise BadInput(f"{name or repr(name)} is not a folder or a file")
-    repository, file = "/".join(parts[:2]), "/".join(parts[2:])
-    needed, others = ([file], []) if file else files
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    require("huggingface_hub")
 
+    def needed(files: Collection[str], folder: Path | None) -> list[str]:
+        if parts["quantization"]:
+            return _quantized(parts["quantization"], files)
+        return _parts(parts["file"]) if parts["file"] else choose(files, folder)
+
+    return _cached(parts["repository"], needed) or _downloaded(name, parts["repository"], needed)
+
+
+def gguf_models(files: Collection[str]) -> list[str]:
+    """One name for each model among `files`: that of its first part, if it is split."""
+    names = (name for name in files if name.lower().endswith(".gguf") and not _NOT_A_MODEL.search(Path(name).name))
+    return sorted({_parts(name)[0] for name in names})
+
+
+def _parts(name: str) -> list[str]:
+    if not (split := _PART.fullmatch(name)) or not int(split[2]):
+        return [name]
+    return [f"{split[1]}-{n + 1:05}-of-{split[2]}{split[3]}" for n in range(int(split[2]))]
+
+
+def _quantized(quantization: str, files: Collection[str]) -> list[str]:
+    stems = {name: split[1] if (split := _PART.fullmatch(name)) else name[:-5] for name in gguf_models(files)}
+    ending = re.compile(rf"(^|[-_./]){re.escape(quantization)}$", re.IGNORECASE)
+    found = {stem: name for name, stem in stems.items() if ending.search(stem)}  # one may be there whole and split too
+    if len(found) != 1:
+        fault = "several GGUF files" if found else "no GGUF file"
+        others = ", ".join(found.values() or stems)
+        raise BadInput(f"it has {fault} of {quantization}" + (f"; name one of {others:.400}" if others else ""))
+    return _parts(*found.values())
+
+
+def _cached(repository: str, choose: Choice) -> Path | None:
+    """This reads the cache by its documented layout, as importing the hub's client takes a quarter of a second."""
+    from huggingface_hub import constants
+
+    folder = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
     try:
-        cached = [try_to_load_from_cache(repository, each) for each in needed]
-        if all(isinstance(each, str) for each in cached):
-            return Path(cached[0]) if file else Path(cached[0]).parent
-        # Where the hub cannot be reached, this gives what the cache has.
-        found = Path(snapshot_download(repository, allow_patterns=needed + others), file)
+        snapshot = folder / "snapshots" / (folder / "refs" / "main").read_text().strip()
+        needed = choose([file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*")], snapshot)
+    except (OSError, ValueError):
+        return None
+    return snapshot / needed[0] if all((snapshot / name).exists() for name in needed) else None
+
+
+def _downloaded(name: str, repository: str, choose: Choice) -> Path:
+    from huggingface_hub import list_repo_files, snapshot_download
+
+    with _asking(name):
+        files = list_repo_files(repository)
+    # The weights come last, so a cache that has them has the rest too, even after a download was interrupted.
+    snapshot = None
+    for are_weights in False, True:
+        try:
+            needed = choose(files, snapshot)
+        except BadInput as error:
+            raise BadInput(f"{repository} is on the hub, but {error}") from None
+        if missing := [each for each in needed if each not in (".", *files)]:
+            raise BadInput(f"{repository} on the hub has no {missing[0]}")
+        if names := [each for each in needed if each != "." and each.lower().endswith(_WEIGHTS) == are_weights]:
+            with _asking(name):
+                snapshot = Path(snapshot_download(repository, allow_patterns=[*map(glob.escape, names)]))
+    return Path(snapshot or "", needed[0])
+
+
+@contextmanager
+def _asking(name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # the hub's errors and its HTTP library's share no base
-        reason = str(error).strip().partition("\n")[0]
-        raise BadInput(f"{name} is not a folder or a file, and the hub did not supply it: {reason}") from None
-    if not found.exists():
-        raise BadInput(f"{repository} on the hub has no {file or needed[0]}")
-    return found
+        reason = " ".join(str(error).split())
+        raise BadInput(f"{name} is not a folder or a file, and the hub did not supply it: {reason:.400}") from None

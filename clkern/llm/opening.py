@@ -1,4 +1,4 @@
-"""Opens what --model and --tokenizer name."""
+"""Opens the model and the tokenizer that a user names."""
 
 from __future__ import annotations
 
@@ -7,21 +7,23 @@ import pyopencl as cl
 from clkern.llm import hub
 from clkern.llm.checkpoint import Checkpoint
 from clkern.llm.folder import Folder
+from clkern.llm.folder_text import FolderText
 from clkern.llm.gguf_file import GgufFile, is_gguf
 from clkern.llm.saved import FILE_NAME, SavedFile, is_saved
 from clkern.llm.settings import BadInput
-from clkern.llm.text import Text, read_special_tokens, read_template, read_tokenizer
+from clkern.llm.text import Text
 
 
 def open_checkpoint(name: str, queue: cl.CommandQueue) -> Checkpoint:
     path = hub.find(name, hub.MODEL)
     if path.is_dir():
-        files = [] if (path / "config.json").exists() else sorted([*path.glob("*.gguf"), *path.glob(FILE_NAME)])
+        found = [] if (path / "config.json").exists() else sorted(each.name for each in path.iterdir())
+        files = [*hub.gguf_models(found), *(each for each in found if each == FILE_NAME)]
         if not files:
             return Folder(path, queue)
         if len(files) > 1:
-            raise BadInput(f"{path} has {len(files)} model files; name one, such as {files[0]}")
-        (path,) = files
+            raise BadInput(f"{path} has {len(files)} model files; name one, such as {path / files[0]}")
+        path /= files[0]
     if is_saved(path):
         return SavedFile(path, queue)
     if is_gguf(path):
@@ -34,10 +36,9 @@ def open_text(checkpoint: Checkpoint, tokenizer_name: str | None = None) -> Text
     source, vocabulary = checkpoint.text, checkpoint.architecture.vocabulary
     if tokenizer_name is None:
         tokenizer = source.tokenizer()
-        return Text(tokenizer, source.template(), source.stop_tokens(tokenizer), vocabulary)
+        return Text(tokenizer, source.template(), source.stop_tokens(tokenizer), vocabulary, source.sampling())
     path = hub.find(tokenizer_name, hub.TOKENIZER)
-    path = path / "tokenizer.json" if path.is_dir() else path
-    tokenizer = read_tokenizer(path)
-    end = tokenizer.token_to_id(read_special_tokens(path.parent).get("eos_token", ""))
-    stop_tokens = source.stop_tokens(tokenizer) or ([] if end is None else [end])
-    return Text(tokenizer, source.template() or read_template(path.parent), stop_tokens, vocabulary)
+    other = FolderText(path) if path.is_dir() else FolderText(path.parent, path.name)
+    tokenizer = other.tokenizer()
+    stop_tokens = source.stop_tokens(tokenizer) or other.stop_tokens(tokenizer)
+    return Text(tokenizer, source.template() or other.template(), stop_tokens, vocabulary, source.sampling())

@@ -1,4 +1,4 @@
-"""The tokenizer, chat template and end tokens, as entries of a saved model's description."""
+"""The tokenizer, chat template, end tokens and sampling settings, as entries of a saved model's description."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from clkern.llm.chat_template import ChatTemplate
+from clkern.llm.sampling import GREEDY, Sampling
+from clkern.llm.settings import Settings
 from clkern.llm.text import Text, TextSource
 
 
@@ -17,14 +19,19 @@ def described(text: Text) -> dict[str, Any]:
         "tokenizer": text.tokenizer.to_str(),
         "template": text.template and asdict(text.template),
         "stop_tokens": text.stop_tokens,
+        "sampling": asdict(text.sampling),  # files of clkern 0.1 lack it
     }
 
 
 class SavedText(TextSource):
     def __init__(self, description: Mapping[str, Any]) -> None:
+        settings, template = Settings("it", description), description["template"]
         self._tokenizer = Tokenizer.from_str(description["tokenizer"])
-        self._template = description["template"] and ChatTemplate(**description["template"])
-        self._stop_tokens = description["stop_tokens"]
+        self._template = (
+            None if template is None else ChatTemplate(str(template["source"]), {**template["special_tokens"]})
+        )
+        self._stop_tokens = settings.list_of("stop_tokens", int)
+        self._sampling = GREEDY.updated(settings.section("sampling").values)
 
     def tokenizer(self) -> Tokenizer:
         return self._tokenizer
@@ -34,3 +41,6 @@ class SavedText(TextSource):
 
     def stop_tokens(self, tokenizer: Tokenizer) -> list[int]:
         return self._stop_tokens
+
+    def sampling(self) -> Sampling:
+        return self._sampling

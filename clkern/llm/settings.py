@@ -6,12 +6,20 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import clkern as ck
 
-class BadInput(Exception):
+
+class BadInput(ck.InvalidProblemError):
     """A model, a flag or a prompt that cannot be run. The message is one line."""
+
+
+def is_utf8(text: str) -> bool:
+    """Bytes that were not UTF-8, in an argument or a GGUF file, reach Python as lone surrogates."""
+    return text == text.encode(errors="replace").decode()
 
 
 def existing(path: Path) -> Path:
@@ -34,6 +42,8 @@ class Settings:
             return cls(path.name, {})
         try:
             values = json.loads(existing(path).read_bytes())
+        except RecursionError:
+            raise BadInput(f"cannot read {path}: it is nested too deeply") from None
         except (ValueError, OSError) as error:
             raise BadInput(f"cannot read {path}: {error}") from None
         if not isinstance(values, dict):
@@ -77,3 +87,9 @@ class Settings:
         if not isinstance(values := self.get(key, {}), dict):
             raise self.refusal(key, "a JSON object")
         return Settings(f"{self.source}'s {key}", values)
+
+
+def require_count(name: str, value: Any) -> None:
+    """Of an argument or a flag that may be left out."""
+    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1):
+        raise BadInput(f"{name} is {value!r:.80}; expected an integer, 1 or more")

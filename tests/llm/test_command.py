@@ -6,11 +6,9 @@ import sys
 
 import pytest
 
+from examples import llama
 from tests.llm.tiny_model import greedy, spelt, update
 from tests.support import run_python
-
-# isort: split
-import llama
 
 PROMPT = [*range(3, 11)]
 
@@ -51,6 +49,18 @@ def test_chat_applies_the_template_and_stops_at_any_end_token(folder, capsys, fi
     update(folder / file, eos_token_id=[99, reply[-1]])
     output = printed(capsys, folder, "--weights", "float16", "--prompt", "w3 w4 w5 w6 w7", "--chat")
     assert output.splitlines()[0] == spelt(reply[: reply.index(reply[-1])])
+
+
+def test_the_models_sampling_settings_are_not_its_defaults(folder, capsys):
+    update(folder / "generation_config.json", do_sample=True, temperature=9, repetition_penalty=9)
+    output = printed(capsys, folder, "--weights", "float16", "--prompt", spelt(PROMPT), "--max-new-tokens", 9)
+    assert output.splitlines()[0] == spelt(PROMPT + greedy(folder, PROMPT, 9))
+
+
+def test_a_piped_question_is_answered(folder, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("w5 w6\n"))
+    output = printed(capsys, folder, "--weights", "float16", "--chat", "--max-new-tokens", 3)
+    assert output.splitlines()[0] == spelt(greedy(folder, [1, 5, 6, 2, 1], 3))
 
 
 def test_a_terminal_gets_a_conversation(folder, capsys, monkeypatch):
@@ -126,8 +136,7 @@ def test_paris(weights):
     done = run_python(
         f"""
         import sys
-        sys.path.append("examples")
-        import llama
+        from examples import llama
         llama.main(["--prompt", "The capital of France is", "--max-new-tokens", "4", "--weights", {weights!r}])
         assert "torch" not in sys.modules
         """
@@ -142,7 +151,8 @@ def test_memory_is_flat_over_2000_tokens():
     done = run_python(
         """
         from tests.llm.tiny_model import Generator, loaded
-        import clkern as ck, llama
+        from examples import llama
+        import clkern as ck
         generator = Generator(loaded(llama.DEFAULT_MODEL, ck.default_queue(), "int4", "int8"), 2010)
         for cache in generator.cache.layers:  # so that its pages are resident from the start
             ck.elementwise("0", {}, out=cache.both)

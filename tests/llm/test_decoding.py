@@ -1,21 +1,13 @@
-"""The language model's graph: batches, sampling and conversations."""
-
-from contextlib import closing
-from itertools import islice
+"""The language model's graph: batches and sampling."""
 
 import numpy as np
 import pytest
 
 import clkern as ck
 from clkern.calls.cache import plans
-from tests.llm.tiny_model import WORDS, assert_logits, greedy, loaded, numpy_logits, spelt, tensors_of
-
-# isort: split
-from clkern.llm.conversation import Conversation
 from clkern.llm.generator import Generator
-from clkern.llm.opening import open_checkpoint, open_text
 from clkern.llm.sampling import Sampling
-from clkern.llm.settings import BadInput
+from tests.llm.tiny_model import WORDS, assert_logits, greedy, loaded, numpy_logits, tensors_of
 
 PROMPT = [*range(3, 11)]
 
@@ -100,32 +92,21 @@ def test_equal_prompts_in_a_batch_draw_apart(model):
     assert all(0 <= token < WORDS for step in steps for token in step)
 
 
-@pytest.fixture
-def conversation(model, folder, queue):
-    return Conversation(Generator(model, 40), open_text(open_checkpoint(str(folder), queue)), max_new_tokens=4)
+def test_min_p_drops_the_unlikely_tokens(model, folder):
+    tokens = sampled(model, min_p=0.3)
+    logits = numpy_logits(tensors_of(folder), PROMPT + tokens[:-1])[len(PROMPT) - 1 :]
+    shares = np.exp(logits[np.arange(len(tokens)), tokens] - logits.max(axis=1))
+    assert 0.3 < shares.min() < 0.5
 
 
-def test_a_conversation_reads_each_token_once(conversation, folder, monkeypatch):
-    reads, read = [], conversation.generator.read
-    monkeypatch.setattr(conversation.generator, "read", lambda ids, *place: reads.append(ids) or read(ids, *place))
-    first = [1, 5, 6, 2, 1]
-    assert (answer := [*conversation.reply("w5 w6")]) == greedy(folder, first, 4)
-    added = [2, 1, 7, 2, 1]
-    assert [*conversation.reply("w7")] == greedy(folder, first + answer + added, 4)
-    assert reads == [first, answer[-1:] + added]
-
-
-def test_a_reply_that_is_cut_short_counts_as_far_as_it_came(conversation, folder):
-    with closing(conversation.reply("w5")) as reply:
-        answer = [*islice(reply, 2)]
-    assert [*conversation.reply("w7")] == greedy(folder, [1, 5, 2, 1, *answer, 2, 1, 7, 2, 1], 4)
-
-
-def test_a_full_context_forgets_the_oldest_turns(conversation, folder):
-    for turn in range(3):
-        answer = [*conversation.reply(spelt(range(turn, turn + 8)))]
-    assert conversation.forgotten == 2
-    assert answer == greedy(folder, [1, *range(2, 10), 2, 1], 4)
-    with pytest.raises(BadInput, match="43 tokens; the context holds 40"):
-        next(conversation.reply("w3 " * 40))
-    assert len(conversation.messages) == 2
+@pytest.mark.parametrize("penalty", [1.5, 0.5])
+def test_the_repetition_penalty_counts_the_prompt_and_the_reply(model, folder, penalty):
+    prompts, tensors = [PROMPT, [7, 8]], tensors_of(folder)
+    steps = [*Generator(model, 20, batch=2, sampling=Sampling(repetition_penalty=penalty)).generate_batch(prompts)]
+    for n, prompt in enumerate(prompts):
+        ids = [*prompt]
+        for _ in range(12):
+            logits = numpy_logits(tensors, ids)[-1]
+            logits[ids] = np.where(logits[ids] < 0, logits[ids] * penalty, logits[ids] / penalty)
+            ids.append(int(logits.argmax()))
+        assert [step[n] for step in steps[:12]] == ids[len(prompt) :] != greedy(folder, prompt, 12)
