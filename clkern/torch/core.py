@@ -11,21 +11,24 @@ from clkern.graphs.guard import watch
 from clkern.graphs.recording import Recorder, current_recorder
 from clkern.ops.checks.common import one_of
 from clkern.runtime.bounded import BoundedCache
+from clkern.runtime.devices.listing import working_devices
 from clkern.runtime.faults import Fault
 from clkern.runtime.fork import after_fork
-from clkern.runtime.order import in_flight, launching
+from clkern.runtime.order import has_passed, in_flight, launching
 from clkern.runtime.private_api import new_array
 from clkern.runtime.recorders import recorded_by, recorders, refuse_if_recording
 from clkern.runtime.replay import Replay
 from clkern.runtime.target import QueueState, state_of
 from clkern.runtime.transfer import read, write
 from clkern.settings import switch
+from clkern.tuner.timing import tick_seconds
 from clkern.weights.exchange import _from_codes, _to_codes
 from clkern.weights.weight import described_layout
 
 __all__ = [  # noqa: RUF022
     # Memory and queues.
     "ALL_TYPES", "QueueState", "state_of", "new_array", "read", "write", "in_flight", "launching", "Fault",
+    "working_devices", "has_passed", "tick_seconds",
     # Recording and replaying.
     "Recorder", "current_recorder", "recorded_by", "recorders", "refuse_if_recording", "watch",
     "CaptureError", "planned", "assembled", "Replay", "dependents", "current_arithmetic",

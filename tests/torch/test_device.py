@@ -22,7 +22,7 @@ import clkern as ck
 import clkern.torch
 from clkern.runtime.devices.probe import probe
 from clkern.torch.aten import autocast
-from clkern.torch.runtime.memory import pool
+from clkern.torch.runtime.pools import pool
 from tests.support import ROOT
 from tests.torch.support import assert_same, on_device
 
@@ -67,9 +67,12 @@ def test_factories():
         assert_same(make(device="opencl"), make())
 
 
-def test_there_is_one_device():
-    with pytest.raises(RuntimeError, match="no device opencl:1"):
-        torch.ones(1, device="opencl:1")
+def test_an_absent_device_is_an_error():
+    absent = f"opencl:{torch.opencl.device_count()}"
+    with pytest.raises(RuntimeError, match=f"no device {absent}"):
+        torch.ones(1, device=absent)
+    with pytest.raises(RuntimeError, match=f"no device {absent}.*map_location"):
+        saved_and_loaded(torch.ones(1), map_location=absent)
 
 
 def test_writes_through_views(host, x):

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 import clkern as ck
-from clkern.torch.runtime.memory import pool
+from clkern.torch.runtime.pools import pool
 from tests.torch.support import assert_same
 
 

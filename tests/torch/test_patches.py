@@ -95,16 +95,16 @@ def test_another_accelerator_gets_a_notice_and_keeps_its_pinned_memory():
 def test_the_accelerator_refuses_another_device(name):
     with pytest.raises(ValueError, match="cuda doesn't match"):
         getattr(accelerator, name)("cuda:0")
-    with pytest.raises(RuntimeError, match=r"no device opencl:1|does not report"):
-        getattr(accelerator, name)(1)
+    with pytest.raises(RuntimeError, match="no device opencl:99"):
+        getattr(accelerator, name)(99)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("name", sorted({*accelerator.__all__, *accelerator.memory.__all__}))
 def test_every_function_of_the_accelerator_works_or_refuses(name):
     function = getattr(accelerator.memory, name, None) or getattr(accelerator, name)
-    if name in ("Graph", "get_device_capability", "get_memory_info"):
-        with pytest.raises(RuntimeError, match=r"not supported|doesn't support|does not report"):
+    if name in ("Graph", "get_device_capability"):
+        with pytest.raises(RuntimeError, match=r"not supported|doesn't support"):
             function()
     elif name == "device_index":
         with function(0):

@@ -6,6 +6,8 @@ import contextlib
 import os
 import platform
 import threading
+from collections.abc import Iterator
+from functools import cache
 
 import pyopencl as cl
 
@@ -49,6 +51,21 @@ def default_queue() -> cl.CommandQueue:
                 _open_first_working(_chosen() if os.environ.get("PYOPENCL_CTX") else [*list_devices().values()])
             )
         return _default[0]
+
+
+def working_devices() -> Iterator[cl.Device]:
+    """The device of `default_queue()`, then the others that work. Each is probed only when it is reached."""
+    yield (first := default_queue().device)
+    yield from (device for device in list_devices().values() if device != first and _works(device))
+
+
+@cache
+def _works(device: cl.Device) -> bool:
+    try:
+        probe(device)
+    except UnsupportedError:
+        return False
+    return True
 
 
 def _chosen() -> list[cl.Device]:

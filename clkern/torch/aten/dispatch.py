@@ -18,6 +18,7 @@ from clkern.torch.compat.private_api import (
     aten,
     every_namespace,
     is_composite,
+    is_ours,
     library,
     operators_that_need_kernels,
     own_library,
@@ -33,8 +34,8 @@ from clkern.torch.runtime.memory import (
     locate,
     new_tensor,
     overlaps_itself,
-    result_buffer,
 )
+from clkern.torch.runtime.pools import pool, using
 from clkern.torch.runtime.recipes import Recipe, replay_cache, signature
 from clkern.torch.runtime.transfer import upload
 
@@ -64,7 +65,7 @@ class Kernel:
             recipe = _recipes.get(key)
             if recipe and not (recorders and current_recorder()) and (made := recipe(addresses)) is not None:
                 return self._returned(self._targets(args, kwargs) or made)
-        with without_autocast():
+        with without_autocast(), using(_device_of(self.op, args, kwargs)):
             return self._first_call(key, recipe, args, kwargs)
 
     def _inputs(self, args: Any, kwargs: Any) -> list[Any]:
@@ -114,9 +115,7 @@ class Kernel:
         ]
         stays = tensors_in([arguments[name] for name in written(self.op)])
         if strays or any(tensor.is_cpu for tensor in stays):
-            raise RuntimeError(
-                f"Expected all tensors to be on the same device, but {self.op} found two devices, {NAME}:0 and cpu"
-            )
+            raise _two_devices(self.op, pool().device, "cpu")
         if not self.lowering or self.lowering.is_pointwise:
             return None
         return mapped(lambda tensor: upload(tensor) if tensor.is_cpu else tensor, (args, kwargs))
@@ -131,7 +130,7 @@ class Kernel:
         is_direct = bool(targets) and self._can_write(targets, layouts, inputs)
         if is_direct:
             layouts = []
-        made = [layout and new_tensor(layout, result_buffer(layout.nbytes)) for layout in layouts]
+        made = [layout and new_tensor(layout) for layout in layouts]
 
         def run() -> None:
             lower(self.functional, targets if is_direct else made, inputs)
@@ -193,6 +192,29 @@ class Kernel:
         return self._returned([target.copy_(tensor) for target, tensor in zip(targets, results, strict=True)])
 
 
+def _two_devices(op: Op, first: object, second: object) -> RuntimeError:
+    return RuntimeError(
+        f"Expected all tensors to be on the same device, but {op} found two devices, {first} and {second}"
+    )
+
+
+def _device_of(op: Op, args: Any, kwargs: Any) -> torch.device | None:
+    """Where a call runs. While it does, that is the current device, so all that its kernel makes is there too."""
+    devices = [*{device: None for tensor in tensors_in((args, kwargs)) if (device := tensor.device).type == NAME}]
+    if len(devices) > 1 and op.namespace in ("aten", "clkern"):
+        raise _two_devices(op, *devices[:2])
+    asked = kwargs.get("device")
+    return asked if is_ours(asked) else devices[0] if devices else None
+
+
+def _on_its_device(op: Op, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with using(_device_of(op, args, kwargs)):
+            return kernel(*args, **kwargs)
+
+    return run
+
+
 def _dropping_packed(op: Op, kernel: Callable[..., Any]) -> Callable[..., Any]:
     """A tensor's version would miss a write through `.data`, so writes are noticed here."""
     names = [argument.name for argument in schema(op).arguments]
@@ -215,7 +237,8 @@ def register() -> None:
     for op in [*LOWERINGS, *decompositions.DECOMPOSITIONS]:
         kernels.update({f: Kernel(f) for f in forms(op) if f is op or not is_composite(f)})
     kernels.update(tensors.kernels(kernels[aten.copy_.default]))
-    kernels.update(factories.KERNELS | random.KERNELS | optimizers.KERNELS)
+    others = factories.KERNELS | random.KERNELS | optimizers.KERNELS
+    kernels.update({op: _on_its_device(op, kernel) for op, kernel in others.items()})
     for op, kernel in kernels.items():
         if hasattr(kernel, "__code__"):
             untraced(kernel)

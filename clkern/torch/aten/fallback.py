@@ -13,7 +13,7 @@ from clkern import UnsupportedError
 from clkern.torch.aten.schemas import mapped, name_of, named, tensors_in, written
 from clkern.torch.compat.private_api import NAME, Op
 from clkern.torch.core import refuse_if_recording, switch
-from clkern.torch.runtime import device
+from clkern.torch.runtime.generators import default_generator
 from clkern.torch.runtime.memory import flat_span, overlaps_itself
 from clkern.torch.runtime.transfer import copy_to_device, download, upload
 
@@ -41,7 +41,7 @@ def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str =
     if "device" in arguments:
         host_kwargs["device"] = "cpu"
     if arguments.get("generator", False) is None and "generator" not in list(arguments)[: len(args)]:
-        host_kwargs["generator"] = device.default_generator
+        host_kwargs["generator"] = default_generator()
     result = op(*host_args, **host_kwargs)
     count(str(op), reason)
 

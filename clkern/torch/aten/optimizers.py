@@ -30,7 +30,7 @@ _OTHER_KINDS = ("amsgrad", "has_complex", "maximize", "capturable", "differentia
 
 def _suits(tensor: torch.Tensor) -> bool:
     is_plain = tensor.device.type == NAME and not is_subclass_that_dispatches(tensor) and is_dense(tensor)
-    return is_plain and tensor.is_floating_point() and is_computed(tensor.dtype)
+    return is_plain and tensor.is_floating_point() and is_computed(tensor.dtype, tensor.device)
 
 
 def _step(params: Any, grads: Any, firsts: Any, seconds: Any, largest: Any, steps: Any, **options: Any) -> None:

@@ -13,11 +13,12 @@ from clkern.torch.aten.fallback import on_cpu
 from clkern.torch.aten.lowerings.table import sum_type
 from clkern.torch.aten.schemas import named
 from clkern.torch.aten.tensors import is_computed, why_not_computed
-from clkern.torch.compat.private_api import Op, aten
+from clkern.torch.compat.private_api import Op, aten, tensor_on
 from clkern.torch.core import current_recorder
-from clkern.torch.runtime import device
 from clkern.torch.runtime.checks import all_hold
-from clkern.torch.runtime.memory import NUMPY_TYPES, Layout, array_of, new_tensor
+from clkern.torch.runtime.generators import default_generator
+from clkern.torch.runtime.memory import NUMPY_TYPES, array_of, storage_on
+from clkern.torch.runtime.pools import pool
 from clkern.torch.runtime.transfer import upload
 
 _SEEDS = 6  # One expression may use this many consecutive seeds, each of which gives 24 bits.
@@ -30,19 +31,21 @@ _spare = torch.Generator()
 Formula = tuple[str, dict[str, Any]]  # an expression, and its operands but for the seed
 
 
-def _drawn(generator: torch.Generator | None) -> torch.Tensor:
-    return torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator or device.default_generator)
+def _drawn(generator: torch.Generator) -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator)
 
 
 def _from_host(draw: Callable[[], torch.Tensor]) -> torch.Tensor:
     """`draw()` on the device. A graph draws again before each replay, so it gets the numbers that eager calls would."""
     first = draw()
     if recorder := current_recorder():
-        return new_tensor(Layout.of(first), recorder.feed(first.numpy(), lambda: draw().numpy()))
+        fed = storage_on(recorder.feed(first.numpy(), lambda: draw().numpy()), first.nbytes, pool())
+        return tensor_on(fed, first.dtype, first.shape, first.stride())
     return upload(first)
 
 
 def _seed(generator: torch.Generator | None) -> Any:
+    generator = generator or default_generator()
     return array_of(_from_host(partial(_drawn, generator))) if current_recorder() else _drawn(generator).item()
 
 
@@ -140,13 +143,11 @@ def _multinomial(
         totals = (p / p.amax(-1, keepdim=True)).cumsum(-1).masked_fill_(p == 0, 0).cummax(-1).values
         chances = totals.new_empty(*p.shape[:-1], count).uniform_(generator=generator)
         return torch.searchsorted(totals, chances * totals[..., -1:], right=True)
-    shape, dtype = p.shape, p.dtype
+    shape, dtype, generator = p.shape, p.dtype, generator or default_generator()
 
     def noise() -> torch.Tensor:
         """The CPU's own numbers, so that a seed samples the same text on both."""
-        host = torch.empty(shape, dtype=dtype, device="cpu").exponential_(
-            generator=generator or device.default_generator
-        )
+        host = torch.empty(shape, dtype=dtype, device="cpu").exponential_(generator=generator)
         return host.clamp_min_(torch.finfo(dtype).tiny).log_()
 
     scores = p.log() - _from_host(noise)  # the Gumbel-max trick

@@ -9,20 +9,18 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from clkern.torch.aten import fallback
-from clkern.torch.compat.private_api import Op, aten, cpu_kernel, without_sign_bits
-from clkern.torch.runtime import device as opencl
+from clkern.torch.compat.private_api import NAME, Op, aten, cpu_kernel, is_ours, without_sign_bits
 from clkern.torch.runtime.memory import (
     NUMPY_TYPES,
     Layout,
     new_storage,
     new_tensor,
     overlaps_itself,
-    pool,
     resize_storage,
-    result_buffer,
     span,
 )
-from clkern.torch.runtime.transfer import copy_to_device, copy_to_host, download
+from clkern.torch.runtime.pools import index_of, pool
+from clkern.torch.runtime.transfer import copy_between_devices, copy_to_device, copy_to_host, download
 
 Kernel = Callable[..., Any]
 
@@ -42,7 +40,9 @@ def kernels(copy_on_device: Kernel) -> dict[Op, Kernel]:
             copy_to_device(target, source)
         elif target.is_cpu:
             copy_to_host(target, source)
-        elif is_computed(target.dtype) and is_computed(source.dtype):
+        elif (index := target.get_device()) != source.get_device():
+            copy_between_devices(target, source)
+        elif is_computed(target.dtype, index) and is_computed(source.dtype, index):
             copy_on_device(target, source)
         elif target.dtype == source.dtype:
             copy_on_device(_as_bits(target), _as_bits(source))
@@ -63,32 +63,31 @@ def kernels(copy_on_device: Kernel) -> dict[Op, Kernel]:
         aten.empty_strided.default: _empty_strided,
         aten.record_stream.default: lambda tensor, stream: None,
         aten.resize_.default: _resize,
-        aten.set_.default: lambda tensor: tensor.set_(new_storage(None, 0)),
+        aten.set_.default: lambda tensor: tensor.set_(new_storage(0, tensor.device)),
         aten.set_.source_Storage_storage_offset: _set,
     }
 
 
-def is_computed(dtype: torch.dtype) -> bool:
+def is_computed(dtype: torch.dtype, device: Any = None) -> bool:
     """Whether the device has arithmetic in this type. It can hold and move any other."""
     if dtype is torch.float64:
-        return pool().state.target.device.has_float64
+        return pool(device).state.target.device.has_float64
     return dtype in NUMPY_TYPES and not (dtype.is_floating_point and dtype.itemsize == 1)
 
 
 def why_not_computed(tensors: Sequence[torch.Tensor], targets: Sequence[torch.Tensor] = ()) -> str:
     """What keeps any kernel from reading `tensors` and writing `targets`, or "" if nothing does."""
     for tensor in tensors:
-        if not (tensor.is_cpu or is_computed(tensor.dtype)):
+        if not (tensor.is_cpu or is_computed(tensor.dtype, tensor.device)):
             return f"the device has no arithmetic in {tensor.dtype}"
     return "it writes to a view whose elements share memory" if any(map(overlaps_itself, targets)) else ""
 
 
 def _allocated(meta: torch.Tensor, device: Any, pin_memory: bool | None) -> torch.Tensor:
-    opencl.set_device(device)
     if pin_memory:
         raise RuntimeError("Only dense CPU tensors can be pinned")
     nbytes = meta.untyped_storage().nbytes()
-    return new_tensor(Layout(meta.dtype, meta.shape, meta.stride(), nbytes), result_buffer(nbytes))
+    return new_tensor(Layout(meta.dtype, meta.shape, meta.stride(), nbytes), device)
 
 
 def _empty(size: Sequence[int], *, device: Any = None, pin_memory: bool | None = None, **options: Any) -> torch.Tensor:
@@ -125,6 +124,8 @@ def _item(tensor: torch.Tensor) -> Any:
 
 def _to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> torch.Tensor:
     """Drops `non_blocking`, which would ask for pinned memory. A lazy module's parameter hides its own shape."""
+    if is_ours(options.get("device")):
+        options["device"] = torch.device(NAME, index_of(options["device"]))
     return cpu_kernel(aten._to_copy.default)(tensor.data if is_lazy(tensor) else tensor, **options)
 
 

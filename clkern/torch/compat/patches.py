@@ -13,8 +13,8 @@ import torch
 
 from clkern.torch.compat.autograd import Engine
 from clkern.torch.compat.private_api import NAME, aten, is_ours, library
-from clkern.torch.runtime import device as opencl
-from clkern.torch.runtime.memory import new_storage, pool, resize_storage
+from clkern.torch.runtime.memory import new_storage, resize_storage
+from clkern.torch.runtime.pools import index_of
 
 _Storage = torch._C.StorageBase
 _Generator: Any = torch.Generator
@@ -24,15 +24,15 @@ def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
     """This and the next two would follow a null allocator. `deepcopy`, `pickle` and `torch.load` call them."""
     if not is_ours(kwargs.get("device")):
         return _Storage.__new__(cls, *args, **kwargs)
-    opencl.set_device(kwargs.pop("device"))
+    device = torch.device(NAME, index_of(kwargs.pop("device")))
     if args and not isinstance(args[0], int):
-        return torch.tensor(list(args[0]), dtype=torch.uint8, device=NAME).untyped_storage()
+        return torch.tensor(list(args[0]), dtype=torch.uint8, device=device).untyped_storage()
     nbytes = _Storage.__new__(cls, *args, device="meta", **kwargs).nbytes()
-    return new_storage(pool().allocate(nbytes), nbytes)
+    return new_storage(nbytes, device)
 
 
 def _empty_storage(storage: Any) -> Any:
-    return new_storage(None, 0) if is_ours(storage.device) else _Storage.new(storage)
+    return new_storage(0, storage.device) if is_ours(storage.device) else _Storage.new(storage)
 
 
 def _resize_storage(storage: Any, nbytes: int) -> Any:
@@ -66,22 +66,23 @@ class Generator(_Generator, metaclass=_AnyGenerator):
     """`torch.Generator`. For this device it is a CPU generator, which gives each draw its seed."""
 
     __module__ = "torch"  # the name that a pickle stores
-    _is_ours = False
+    _index: int | None = None  # of its device, if that is one of ours
 
     def __new__(cls, device: Any = "cpu") -> Any:
         if not is_ours(device):
             return _Generator.__new__(_Generator if cls is Generator else cls, device)
-        opencl.set_device(device)
         generator = super().__new__(cls)
-        generator._is_ours = True
+        generator._index = index_of(device)
         return generator
 
     def __reduce__(self) -> Any:
-        return (Generator, (NAME,), super().__reduce__()[2]) if self._is_ours else super().__reduce__()
+        return (
+            super().__reduce__() if self._index is None else (Generator, (str(self.device),), super().__reduce__()[2])
+        )
 
     @property
     def device(self) -> torch.device:
-        return torch.device(NAME, 0) if self._is_ours else super().device
+        return super().device if self._index is None else torch.device(NAME, self._index)
 
 
 def _pin_memory(others: list[str], tensor: torch.Tensor, device: Any = None) -> torch.Tensor:

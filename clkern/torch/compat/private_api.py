@@ -40,10 +40,13 @@ _Key = torch._C.DispatchKey
 _CPU = torch._C.DispatchKeySet(_Key.CPU)
 _AUTOCAST = torch._C.DispatchKeySet(_Key.AutocastPrivateUse1) | torch._C.DispatchKeySet(_Key.AutocastCPU)
 _set_storage = aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
+_alias = aten.alias.default._handle.redispatch_boxed
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _FOR_ANY_DEVICE = ("CompositeImplicitAutograd", "CompositeExplicitAutograd")
 _create_tensor = torch._C._acc.create_empty_tensor
-_FIRST_DEVICE = torch.device(torch._C._get_privateuse1_backend_name(), 0)
+DEVICE_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1)
+# A storage that owns nothing, from an address, a device and a size. The public constructor needs a C++ allocator.
+storage_at = torch._C._construct_storage_from_data_pointer
 # Under `torch.func` or a tracing subclass, a composite operator cannot read elements or use a custom gradient.
 is_transformed = torch._C._are_functorch_transforms_active
 is_subclass_that_dispatches = torch._C._dispatch_isTensorSubclassLike
@@ -51,8 +54,8 @@ is_subclass_that_dispatches = torch._C._dispatch_isTensorSubclassLike
 
 def register_device(module: ModuleType, guard: Any) -> None:
     """Gives PyTorch's one spare device type, PrivateUse1, our name, the module `torch.opencl` and a device guard."""
-    if _FIRST_DEVICE.type != "privateuseone":
-        raise ImportError(f"PyTorch has room for one added device, and {_FIRST_DEVICE.type!r} has taken it")
+    if (taken := torch._C._get_privateuse1_backend_name()) != "privateuseone":
+        raise ImportError(f"PyTorch has room for one added device, and {taken!r} has taken it")
     registration = torch.utils.backend_registration
     registration._setup_privateuseone_for_python_backend(NAME, module, device_guard=guard)
     # Under the device's own name, torch.nn's transformer layers would take their path through nested tensors.
@@ -79,19 +82,30 @@ def untraced(function: F) -> F:
     return function
 
 
-def storage_at(address: int, nbytes: int) -> torch.UntypedStorage:
-    """A storage that owns nothing. The public constructor would crash, since the device has no C++ allocator."""
-    return torch._C._construct_storage_from_data_pointer(address, _FIRST_DEVICE, nbytes)
-
-
 def tensor_on(storage: torch.UntypedStorage, dtype: torch.dtype, shape: Any, strides: Any, offset: int = 0) -> Any:
     """A tensor on `storage`. Every public factory would dispatch back to the device's own `empty`."""
-    return _set_storage(_CPU, _create_tensor((), dtype), storage, offset, shape, strides)
+    if (device := storage.device).index:
+        tensor = _alias(_CPU, _placeholder(device, dtype, torch.is_inference_mode_enabled()))
+    else:
+        tensor = _create_tensor((), dtype)
+    return _set_storage(_CPU, tensor, storage, offset, shape, strides)
+
+
+class _Placeholder(torch.Tensor):
+    """Only a wrapper subclass can be made on a later device without a kernel. An alias of one is a plain tensor."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_dispatch__ = classmethod(lambda *call: NotImplemented)
+
+
+@cache
+def _placeholder(device: torch.device, dtype: torch.dtype, is_for_inference: bool) -> torch.Tensor:
+    return torch.Tensor._make_wrapper_subclass(_Placeholder, (), dtype=dtype, device=device)
 
 
 def move_storage(source: torch.UntypedStorage, target: torch.UntypedStorage) -> None:
     """Gives `target` the address and size of `source`. PyTorch swaps only with an equal or an empty storage."""
-    target._swap_data_ptr_(storage_at(0, 0))
+    target._swap_data_ptr_(storage_at(0, target.device, 0))
     target._swap_data_ptr_(source)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+import torch
 from torch import fx
 
 from clkern.torch.aten.schemas import tensors_in
@@ -19,15 +20,19 @@ def traced(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def devices_of(node: Node) -> set[torch.device]:
+    return {tensor.device for tensor in tensors_in([traced(each) for each in (node, *node.all_input_nodes)])}
+
+
 def is_on_device(node: Node) -> bool:
-    """Whether it is one of PyTorch's operators or ours, and takes and gives no tensor of another device.
+    """Whether it is one of PyTorch's operators or ours, and takes and gives tensors of one of our devices alone.
 
     A user's own operator may do anything on the host, so it is never recorded.
     """
     if getattr(node.target, "namespace", "aten") not in ("aten", "prims", "clkern"):
         return False
-    tensors = tensors_in([traced(each) for each in (node, *node.all_input_nodes)])
-    return not is_higher_order(node.target) and all(tensor.device.type == NAME for tensor in tensors)
+    devices = devices_of(node)
+    return not is_higher_order(node.target) and len(devices) <= 1 and all(device.type == NAME for device in devices)
 
 
 def evaluate(nodes: Iterable[Node], values: Values, last_uses: Mapping[Node, Node]) -> None:

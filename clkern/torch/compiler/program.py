@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from clkern.torch.compat.private_api import aten
-from clkern.torch.compiler.nodes import Node, Values, evaluate, is_on_device, traced
+from clkern.torch.compiler.nodes import Node, Values, devices_of, evaluate, is_on_device, traced
 from clkern.torch.compiler.segment import Segment, Unrecordable
 from clkern.torch.compiler.weights import is_packer
 from clkern.torch.core import refuse_if_recording
@@ -67,9 +67,17 @@ class Program:
         return self.steps
 
     def _steps_of(self, nodes: Sequence[Node]) -> list[Segment | Node]:
+        """A segment ends at an eager node, and where the work goes on to another device."""
         runs: list[list[Node]] = []
+        devices: list[set[torch.device]] = []
         for node in nodes:
-            if not runs or node in self._eager or runs[-1][0] in self._eager:
+            own = devices_of(node)
+            if not runs or node in self._eager or runs[-1][0] in self._eager or len(devices[-1] | own) > 1:
                 runs.append([])
+                devices.append(set())
             runs[-1].append(node)
-        return [run[0] if run[0] in self._eager else Segment(run, self._last_uses) for run in runs]
+            devices[-1] |= own
+        return [
+            run[0] if run[0] in self._eager else Segment(run, self._last_uses, next(iter(own), None))
+            for run, own in zip(runs, devices, strict=True)
+        ]

@@ -79,8 +79,9 @@ def _suits(*nodes: Node | None) -> bool:
     """Whether they are of one float type that the device computes in, and none is empty."""
     tensors = [traced(node) for node in nodes if node is not None]
     dtype = tensors[0].dtype
+    is_alike = all(tensor.dtype == dtype for tensor in tensors)
     is_empty = any(0 in traced_sizes(tensor.shape) for tensor in tensors)
-    return dtype.is_floating_point and is_computed(dtype) and not is_empty and all(t.dtype == dtype for t in tensors)
+    return dtype.is_floating_point and is_alike and not is_empty and is_computed(dtype, tensors[0].device)
 
 
 def _pack_weight(node: Node, constants: set[Node]) -> None:

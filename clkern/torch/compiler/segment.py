@@ -12,8 +12,9 @@ from clkern.torch import core
 from clkern.torch.aten.schemas import mapped, tensors_in
 from clkern.torch.compat.private_api import tensor_on
 from clkern.torch.compiler.nodes import Node, Values, evaluate
-from clkern.torch.runtime.device import default_generator
-from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, allocations, drop_packed, new_storage, pool
+from clkern.torch.runtime.generators import default_generator
+from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, allocations, drop_packed, storage_on
+from clkern.torch.runtime.pools import pool, using
 from clkern.torch.runtime.recipes import buffers_at, replay_cache, replay_of, signature
 
 MAX_GRAPHS = 16  # for each segment
@@ -42,9 +43,10 @@ class _View(NamedTuple):
 
 
 class Segment:
-    def __init__(self, nodes: Sequence[Node], last_uses: Mapping[Node, Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], last_uses: Mapping[Node, Node], device: torch.device | None) -> None:
         own = set(nodes)
         self.nodes = nodes
+        self.device = device
         self.graphs: core.BoundedCache[Hashable, _Graph] = replay_cache(MAX_GRAPHS)
         self._last_uses = last_uses
         self._inputs = [*{used: None for node in nodes for used in node.all_input_nodes if used not in own}]
@@ -54,6 +56,10 @@ class Segment:
 
     def __call__(self, values: Values) -> None:
         """If it raises Unrecordable, nothing has run."""
+        with using(self.device):
+            self._run(values)
+
+    def _run(self, values: Values) -> None:
         inputs = [values[node] for node in self._inputs]
         addresses: list[int] = []
         key = signature(inputs, [], addresses)
@@ -80,13 +86,13 @@ class Segment:
         return is_worthy
 
     def _recorded(self, values: Values, tensors: list[torch.Tensor], buffers: list[Any]) -> _Graph:
-        random_state = default_generator.get_state()
+        random_state = default_generator().get_state()
         with core.recorded_by(recorder := _Recorder(core.state_of(pool().queue))):
             for node in self.nodes:
                 try:
                     evaluate([node], values, self._last_uses)
                 except Unrecordable as stop:
-                    default_generator.set_state(random_state)
+                    default_generator().set_state(random_state)
                     stop.node = node
                     raise
         return _Graph(recorder, tensors, buffers, [values[node] for node in self._outputs])
@@ -109,13 +115,15 @@ class _Graph:
         self._written = [n for n in self.replay.written if n < len(tensors)]
 
     def __call__(self, tensors: list[torch.Tensor], buffers: list[Any]) -> Any:
-        made = [*map(pool().allocate, self._sizes)]
+        own = pool()
+        made = [*map(own.allocate, self._sizes)]
         for n in self._written:
             drop_packed(tensors[n])
         self.replay(buffers + made)
         if self.replay.fault_flags:
-            ck.synchronize(pool().queue)
-        return _on_storages(self._results, tensors, [*map(new_storage, made, self._sizes)])
+            ck.synchronize(own.queue)
+        storages = [storage_on(buffer, size, own) for buffer, size in zip(made, self._sizes, strict=True)]
+        return _on_storages(self._results, tensors, storages)
 
 
 def _on_storages(value: Any, tensors: list[torch.Tensor], made: list[torch.UntypedStorage]) -> Any:

@@ -15,7 +15,8 @@ from clkern.torch.aten.lowerings.table import call, lowers, on_meta
 from clkern.torch.compat.private_api import NAME, Op, define, own_library
 from clkern.torch.core import PackedLayout, _from_codes, _to_codes, described_layout
 from clkern.torch.runtime.checks import in_range
-from clkern.torch.runtime.memory import array_of, array_on, as_tensor, locate, pool
+from clkern.torch.runtime.memory import array_of, array_on, as_tensor, locate
+from clkern.torch.runtime.pools import pool
 
 
 def taken_apart(weight: ck.PackedWeight) -> tuple[Tensor, str]:

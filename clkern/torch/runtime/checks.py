@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,9 +24,9 @@ def in_range(indices: Tensor, low: int, high: int, but: int | None = None) -> bo
     if indices.dtype not in INDEX_TYPES or not indices.numel():
         return indices.dtype in INDEX_TYPES
     if not indices.is_cpu and current_recorder():
-        operands = {"i": array_of(indices), "low": low, "high": high, "but": low if but is None else but}
-        failure = "(i < low) | (i >= high)" if but is None else "((i < low) | (i >= high)) & (i != but)"
-        return _deferred(failure, operands, "an index or a label is out of range")
+        limits = {"low": low, "high": high, "but": low if but is None else but}
+        failure = "(x < low) | (x >= high)" if but is None else "((x < low) | (x >= high)) & (x != but)"
+        return _deferred(failure, indices, limits, "an index or a label is out of range")
     if not indices.is_cpu and indices.numel() <= _MAX_DOWNLOADED:
         indices = download(indices)
     if but is not None and not (indices := indices[indices != but]).numel():
@@ -40,13 +38,14 @@ def all_hold(conditions: Tensor, otherwise: str) -> bool:
     """Whether all are true. `otherwise` is a fixed sentence, which a replay raises if one is not."""
     if conditions.is_cpu or not current_recorder():
         return bool(conditions.all())
-    return not conditions.numel() or _deferred("~holds", {"holds": array_of(conditions)}, otherwise)
+    return not conditions.numel() or _deferred("~x", conditions, {}, otherwise)
 
 
-def _deferred(failure: str, operands: dict[str, Any], cause: str) -> bool:
+def _deferred(failure: str, tensor: Tensor, numbers: dict[str, int], cause: str) -> bool:
     recorder = current_recorder()
     assert recorder
     fault = Fault(f"{cause} in a compiled or captured graph; run it eagerly to see where", BadElementError)
-    flag = array_on(recorder.state.fault_flags, fault.offset, np.dtype(np.int32), (), ())
-    ck.reduce("max", f"int32({failure})", operands={**operands, "before": flag}, epilogue="y | before", out=flag)
+    flag = array_on(recorder.state.fault_flags, fault.offset, np.dtype(np.int32), (), (), tensor.device)
+    operands = {"x": array_of(tensor), **numbers, "before": flag}
+    ck.reduce("max", f"int32({failure})", operands=operands, epilogue="y | before", out=flag)
     return True

@@ -1,28 +1,59 @@
-"""The module `torch.opencl`, which answers as `torch.cuda` does."""
+"""The module `torch.opencl`, which answers as `torch.cuda` does. A `device` of None is the current one."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 import clkern as ck
 from clkern.torch.compat.private_api import NAME
-from clkern.torch.core import in_flight, launching, refuse_if_recording
-from clkern.torch.runtime.memory import pool
+from clkern.torch.core import current_recorder, in_flight, launching, working_devices
+from clkern.torch.runtime.generators import get_rng_state as get_rng_state
+from clkern.torch.runtime.generators import initial_seed as initial_seed
+from clkern.torch.runtime.generators import manual_seed as manual_seed
+from clkern.torch.runtime.generators import manual_seed_all as manual_seed_all
+from clkern.torch.runtime.generators import seed as seed
+from clkern.torch.runtime.generators import seed_all as seed_all
+from clkern.torch.runtime.generators import set_rng_state as set_rng_state
+from clkern.torch.runtime.pools import current, index_of, pool, pools, using
+from clkern.torch.runtime.streams import Event as Event
+from clkern.torch.runtime.streams import Stream as Stream
 
-# It gives a seed to each draw on the device, and its numbers to a random operator that runs on the CPU.
-default_generator = torch.Generator().manual_seed(torch.initial_seed())
 _initialized = True  # torch.utils.checkpoint saves the random state only then
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    name: str
+    total_memory: int
+    multi_processor_count: int  # OpenCL's compute units
+    vendor: str
+    platform_name: str
+    driver_version: str
+    is_cpu: bool
+    has_fp64: bool
+    max_work_group_size: int
+    local_mem_size: int
+    max_allocation: int  # the bytes of the largest tensor
+
+
+# Devices
 
 
 def is_available() -> bool:
     try:
-        pool()
+        pool(0)
     except ck.ClkernError:
         return False
     return True
+
+
+def init() -> None:
+    pool()
 
 
 def is_initialized() -> bool:
@@ -34,91 +65,139 @@ def _is_in_bad_fork() -> bool:
 
 
 def device_count() -> int:
-    return 1
+    """It probes every device that a driver lists, once."""
+    return len([*working_devices()]) if is_available() else 0
 
 
 def current_device() -> int:
-    return 0
+    return current.index
 
 
 def set_device(device: Any) -> None:
-    """Refuses any but the one device."""
-    if isinstance(device, str):
-        device = torch.device(device)
-    if getattr(device, "type", NAME) != NAME:
-        raise ValueError(f"expected an {NAME} device, but got {device}")
-    index = getattr(device, "index", device)
-    if index is not None and index > 0:
-        raise RuntimeError(f"there is no device {NAME}:{index}; PYOPENCL_CTX chooses which one is {NAME}:0")
+    """Makes a bare "opencl" mean `device`, on this thread."""
+    current.index = index_of(device)
 
 
-def device(device: Any) -> AbstractContextManager[None]:
-    set_device(device)
-    return nullcontext()
+device = using
+
+
+def device_of(tensor: Any) -> AbstractContextManager[None]:
+    return using(tensor.device) if tensor.device.type == NAME else nullcontext()
 
 
 def get_device_name(device: Any = None) -> str:
-    return pool().state.target.device.name
+    return pool(device).state.target.device.name
 
 
-def synchronize(device: Any = None) -> None:
-    set_device(device)
-    ck.synchronize(pool().queue)
-    with launching:
-        in_flight.release(thoroughly=True)
+def get_device_properties(device: Any = None) -> DeviceProperties:
+    target = pool(device).state.target
+    facts = target.device
+    return DeviceProperties(
+        name=facts.name,
+        total_memory=target.cl_device.global_mem_size,
+        multi_processor_count=facts.compute_units,
+        vendor=target.cl_device.vendor.strip(),
+        platform_name=facts.platform,
+        driver_version=facts.driver,
+        is_cpu=facts.is_cpu,
+        has_fp64=facts.has_float64,
+        max_work_group_size=facts.max_group_size,
+        local_mem_size=facts.local_bytes,
+        max_allocation=facts.max_allocation,
+    )
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
     return [torch.float16, torch.bfloat16]
 
 
-def is_bf16_supported() -> bool:
-    return True
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """It is stored in 16 bits, and computed in float32."""
+    return including_emulation
 
 
-def manual_seed(seed: int) -> None:
-    refuse_if_recording("the seed is set inside capture, and no replay would set it; set it before each replay")
-    default_generator.manual_seed(int(seed))
+def get_rng_state_all() -> list[torch.Tensor]:
+    return [get_rng_state(index) for index in range(device_count())]
 
 
-manual_seed_all = manual_seed
-seed = seed_all = default_generator.seed
-initial_seed = default_generator.initial_seed
+def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
+    for index, state in enumerate(new_states):
+        set_rng_state(state, index)
 
 
-def get_rng_state(device: Any = None) -> torch.Tensor:
-    return default_generator.get_state()
+# Streams
 
 
-def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
-    default_generator.set_state(new_state.cpu())
+def current_stream(device: Any = None) -> Stream:
+    return Stream(device)
+
+
+default_stream = current_stream
+
+
+def set_stream(stream: torch.Stream | None) -> None:
+    if stream is not None:
+        set_device(stream.device)
+
+
+def stream(stream: torch.Stream | None) -> AbstractContextManager[None]:
+    return nullcontext() if stream is None else using(stream.device)
+
+
+def is_current_stream_capturing() -> bool:
+    return current_recorder() is not None and Stream().is_capturing()
+
+
+def synchronize(device: Any = None) -> None:
+    Stream(device).synchronize()
+
+
+# Memory
 
 
 def memory_allocated(device: Any = None) -> int:
     """The bytes that tensors hold."""
-    set_device(device)
+    own = pool(device)
     with launching:
         in_flight.release(thoroughly=True)
-    return pool().memory.active_bytes + sum(pool().unpooled.values())
+    return own.memory.active_bytes + sum(own.unpooled.values())
 
 
 def memory_reserved(device: Any = None) -> int:
     """The bytes that tensors hold, and the freed memory that is kept for reuse."""
-    return pool().memory.managed_bytes + sum(pool().unpooled.values())
+    own = pool(device)
+    return own.memory.managed_bytes + sum(own.unpooled.values())
 
 
 def max_memory_allocated(device: Any = None) -> int:
-    return pool().peak
+    return pool(device).peak
 
 
 def max_memory_reserved(device: Any = None) -> int:
-    return pool().peak_reserved
+    return pool(device).peak_reserved
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    return {
+        "allocated_bytes.all.current": memory_allocated(device),
+        "allocated_bytes.all.peak": max_memory_allocated(device),
+        "reserved_bytes.all.current": memory_reserved(device),
+        "reserved_bytes.all.peak": max_memory_reserved(device),
+    }
 
 
 def reset_peak_memory_stats(device: Any = None) -> None:
-    pool().peak, pool().peak_reserved = memory_allocated(device), memory_reserved()
+    own = pool(device)
+    own.peak, own.peak_reserved = memory_allocated(device), memory_reserved(device)
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    """The free and the total bytes. OpenCL does not tell what other programs hold, so that counts as free."""
+    total = get_device_properties(device).total_memory
+    return max(0, total - memory_reserved(device)), total
 
 
 def empty_cache() -> None:
-    synchronize()
-    pool().memory.free_held()
+    for own in [*pools.values()]:
+        synchronize(own.device)
+        own.memory.free_held()

@@ -6,26 +6,22 @@ A storage has a made-up address, since PyTorch and its users tell storages apart
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Hashable, Sequence
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 import torch
 from pyopencl.array import Array
-from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from clkern import InvalidProblemError, default_queue
+from clkern import InvalidProblemError
 from clkern.torch.compat.private_api import NAME, move_storage, storage_at, tensor_on
-from clkern.torch.core import ALL_TYPES, QueueState, after_fork, current_recorder, new_array, recorders, state_of
+from clkern.torch.core import ALL_TYPES, current_recorder, new_array, recorders
+from clkern.torch.runtime.pools import Lease, Pool, pool, pools
 
 OFFSET_BITS = 40
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
-_NUMBERS = range(1 << 20, 1 << 23)  # no process has memory at their addresses
-_MIN_IDLE_BYTES = 256 << 20
 
 NUMPY_TYPES = {getattr(torch, scalar.name): scalar.dtype for scalar in ALL_TYPES}
 TORCH_TYPES = {dtype: torch_type for torch_type, dtype in NUMPY_TYPES.items()}
@@ -62,106 +58,43 @@ class _Allocations(dict[int, Allocation]):
 
 
 allocations = _Allocations({0: Allocation(None)})  # an empty tensor's address is 0
-_counter = itertools.count()
 
 
-class _Lease:
-    """Keeps an entry in a dict while this object lives. Its finalizer is C code: Python's would swallow a Ctrl-C."""
-
-    __slots__ = ("__del__", "number")
-
-    def __init__(self, listed: dict[int, Any], value: Any) -> None:
-        while (number := _NUMBERS[next(_counter) % len(_NUMBERS)]) in listed:
-            pass
-        self.number = number
-        self.__del__ = partial(listed.pop, number, None)
-        listed[number] = value
-
-
-class _UnpooledBuffer(cl.Buffer):
-    lease: _Lease
-
-
-class Pool:
-    """The device's queue, and the pool of its memory. The queue is in order, so freed memory is reused at once."""
-
-    def __init__(self) -> None:
-        self.queue = default_queue()
-        self.state: QueueState = state_of(self.queue)
-        self.memory = MemoryPool(ImmediateAllocator(self.queue))
-        self.unpooled: dict[int, int] = {}  # the sizes of the buffers that were too large for the pool
-        self.peak = self.peak_reserved = 0
-
-    def allocate(self, nbytes: int) -> Any:
-        if not nbytes:
-            return None
-        memory, device = self.memory, self.state.target.device
-        try:
-            buffer = memory.allocate(nbytes) if 2 * nbytes < device.max_allocation else self._allocate_large(nbytes)
-        except (cl.Error, MemoryError) as error:
-            raise torch.OutOfMemoryError(f"{device.name} could not allocate {nbytes} bytes: {error}") from error
-        active, reserved = memory.active_bytes, memory.managed_bytes
-        if self.unpooled:
-            active, reserved = (count + sum(self.unpooled.values()) for count in (active, reserved))
-        if active > self.peak:
-            self.peak = active
-        if reserved > self.peak_reserved:
-            self.peak_reserved = reserved
-        if reserved > 2 * self.peak + _MIN_IDLE_BYTES:  # sizes that keep changing leave idle blocks behind
-            memory.free_held()
-        return buffer
-
-    def _allocate_large(self, nbytes: int) -> Any:
-        """The pool rounds sizes up, which can pass the device's limit. Such a buffer bypasses the pool."""
-        memory, limit = self.memory, self.state.target.device.max_allocation
-        if nbytes > limit:
-            raise MemoryError(f"it allows {limit} in one buffer")
-        if memory.alloc_size(memory.bin_number(nbytes)) <= limit:
-            return memory.allocate(nbytes)
-        memory.free_held()
-        buffer = _UnpooledBuffer(self.queue.context, cl.mem_flags.READ_WRITE, nbytes)
-        buffer.lease = _Lease(self.unpooled, nbytes)
-        return buffer
-
-
-pool = cache(Pool)
-_inherited: list[Pool] = []
-
-
-def _forget_pool() -> None:
-    if pool.cache_info().currsize:
-        _inherited.append(pool())  # releasing the parent's objects could hang
-        pool.cache_clear()
-
-
-after_fork(_forget_pool)
-
-
-def result_buffer(nbytes: int) -> Any:
+def result_buffer(nbytes: int, own: Pool) -> Any:
     """For what is about to be written. In a recording, the graph may place it or fuse it away."""
     if not (recorder := current_recorder()):
-        return pool().allocate(nbytes)
+        return own.allocate(nbytes)
+    if recorder.state.target.context != own.state.target.context:
+        recorder.refuse(
+            f"a tensor is made on {own.device} inside a capture of another device; "
+            f"capture torch.{NAME}.current_stream({own.device.index}).queue instead"
+        )
     try:
         return recorder.allocate(nbytes)
     except cl.Error as error:
-        raise torch.OutOfMemoryError(f"the {NAME} device could not allocate {nbytes} bytes: {error}") from error
+        raise torch.OutOfMemoryError(f"{own.device} could not allocate {nbytes} bytes: {error}") from error
 
 
-def new_storage(buffer: Any, nbytes: int) -> torch.UntypedStorage:
-    lease = _Lease(allocations, Allocation(buffer))
-    storage = storage_at(lease.number << OFFSET_BITS, nbytes)
+def storage_on(buffer: Any, nbytes: int, own: Pool) -> torch.UntypedStorage:
+    lease = Lease(allocations, Allocation(buffer))
+    storage = storage_at(lease.number << OFFSET_BITS, own.device, nbytes)
     storage.lease = lease
     return storage
 
 
-def new_tensor(layout: Layout, buffer: Any) -> torch.Tensor:
+def new_storage(nbytes: int, device: Any = None) -> torch.UntypedStorage:
+    own = pool(device)
+    return storage_on(result_buffer(nbytes, own), nbytes, own)
+
+
+def new_tensor(layout: Layout, device: Any = None) -> torch.Tensor:
     dtype, shape, strides, nbytes = layout
-    return tensor_on(new_storage(buffer, nbytes), dtype, shape, strides)
+    return tensor_on(new_storage(nbytes, device), dtype, shape, strides)
 
 
 def resize_storage(storage: torch.UntypedStorage, nbytes: int) -> None:
     """Keeps the leading bytes. Every view of the storage follows."""
-    resized = new_storage(result_buffer(nbytes), nbytes)
+    resized = new_storage(nbytes, storage.device)
     if kept := min(nbytes, storage.nbytes()):
         tensor_on(resized, torch.uint8, (kept,), (1,)).copy_(tensor_on(storage, torch.uint8, (kept,), (1,)))
     if nbytes < storage.nbytes():  # Its views may reach past the end. With events, calls take the path that checks.
@@ -208,9 +141,11 @@ def drop_packed(tensor: torch.Tensor) -> None:
             recorder.recording.actions[id(allocation.packed)] = allocation.packed.clear
 
 
-def array_on(buffer: Any, offset: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int]) -> Array:
+def array_on(
+    buffer: Any, offset: int, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int], device: Any = None
+) -> Array:
     """`offset` and `strides` are in bytes."""
-    own = pool()
+    own = pool(device)
     size = math.prod(shape)
     layout = tuple(shape), tuple(strides), size
     array = new_array(own.queue, own.state.target.context, layout, dtype, None, buffer if size else None)
@@ -221,7 +156,8 @@ def array_on(buffer: Any, offset: int, dtype: np.dtype[Any], shape: Sequence[int
 def array_of(tensor: torch.Tensor) -> Array:
     """An array on the tensor's memory, for use on the device's queue alone."""
     (allocation, offset), dtype = locate(tensor), NUMPY_TYPES[tensor.dtype]
-    array = array_on(allocation.buffer, offset, dtype, tensor.shape, [n * dtype.itemsize for n in tensor.stride()])
+    strides = [n * dtype.itemsize for n in tensor.stride()]
+    array = array_on(allocation.buffer, offset, dtype, tensor.shape, strides, tensor.get_device())
     if allocation.events is not None:
         array.events = allocation.events
     return array
@@ -239,16 +175,20 @@ def as_array(tensor: torch.Tensor) -> Array:
         raise InvalidProblemError("tensor is a lazily negated view; expected tensor.resolve_neg()")
     allocation, _ = locate(tensor)
     if allocation.events is None and tensor.numel():
-        allocation.events = [cl.enqueue_marker(pool().queue)]
+        allocation.events = [cl.enqueue_marker(pool(tensor.device).queue)]
     return array_of(tensor)
 
 
 def as_tensor(array: Array) -> torch.Tensor:
-    """A tensor of the device on the memory of a pyopencl array, which must be in the context of `default_queue()`."""
+    """A tensor on the memory of a pyopencl array, which must be in the context of one of the devices' queues."""
     if not isinstance(array, Array):
         raise TypeError(f"array is of type {type(array).__name__}; expected a pyopencl.array.Array")
-    if array.context != pool().queue.context:
-        raise InvalidProblemError(f"array belongs to {array.context}; expected the context of default_queue()")
+    own = next((own for own in (pool(0), *pools.values()) if own.queue.context == array.context), None)
+    if own is None:
+        raise InvalidProblemError(
+            f"array belongs to {array.context}; expected the context of default_queue(), "
+            f"or of torch.{NAME}.current_stream(index).queue"
+        )
     if array.dtype not in TORCH_TYPES:
         raise InvalidProblemError(f"array is {array.dtype}; expected one of {', '.join(map(str, TORCH_TYPES))}")
     size = array.dtype.itemsize
@@ -259,6 +199,6 @@ def as_tensor(array: Array) -> torch.Tensor:
             f"{size} bytes that are not negative, as ck.copy(array) has"
         )
     buffer: Any = array.base_data
-    storage = new_storage(buffer, buffer.size if buffer else 0)
+    storage = storage_on(buffer, buffer.size if buffer else 0, own)
     allocations[storage.lease.number].events = array.events
     return tensor_on(storage, TORCH_TYPES[array.dtype], array.shape, [n // size for n in steps], array.offset // size)

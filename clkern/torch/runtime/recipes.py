@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 import torch
 
 from clkern.torch import core
-from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, Layout, allocations, new_tensor, pool
+from clkern.torch.compat.private_api import tensor_on
+from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, Layout, allocations, storage_on
+from clkern.torch.runtime.pools import pool
 
 T = TypeVar("T")
 _Tensor = torch.Tensor
@@ -32,10 +34,10 @@ def _describe(values: Iterable[Any], key: list[Any], addresses: list[int]) -> No
         if kind is int or value is None:
             key.append(value)
         elif isinstance(value, _Tensor):
-            if value.is_cpu:
+            if (index := value.get_device()) < 0:
                 key.append((value.dtype, value.ndim or repr(value.item())))
             else:
-                key.append((value.dtype, value.shape, value.stride()))
+                key.append((value.dtype, value.shape, value.stride(), index))
                 addresses.append(value.data_ptr())
         elif kind is list or kind is tuple:
             key.append((len(value),))
@@ -63,7 +65,7 @@ def replay_cache(capacity: int) -> core.BoundedCache[Hashable, T]:
 
 
 def replay_of(recorder: core.Recorder, given: Sequence[Any], is_whole_graph: bool) -> core.Replay:
-    """Each call of it takes buffers in place of `given`, and its temporaries from the pool."""
+    """Each call of it takes buffers in place of `given`, and its temporaries from the current device's pool."""
     recording = recorder.finish()
     recording.calls = core.planned(recording.calls, recorder.state.target, fuse=is_whole_graph)
     return core.assembled(recording, recorder.state, given, pool().allocate, for_many_runs=is_whole_graph)[0]
@@ -75,6 +77,7 @@ class Recipe:
     def __init__(self, lower: Callable[[], None], addresses: list[int], made: Sequence[torch.Tensor | None]) -> None:
         """`lower` reads the tensors at `addresses`, and fills `made`. It is recorded, and does not run."""
         self.layouts = [None if tensor is None else Layout.of(tensor) for tensor in made]
+        self._pool = pool()
         self._offsets = [address & OFFSET_MASK for address in addresses]
         with core.recorded_by(recorder := core.Recorder(core.state_of(pool().queue))):
             lower()
@@ -85,10 +88,10 @@ class Recipe:
         """The new tensors, or None where the call has to take the public path."""
         if (buffers := buffers_at(addresses)) is None:
             return None
-        results, allocate = [], pool().allocate
+        results, own = [], self._pool
         for layout in self.layouts:
-            buffers.append(buffer := layout and allocate(layout[3]))
-            results.append(layout and new_tensor(layout, buffer))
+            buffers.append(buffer := layout and own.allocate(layout[3]))
+            results.append(layout and tensor_on(storage_on(buffer, layout[3], own), *layout[:3]))
         offsets = self._offsets
         self._replay(buffers, [(address & OFFSET_MASK) - offsets[n] for n, address in enumerate(addresses)])
         return results

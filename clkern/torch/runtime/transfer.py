@@ -9,7 +9,8 @@ import torch
 
 from clkern.torch.compat.private_api import is_dense
 from clkern.torch.core import read, write
-from clkern.torch.runtime.memory import Layout, locate, new_tensor, pool, result_buffer, span
+from clkern.torch.runtime.memory import Layout, locate, new_tensor, span
+from clkern.torch.runtime.pools import pool
 
 _SMALL_BYTES = 1 << 16
 
@@ -21,10 +22,9 @@ def download(tensor: torch.Tensor) -> torch.Tensor:
     return host
 
 
-def upload(host: torch.Tensor) -> torch.Tensor:
+def upload(host: torch.Tensor, device: Any = None) -> torch.Tensor:
     """A copy on the device with the same strides."""
-    layout = Layout.of(host)
-    tensor = new_tensor(layout, result_buffer(layout.nbytes))
+    tensor = new_tensor(Layout.of(host), device)
     _move(host.resolve_conj().resolve_neg(), tensor, to_host=False)
     return tensor
 
@@ -33,17 +33,26 @@ def copy_to_host(host: torch.Tensor, tensor: torch.Tensor) -> None:
     if _is_same_run(host, tensor):
         _move(host, tensor, to_host=True)
     else:
-        is_sparse = span(tensor) > 2 * tensor.nbytes + _SMALL_BYTES
-        host.copy_(download(tensor.contiguous() if is_sparse else tensor))
+        host.copy_(_compact_download(tensor))
 
 
 def copy_to_device(tensor: torch.Tensor, host: torch.Tensor) -> None:
     if not _is_same_run(host, tensor):
         if not is_dense(tensor):
-            tensor.copy_(upload(host.to(tensor.dtype).contiguous()))
+            tensor.copy_(upload(host.to(tensor.dtype).contiguous(), tensor.device))
             return
         host = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu").copy_(host)
     _move(host, tensor, to_host=False)
+
+
+def copy_between_devices(target: torch.Tensor, source: torch.Tensor) -> None:
+    """Through the host, since each device has a context of its own, and perhaps another driver."""
+    copy_to_device(target, _compact_download(source))
+
+
+def _compact_download(tensor: torch.Tensor) -> torch.Tensor:
+    is_sparse = span(tensor) > 2 * tensor.nbytes + _SMALL_BYTES
+    return download(tensor.contiguous() if is_sparse else tensor)
 
 
 def _is_same_run(host: torch.Tensor, tensor: torch.Tensor) -> bool:
@@ -54,7 +63,7 @@ def _is_same_run(host: torch.Tensor, tensor: torch.Tensor) -> bool:
 def _move(host: torch.Tensor, tensor: torch.Tensor, to_host: bool) -> None:
     if not (nbytes := span(tensor)):
         return
-    (allocation, offset), queue = locate(tensor), pool().queue
+    (allocation, offset), queue = locate(tensor), pool(tensor.get_device()).queue
     raw: Any = (ctypes.c_byte * nbytes).from_address(host.data_ptr())  # `numpy()` would forbid resizing it later
     if to_host:
         read(queue, raw, allocation.buffer, offset, allocation.events or ())
