@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,10 +33,12 @@ class LlamaCpp:
             raise RuntimeError(f"llama.cpp cannot load {path}; delete it to have it written again")
         settings = llama_cpp.llama_context_default_params()
         settings.n_ctx, settings.flash_attn_type = context, int(flash_attention)
+        settings.n_batch = max(settings.n_batch, context)  # it still works through them in its own smaller steps
         settings.n_threads = settings.n_threads_batch = threads
         self._context = llama_cpp.llama_init_from_model(self._model, settings)
         self._vocabulary = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self._model))
         self._length = context
+        weakref.finalize(self, _free, self._context, self._model)
 
     def forward(self, ids: list[int], position: int) -> np.ndarray:
         """The logits after `ids`, which replace whatever the cache held from `position` on."""
@@ -45,11 +48,16 @@ class LlamaCpp:
             raise RuntimeError(f"llama_decode returned {status}")
         return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(self._context, -1), (self._vocabulary,))
 
-    def generate(self, prompt: list[int]) -> Iterator[int]:
-        """The greedy tokens that follow `prompt`, until the cache is full."""
-        yield (token := int(self.forward(prompt, 0).argmax()))
+    def generate(self, prompt: list[int], kept: int = 0) -> Iterator[int]:
+        """The greedy tokens that follow `prompt`, until the cache is full. It holds the first `kept` already."""
+        yield (token := int(self.forward(prompt[kept:], kept).argmax()))
         for position in range(len(prompt), self._length):
             yield (token := int(self.forward([token], position).argmax()))
+
+
+def _free(context: Any, model: Any) -> None:
+    llama_cpp.llama_free(context)
+    llama_cpp.llama_model_free(model)
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)

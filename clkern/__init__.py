@@ -36,7 +36,7 @@ from clkern.runtime.transfer import synchronize, to_device, to_host
 from clkern.tuner.search import TuneResult
 from clkern.weights.files import load_weights, save_weights
 from clkern.weights.filter import PackedFilter
-from clkern.weights.gguf import load_gguf
+from clkern.weights.gguf import GgufReader, load_gguf
 from clkern.weights.weight import PackedWeight
 
 __version__ = "0.1.0"
@@ -44,6 +44,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BuildError",
     "ClkernError",
+    "GgufReader",
     "Graph",
     "InvalidProblemError",
     "NoDeviceError",

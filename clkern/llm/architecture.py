@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from dataclasses import dataclass, field
 
 from clkern.llm.rope import Rope
@@ -21,7 +20,7 @@ GLUS = {
 }
 
 # A damaged file could otherwise make us fill the memory with tables before any tensor contradicts it.
-MOST_LAYERS, MOST_EXPERTS, WIDEST_HEAD = 1024, 4096, 1024
+MOST_LAYERS, MOST_EXPERTS, MOST_TAPS, WIDEST_HEAD = 1024, 4096, 64, 1024
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -56,7 +55,9 @@ class DeltaNet:
 
     def __post_init__(self) -> None:
         if self.value_heads % self.key_heads:
-            raise BadInput(f"the model has {self.value_heads} value heads, which {self.key_heads} key heads do not divide")
+            raise BadInput(
+                f"the model has {self.value_heads} value heads, which {self.key_heads} key heads do not divide"
+            )
 
     @property
     def channels(self) -> int:
@@ -97,6 +98,10 @@ class Architecture:
     delta_net: DeltaNet | None = None
 
     def __post_init__(self) -> None:
+        if not 1 <= self.layers <= MOST_LAYERS or len(self.windows or range(self.layers)) != self.layers:
+            raise BadInput(
+                f"the model has {self.layers} layers; expected 1 to {MOST_LAYERS}, and as many as its windows"
+            )
         if self.heads % self.kv_heads:
             raise BadInput(f"the model has {self.heads} heads, which its {self.kv_heads} key heads do not divide")
         if self.head_size % 2:
@@ -127,14 +132,18 @@ class Architecture:
         weights: Shapes = dict.fromkeys(norms, (self.width,))
         weights |= self._delta_net_shapes(net) if net else self._attention_shapes(is_joined)
         weights |= self._mixture_shapes(mixture) if mixture else self._mlp_shapes(self.mlp_width)
-        biased = [*self.biased, "attn_qkv"] if "attn_q" in self.biased and not net else self.biased
+        beside_q = ["attn_qkv", "attn_gate"] if "attn_q" in self.biased and not net else []
         shapes = {f"{name}.weight": shape for name, shape in weights.items()}
-        shapes |= {f"{name}.bias": shape[:-1] for name, shape in weights.items() if name in biased}
+        shapes |= {f"{name}.bias": shape[:-1] for name, shape in weights.items() if name in self.biased + beside_q}
         return shapes | (dict.fromkeys(["ssm_a", "ssm_dt.bias"], (net.value_heads,)) if net else {})
 
     def _attention_shapes(self, is_joined: bool) -> Shapes:
         q_rows, kv_rows = self.heads * self.head_size, self.kv_heads * self.head_size
-        rows = {"attn_qkv": q_rows + 2 * kv_rows} if is_joined else {"attn_q": q_rows, "attn_k": kv_rows, "attn_v": kv_rows}
+        rows = (
+            {"attn_qkv": q_rows + 2 * kv_rows}
+            if is_joined
+            else {"attn_q": q_rows, "attn_k": kv_rows, "attn_v": kv_rows}
+        )
         shapes: Shapes = {name: (count, self.width) for name, count in rows.items()}
         if self.has_output_gate:
             shapes["attn_gate"] = q_rows, self.width

@@ -1,23 +1,19 @@
-"""A checkpoint in llama.cpp's format."""
+"""A checkpoint in llama.cpp's format: where each of the model's tensors is stored."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
 import clkern as ck
-from clkern.llm.architecture import ATTENTION, MLP, Architecture, prefix_of
-from clkern.llm.checkpoint import Checkpoint, Stored, as_stored
+from clkern.llm.architecture import prefix_of
+from clkern.llm.checkpoint import Checkpoint, Rows, Stored, require_shapes
+from clkern.llm.gguf_config import ROPE_TENSORS, described_by
 from clkern.llm.gguf_text import GgufText
-from clkern.llm.progress import progress
-from clkern.llm.rope import Rope, rope_of
-from clkern.llm.settings import BadInput, Settings
-
-_SLOWDOWNS = "rope_freqs.weight"  # divides the frequencies; this is how Llama 3's scaling is stored
+from clkern.llm.settings import BadInput
 
 
 def is_gguf(path: Path) -> bool:
@@ -27,73 +23,68 @@ def is_gguf(path: Path) -> bool:
         return file.read(4) == b"GGUF"
 
 
+class _Place(NamedTuple):
+    """Where one of our tensors is."""
+
+    name: str
+    shape: tuple[int, ...]  # ours
+    rows: Rows = Rows()
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return (*self.shape[:-2], 2 * self.shape[-2], self.shape[-1]) if self.rows.run else self.shape
+
+
 class GgufFile(Checkpoint):
     def __init__(self, path: Path, queue: cl.CommandQueue) -> None:
-        with progress("Reading") as report:
-            self._tensors, metadata = ck.load_gguf(path, queue, progress=report)
-        family = Settings(path.name, metadata).one_of("general.architecture", "llama", "qwen2", "qwen3", required=True)
-        self.architecture = _architecture(family, Settings(path.name, metadata, f"{family}."), self._tensors)
-        self.text = GgufText(path.name, metadata)
-        _check_tensors(path.name, self.architecture, self._tensors)
+        try:
+            self._file = ck.GgufReader(path, queue)
+        except ck.InvalidProblemError as error:
+            raise BadInput(str(error)) from None
+        self.architecture = a = described_by(path.name, self._file)
+        self.text = GgufText(path.name, self._file.metadata)
+        self._places = {layer: self._places_of(layer) for layer in a.parts()}
+
+        expected = {place.name: place.stored_shape for places in self._places.values() for place in places.values()}
+        blocks = self._file.metadata[f"{self._file.metadata['general.architecture']}.block_count"]
+        unneeded = (*ROPE_TENSORS, *map(prefix_of, range(a.layers, blocks)))
+        found = {name: shape for name, shape in self._file.shapes.items() if not name.startswith(unneeded)}
+        # Some writers drop the first axis of a matrix that has one row.
+        found |= {name: (1, *shape) for name, shape in found.items() if expected.get(name) == (1, *shape)}
+        require_shapes(path.name, found, expected)
+        for name in expected:
+            if (kind := self._file.types[name]) in ("I8", "I16", "I32", "I64"):
+                raise BadInput(f"{name} has the type {kind}; expected floats, or a quantized type")
 
     def take(self, layer: int | None) -> dict[str, Stored]:
-        return {name: as_stored(self._tensors.pop(prefix_of(layer) + name)) for name in self.architecture.shapes(layer)}
+        return {name: self._read(place) for name, place in self._places[layer].items()}
 
+    def _read(self, place: _Place) -> Stored:
+        rows = place.rows.of(np.arange(place.stored_shape[-2]), 0) if place.rows.run else None
+        tensor = self._file.read(place.name, rows)
+        if isinstance(tensor, np.ndarray):
+            return tensor.reshape(place.shape)
+        is_matrix = place.name.endswith(".weight") and "conv1d" not in place.name
+        return tensor if is_matrix else ck.to_host(tensor.dequantize())
 
-def _architecture(family: str, settings: Settings, tensors: dict[str, Any]) -> Architecture:
-    if "token_embd.weight" not in tensors:
-        raise BadInput(f"{settings.source} has no tensor token_embd.weight")
-    settings.one_of("expert_count", 0)
-    width, heads, context = map(settings.count, ["embedding_length", "attention.head_count", "context_length"])
-    head_size = settings.count("attention.key_length", width // heads)
-    settings.one_of("rope.dimension_count", head_size)
-    rope = _rope(settings, tensors.pop(_SLOWDOWNS, None), head_size, context)
-    return Architecture(
-        vocabulary=tensors["token_embd.weight"].shape[0],
-        layers=settings.count("block_count"),
-        width=width,
-        mlp_width=settings.count("feed_forward_length"),
-        heads=heads,
-        kv_heads=settings.count("attention.head_count_kv", heads),
-        head_size=head_size,
-        context=context,
-        eps=settings.positive("attention.layer_norm_rms_epsilon"),
-        rope=replace(rope, interleaved=family == "llama"),  # llama.cpp reorders the rows of Q and K for Llama alone
-        is_tied="output.weight" not in tensors,
-        biased=[name for name in (*ATTENTION, *MLP) if f"blk.0.{name}.bias" in tensors],
-        has_head_norms=family == "qwen3",
-    )
+    def _places_of(self, layer: int | None) -> dict[str, _Place]:
+        a, prefix, stored = self.architecture, prefix_of(layer), self._file.shapes
+        shapes = a.shapes(layer, is_joined=f"{prefix}attn_qkv.weight" in stored)
+        places = {name: _Place(prefix + name, shape) for name, shape in shapes.items()}
 
+        def share(holder: str, first: str, second: str, run: int | None = None) -> None:
+            for name in first, second:
+                shape = shapes[f"{name}.weight"]
+                places[f"{name}.weight"] = _Place(
+                    f"{prefix}{holder}.weight", shape, Rows(run or shape[-2], name == second)
+                )
 
-def _rope(settings: Settings, slowdowns: Any, head_size: int, context: int) -> Rope:
-    kind = settings.one_of("rope.scaling.type", "linear", "yarn", "none")
-    settings.one_of("rope.scaling.yarn_log_multiplier", 0)
-    settings.one_of("rope.scaling.yarn_ext_factor", 1)
-    parameters = {
-        "rope_type": "default" if kind == "none" else kind,
-        "rope_theta": settings.positive("rope.freq_base", 10000.0),
-        "factor": settings.get("rope.scaling.factor", settings.get("rope.scale_linear")) or 1,
-        "original_max_position_embeddings": settings.get("rope.scaling.original_context_length") or None,
-        "attention_factor": settings.get("rope.scaling.yarn_attn_factor"),
-        **{key: settings.get(f"rope.scaling.yarn_{key}") for key in ("beta_fast", "beta_slow", "truncate")},
-    }
-    rope = rope_of(Settings(f"{settings.source}'s rope", parameters), head_size, context)
-    frequencies = np.array(rope.frequencies)
-    if slowdowns is not None:
-        if slowdowns.shape != frequencies.shape:
-            raise BadInput(f"{_SLOWDOWNS} has shape {slowdowns.shape}; {settings.source} implies {frequencies.shape}")
-        frequencies /= ck.to_host(slowdowns)
-    return Rope(tuple(frequencies.tolist()), rope.gain * settings.positive("rope.scaling.attn_factor", 1))
-
-
-def _check_tensors(source: str, architecture: Architecture, tensors: dict[str, Any]) -> None:
-    unused = set(tensors)
-    for layer in None, *range(min(architecture.layers, len(tensors))):
-        for name, shape in architecture.shapes(layer).items():
-            if (name := prefix_of(layer) + name) not in tensors:
-                raise BadInput(f"{source} has no tensor {name}")
-            if tensors[name].shape != shape:
-                raise BadInput(f"{name} has shape {tensors[name].shape}; {source} implies {shape}")
-            unused.remove(name)
-    if unused:  # without them it would be another model
-        raise BadInput(f"{source} has the tensor {min(unused)}, which this example does not implement")
+        if "attn_q.weight" in shapes and a.has_output_gate:
+            share("attn_q", "attn_q", "attn_gate", a.head_size)
+        if "ffn_gate.weight" in shapes and self._file.metadata["general.architecture"] == "phi3":
+            share("ffn_up", "ffn_gate", "ffn_up")
+        if "ffn_gate_exps.weight" in shapes and f"{prefix}ffn_gate_up_exps.weight" in stored:
+            share("ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps")
+        if layer is not None and not a.has_post_norms and f"{prefix}post_attention_norm.weight" in stored:
+            places["ffn_norm.weight"] = _Place(f"{prefix}post_attention_norm.weight", (a.width,))
+        return places

@@ -171,7 +171,9 @@ class Pass:
             ck.gated_delta_rule(q, k, v[h], log_decay[h], beta[h], cache.state[h], lengths=lengths, out=y[h])
         # The model also divides the queries by sqrt(key_size). After this norm, only eps shows that.
         ck.rms_norm(y, weights["ssm_norm.weight"], self.a.eps * net.key_size, out=y)
-        return self.linear(normed, weights, "attn_gate", epilogue="mixed * silu(y)", operands={"mixed": mixed}, out=mixed)
+        return self.linear(
+            normed, weights, "attn_gate", epilogue="mixed * silu(y)", operands={"mixed": mixed}, out=mixed
+        )
 
     def add_experts(self, x: cla.Array, normed: cla.Array, weights: Weights, mixture: Mixture) -> None:
         scores = self.linear(normed, weights, "ffn_gate_inp")
@@ -184,7 +186,9 @@ class Pass:
         hidden = self.glu(rows, weights, "_exps", self.buffer("hidden", mixture.chosen, mixture.width), experts)
         operands = {"share": shares.reshape(*shares.shape, 1)}
         self.linear(hidden, weights, "ffn_down_exps", experts, epilogue="share * y", operands=operands, out=parts)
-        ck.reduce("sum", parts, axis=2, epilogue="x + scale * y", operands={"x": x, "scale": self.a.residual_scale}, out=x)
+        ck.reduce(
+            "sum", parts, axis=2, epilogue="x + scale * y", operands={"x": x, "scale": self.a.residual_scale}, out=x
+        )
 
         if mixture.shared_width:
             share = self.linear(normed, weights, "ffn_gate_inp_shexp", epilogue="sigmoid(y)")
@@ -197,7 +201,9 @@ class Pass:
     ) -> cla.Array:
         """The first half of an MLP: its gate and up projections."""
         operands = {"gate": self.linear(rows, weights, f"ffn_gate{suffix}", experts, out=out), **self.a.glu_constants}
-        return self.linear(rows, weights, f"ffn_up{suffix}", experts, epilogue=GLUS[self.a.glu], operands=operands, out=out)
+        return self.linear(
+            rows, weights, f"ffn_up{suffix}", experts, epilogue=GLUS[self.a.glu], operands=operands, out=out
+        )
 
     def add(self, x: cla.Array, rows: cla.Array, weights: Weights, name: str, norm: cla.Array | None = None) -> None:
         """Adds a block's last product to the residual `x`."""

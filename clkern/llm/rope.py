@@ -33,7 +33,9 @@ class Rope:
 def rope_of(settings: Settings, columns: int, context: int) -> Rope:
     """`settings` has the keys of Hugging Face's `rope_parameters`. The first `columns` of each head are rotated."""
     if columns < 2 or columns % 2:
-        raise BadInput(f"{settings.source} implies that rope rotates {columns} columns of a head; it needs an even count")
+        raise BadInput(
+            f"{settings.source} implies that rope rotates {columns} columns of a head; it needs an even count"
+        )
     kind = settings.one_of("rope_type", "default", "dynamic", "linear", "llama3", "yarn", "longrope")
     theta, pairs = settings.positive("rope_theta", 10000.0), np.arange(columns // 2)
     if theta <= 1:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 import pyopencl as cl
@@ -13,17 +15,16 @@ from safetensors import SafetensorError, safe_open
 
 import clkern as ck
 from clkern.llm.architecture import Architecture, prefix_of
-from clkern.llm.checkpoint import Checkpoint, Stored, as_stored
+from clkern.llm.checkpoint import Checkpoint, Stored, require_shapes
 from clkern.llm.model import Model
-from clkern.llm.progress import progress
-from clkern.llm.rope import Rope
 from clkern.llm.saved_text import SavedText, described
 from clkern.llm.settings import BadInput
 from clkern.llm.text import Text
 
 FILE_NAME = "model.clkern"  # where only a folder is named
 _DESCRIPTION = "description"  # JSON, as an array of bytes among the weights
-_VERSION = 1
+_VERSION = 2
+_READABLE = 1, 2  # the first lacks some fields of the architecture, and has the meaning of their defaults
 
 
 def destination(name: str) -> Path:
@@ -63,21 +64,47 @@ def save(path: Path, model: Model, text: Text) -> None:
 
 class SavedFile(Checkpoint):
     def __init__(self, path: Path, queue: cl.CommandQueue) -> None:
-        with progress("Reading"):
-            self._tensors = ck.load_weights(path, queue)
+        self._path, self._queue = path, queue
         try:
-            description = json.loads(ck.to_host(self._tensors.pop(_DESCRIPTION)).tobytes())
-            if description["version"] != _VERSION:
-                raise BadInput(f"it has version {description['version']}, and this example reads version {_VERSION}")
-            architecture = description["architecture"]
-            rope = architecture["rope"] | {"frequencies": tuple(architecture["rope"]["frequencies"])}
-            self.architecture = Architecture(**architecture | {"rope": Rope(**rope)})
+            file = safe_open(path, "numpy")
+            description = json.loads(file.get_tensor(f"values/{_DESCRIPTION}").tobytes())
+            if (version := description["version"]) not in _READABLE:
+                raise BadInput(f"it has version {version}, and this clkern reads up to {_VERSION}; upgrade clkern")
+            self.architecture = a = _restored(Architecture, description["architecture"])
             self.text = SavedText(description)
+            found = {
+                name: tuple(entry.get("shape") or file.get_slice(f"values/{name}").get_shape())
+                for name, entry in json.loads(file.metadata()["entries"]).items()
+                if name != _DESCRIPTION
+            }
         except Exception as error:  # tokenizers raises nothing narrower
             raise BadInput(f"cannot read the description in {path}: {error}") from None
+        layers = a.parts()
+        self._shapes = {layer: a.shapes(layer, f"{prefix_of(layer)}attn_qkv.weight" in found) for layer in layers}
+        expected = {prefix_of(layer) + name: shape for layer in layers for name, shape in self._shapes[layer].items()}
+        require_shapes(path.name, found, expected)
 
     def take(self, layer: int | None) -> dict[str, Stored]:
-        prefix, names = prefix_of(layer), self.architecture.shapes(None)
-        if layer is not None:  # Q, K and V may have been joined
-            names = [name for name in self._tensors if name.startswith(prefix)]
-        return {name.removeprefix(prefix): as_stored(self._tensors.pop(name)) for name in names}
+        names = {prefix_of(layer) + name: name for name in self._shapes[layer]}
+        loaded = ck.load_weights(self._path, self._queue, names=names)
+        return {
+            names[name]: tensor if isinstance(tensor, ck.PackedWeight) else ck.to_host(tensor)
+            for name, tensor in loaded.items()
+        }
+
+
+def _restored(kind: Any, value: Any) -> Any:
+    """Undoes `asdict` and JSON for a value of that annotation, and refuses one of another type."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return None if value is None else _restored(parts[0], value)
+    if is_dataclass(kind) and isinstance(kind, type):
+        hints = get_type_hints(kind)
+        return kind(**{name: _restored(hints[name], field) for name, field in value.items()})
+    if origin is dict:
+        return {name: _restored(parts[1], item) for name, item in value.items()}
+    if origin in (list, tuple):
+        return origin(_restored(parts[0], item) for item in value)
+    if type(value) is not kind and (type(value), kind) not in [(int, float), (int, bool)]:
+        raise BadInput(f"it has {value!r:.40} where it should have {kind.__name__}")
+    return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -57,14 +57,19 @@ def save_weights(path: str | os.PathLike[str], weights: Mapping[str, PackedWeigh
             raise OSError(f"cannot write {path}: {error}") from None
 
 
-def load_weights(path: str | os.PathLike[str], queue: cl.CommandQueue) -> dict[str, PackedWeight | Array]:
-    """What `save_weights` wrote, by name, on `queue`'s device."""
+def load_weights(
+    path: str | os.PathLike[str], queue: cl.CommandQueue, *, names: Iterable[str] | None = None
+) -> dict[str, PackedWeight | Array]:
+    """What `save_weights` wrote, by name, on `queue`'s device. With `names`, only those entries are read."""
     state_of(queue)
     require_mappable(path := path_of(path))
     try:
         with loading(str(path)), safetensors.safe_open(path, "numpy") as file:
             entries = _entries(file.metadata() or {})
-            return {name: _put_together(name, entry, file, queue) for name, entry in entries.items()}
+            names = [*entries] if names is None else [*names]
+            if missing := [name for name in names if name not in entries]:
+                raise InvalidProblemError(f"it has no entry {missing[0]!r}")
+            return {name: _put_together(name, entries[name], file, queue) for name in names}
     except safetensors.SafetensorError as error:
         raise InvalidProblemError(f"{path} is cut off, damaged or not safetensors: {error}") from None
 

@@ -1,4 +1,4 @@
-"""`load_gguf`."""
+"""`load_gguf` and `GgufReader`."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pyopencl.array import Array
 
 from clkern.dtypes import BY_TAG, FLOAT16
 from clkern.errors import InvalidProblemError
 from clkern.files import path_of
 from clkern.formats.gguf_blocks import BLOCKS
+from clkern.layout import Shape
 from clkern.runtime.target import state_of
 from clkern.runtime.transfer import to_device
 from clkern.weights.exchange import _from_codes
@@ -28,6 +29,7 @@ from clkern.weights.weight import PackedWeight, layout_of
 
 _PLAIN = {tag.upper(): BY_TAG[tag] for tag in ("f32", "f16", "bf16", "f64", "i8", "i16", "i32", "i64")}
 _QUANTIZED = {layout.removeprefix("gguf_").upper(): layout for layout in BLOCKS}
+_STAGING_BYTES = 32 << 20  # a larger buffer goes back to the system whole when it is freed
 _PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}(\.gguf)", re.DOTALL | re.IGNORECASE)
 
 
@@ -40,20 +42,67 @@ def load_gguf(
     plain Python. Any part of a split file stands for them all. `progress(bytes done, bytes in all)` is called after
     each tensor. It needs the extra clkern[gguf].
     """
-    state_of(queue)
-    metadata, tensors = _all_parts(path_of(path))
-    for tensor in tensors:
-        _require_readable(tensor)
+    reader = GgufReader(path, queue)
+    tensors = reader._tensors.values()
     loaded, done, total = {}, 0, sum(tensor.nbytes for tensor in tensors)
-    staging: dict[int, Array] = {}
     # A tensor is held twice while it is repacked, so taking the largest first keeps the peak of memory lowest.
     for tensor in sorted(tensors, key=lambda tensor: -tensor.nbytes):
+        stored = reader.read(tensor.name)
         with loading(f"{tensor.path}: {tensor.label}"):
-            loaded[tensor.name] = _load(tensor, queue, staging)
+            loaded[tensor.name] = stored if isinstance(stored, PackedWeight) else to_device(stored, queue)
         done += tensor.nbytes
         if progress:
             progress(done, total)
-    return {tensor.name: loaded[tensor.name] for tensor in tensors}, metadata
+    return {tensor.name: loaded[tensor.name] for tensor in tensors}, reader.metadata
+
+
+class GgufReader:
+    """A GGUF file whose tensors are read one at a time. Making it reads and checks only the header.
+
+    `metadata` is as from `load_gguf`. `shapes` and `types`, such as "Q4_K", are dicts by the tensors' names.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], queue: cl.CommandQueue) -> None:
+        state_of(queue)
+        self.metadata, tensors = _all_parts(path_of(path))
+        for tensor in tensors:
+            _require_readable(tensor)
+        self.shapes = {tensor.name: tensor.shape for tensor in tensors}
+        self.types = {tensor.name: tensor.type for tensor in tensors}
+        self._queue, self._tensors = queue, {tensor.name: tensor for tensor in tensors}
+        self._staging: Array | None = None
+
+    def read(self, name: str, rows: ArrayLike | None = None) -> PackedWeight | NDArray[Any]:
+        """A quantized tensor as a PackedWeight on the device, and any other as a read-only NumPy view of the file.
+
+        `rows` are indices along N, which pick and order the rows of a matrix or of each matrix in a stack.
+        """
+        if name not in self._tensors:
+            raise InvalidProblemError(f"name is {name!r}; the file has no such tensor")
+        tensor = self._tensors[name]
+        with loading(f"{tensor.path}: {tensor.label}"):
+            content, shape = _content(tensor, rows)
+            if tensor.type in _PLAIN:
+                return content.view(_PLAIN[tensor.type].dtype).reshape(shape)
+            if tensor.type in WIDENINGS:
+                return _finished(_load_widened(tensor.type, shape, content, self._queue))
+            foreign = _QUANTIZED[tensor.type]
+            block, device = BLOCKS[foreign], state_of(self._queue).target.device
+            layout = layout_of(device, shape, block.format, block.group_size, FLOAT16.name)
+            data = self._uploaded(content).reshape(*layout.stack, *LAYOUTS[foreign].data.shape(layout.n, layout.k))
+            del content  # or the file's pages would count as a third copy
+            return _finished(_from_codes(data, None, layout, foreign=foreign))
+
+    def _uploaded(self, content: NDArray[np.uint8]) -> Array:
+        """Small tensors share one buffer, because freeing one for each would fragment a CPU's heap."""
+        if not 0 < content.size <= _STAGING_BYTES:
+            return to_device(content, self._queue)
+        if self._staging is None or self._staging.size < content.size:
+            self._staging = to_device(content, self._queue)
+        else:
+            buffer: Any = self._staging.base_data
+            cl.enqueue_copy(self._queue, buffer, content)  # `Array.set` would keep the file mapped
+        return self._staging[: content.size]
 
 
 def _all_parts(path: Path) -> tuple[dict[str, Any], list[StoredTensor]]:
@@ -99,31 +148,22 @@ def _require_readable(tensor: StoredTensor) -> None:
         )
 
 
-def _load(tensor: StoredTensor, queue: cl.CommandQueue, staging: dict[int, Array]) -> PackedWeight | Array:
-    """`staging` maps a size to the last upload buffer, for reuse: freeing each one would fragment a CPU's heap."""
+def _content(tensor: StoredTensor, rows: ArrayLike | None) -> tuple[NDArray[np.uint8], Shape]:
+    """The bytes of those rows of a tensor, and the shape that they make."""
     content = np.memmap(tensor.path, np.uint8, "r", tensor.start, tensor.nbytes) if tensor.nbytes else np.empty(0, "B")
-    if tensor.type in _PLAIN:
-        return to_device(content.view(_PLAIN[tensor.type].dtype).reshape(tensor.shape), queue)
-    if tensor.type in WIDENINGS:
-        return _finished(_load_widened(tensor, content, queue))
-    name = _QUANTIZED[tensor.type]
-    block, device = BLOCKS[name], state_of(queue).target.device
-    layout = layout_of(device, tensor.shape, block.format, block.group_size, FLOAT16.name)
-    if tensor.nbytes and tensor.nbytes in staging:
-        buffer: Any = staging[tensor.nbytes].base_data
-        cl.enqueue_copy(queue, buffer, content)  # `Array.set` would keep the file mapped
-    else:
-        staging.clear()
-        staging[tensor.nbytes] = to_device(content, queue)
-    data = staging[tensor.nbytes].reshape(*layout.stack, *LAYOUTS[name].data.shape(layout.n, layout.k))
-    del content
-    return _finished(_from_codes(data, None, layout, foreign=name))
+    if rows is None:
+        return np.asarray(content), tensor.shape
+    rows, count = np.asarray(rows), tensor.shape[-2] if len(tensor.shape) > 1 and tensor.nbytes else 0
+    if rows.ndim != 1 or rows.dtype.kind not in "iu" or not rows.size or rows.min() < 0 or rows.max() >= count:
+        raise InvalidProblemError(f"rows is not a list of indices into its {count} rows")
+    picked = np.asarray(content).reshape(*tensor.shape[:-1], -1).take(rows, axis=-2)
+    return picked.ravel(), (*picked.shape[:-1], tensor.shape[-1])
 
 
-def _load_widened(tensor: StoredTensor, content: NDArray[np.uint8], queue: cl.CommandQueue) -> PackedWeight:
-    format, group_size, _, scale_type = WIDENINGS[tensor.type]
-    layout = layout_of(state_of(queue).target.device, tensor.shape, format, group_size, scale_type.name)
-    (codes, scales), rows = widened(np.asarray(content), tensor.type), tensor.shape[:-1]
+def _load_widened(kind: str, shape: Shape, content: NDArray[np.uint8], queue: cl.CommandQueue) -> PackedWeight:
+    format, group_size, _, scale_type = WIDENINGS[kind]
+    layout = layout_of(state_of(queue).target.device, shape, format, group_size, scale_type.name)
+    (codes, scales), rows = widened(content, kind), shape[:-1]
     codes, scales = codes.reshape(*rows, layout.k // 2), scales.reshape(*rows, layout.k // group_size)
     return _from_codes(to_device(codes, queue), to_device(scales, queue), layout)
 

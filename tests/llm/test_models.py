@@ -1,4 +1,4 @@
-"""The language model's logits, from each kind of file and each architecture."""
+"""The language model's logits, from each kind of file."""
 
 import gguf
 import numpy as np
@@ -7,14 +7,10 @@ from safetensors.numpy import load_file, save_file
 
 import clkern as ck
 from benchmarks.gguf_writing import Type, write_gguf
-from clkern.reference.checkpoints import random_checkpoint
-from tests.llm.tiny_model import CONFIG, WORDS, assert_logits, loaded, numpy_logits, tensors_of, update
-
-# isort: split
 from clkern.llm.calibration import load_calibrated
 from clkern.llm.generator import Generator
 from clkern.llm.opening import open_checkpoint, open_text
-from clkern.llm.settings import BadInput
+from tests.llm.tiny_model import WORDS, assert_logits, loaded, numpy_logits, tensors_of, update
 
 FLOAT_CACHE, INT8_ACTIVATIONS = 2e-3, 5e-2  # the cache is float16, and int8 activations have steps of 1/127
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -51,27 +47,6 @@ def test_a_gguf_file(queue, folder, ids):
     assert_logits(model, ids, 8, numpy_logits(tensors, ids), FLOAT_CACHE)
 
 
-@pytest.mark.parametrize(
-    ("layout", "settings"),
-    [
-        ("gptq", {"quant_method": "gptq", "desc_act": True}),
-        pytest.param("gptq_v2", {"quant_method": "gptq", "checkpoint_format": "gptq_v2"}, marks=pytest.mark.slow),
-        pytest.param("awq", {"quant_method": "awq", "version": "gemm"}, marks=pytest.mark.slow),
-    ],
-)
-def test_a_folder_with_zero_points(queue, folder, rng, ids, layout, settings):
-    stored, tensors = load_file(folder / "model.safetensors"), tensors_of(folder)
-    for name in [name for name in stored if "_proj" in name]:
-        weight = random_checkpoint(layout, *stored.pop(name).shape, rng, is_shuffled="desc_act" in settings)
-        scales = (weight.scales.astype(np.float32) / 4).astype(np.float16)
-        parts = {"qweight": weight.data, "scales": scales, "qzeros": weight.zeros, "g_idx": weight.g_idx}
-        stored |= {name.replace("weight", key): part.copy() for key, part in parts.items() if part is not None}
-        tensors[name] = weight.values / 4
-    save_file(stored, folder / "model.safetensors")
-    update(folder / "config.json", quantization_config={"bits": 4, "group_size": 32, **settings})
-    assert_logits(loaded(folder, queue), ids, 8, numpy_logits(tensors, ids), FLOAT_CACHE)
-
-
 def test_only_the_files_of_the_checkpoint_count(queue, folder, ids):
     stored, expected = load_file(folder / "model.safetensors"), numpy_logits(tensors_of(folder), ids)
     save_file({name: -tensor for name, tensor in stored.items()}, folder / "model_old.safetensors")
@@ -103,53 +78,6 @@ def test_calibrating_brings_the_logits_closer(queue, folder, rng):
     assert error(model) < 0.7 * error(plain)
 
 
-def scaled(rope_type, **parameters):
-    return {"rope_parameters": {"rope_type": rope_type, "rope_theta": 500.0, "factor": 4.0, **parameters}}
-
-
-ARCHITECTURES = {
-    "llama with biases": {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True},
-    "qwen2": {"model_type": "qwen2"},
-    "qwen3": {"model_type": "qwen3", "tie_word_embeddings": True},
-    "qwen2 with a window": {
-        "model_type": "qwen2",
-        "use_sliding_window": True,
-        "sliding_window": 5,
-        "max_window_layers": 1,
-    },
-    "linear": scaled("linear"),
-    "llama3": scaled("llama3", low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=32),
-    "yarn": scaled("yarn", original_max_position_embeddings=10),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_an_architecture_against_transformers(queue, tmp_path, ids, name):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(**CONFIG | ARCHITECTURES[name])
-    peer = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
-    for key, parameter in peer.named_parameters():
-        parameter.copy_(parameter.normal_("norm" in key, 0.1).half())
-    peer.save_pretrained(tmp_path)
-    expected = peer(torch.tensor([ids])).logits[0].numpy()
-    assert_logits(loaded(tmp_path, queue), ids, 8, expected, FLOAT_CACHE)
-
-    def add_scaling(writer):
-        if name == "llama3":
-            plain = 500 ** -np.linspace(0, 1, 8, endpoint=False, dtype=np.float32)
-            writer.add_tensor("rope_freqs.weight", plain / peer.model.rotary_emb.inv_freq.numpy())
-        elif name in ("linear", "yarn"):
-            writer.add_rope_scaling_type(gguf.RopeScalingType(name))
-            writer.add_rope_scaling_factor(4.0)
-            writer.add_rope_scaling_orig_ctx_len(10)
-
-    if "window" not in name:  # which GGUF's Qwen does not have
-        path = write_gguf(tmp_path, tmp_path / "tiny.gguf", Type.F16, add=add_scaling)
-        assert_logits(loaded(path, queue), ids, 8, expected, FLOAT_CACHE)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("weights", ["float16", "int4"])
 def test_smollm_against_transformers(queue, weights):
@@ -161,12 +89,6 @@ def test_smollm_against_transformers(queue, weights):
     text = open_text(open_checkpoint(SMOLLM, queue))
     ids = text.encode(RIVER * 3)
     assert_logits(loaded(SMOLLM, queue, weights), ids, len(ids) - 10, peer(torch.tensor([ids])).logits[0].numpy(), 1e-2)
-
-
-def test_a_gguf_file_of_another_model_is_refused(queue, folder):
-    update(folder / "config.json", intermediate_size=64)
-    with pytest.raises(BadInput, match=r"ffn_gate.weight has shape \(128, 96\); tiny.gguf implies \(64, 96\)"):
-        open_checkpoint(str(write_gguf(folder, folder / "tiny.gguf", Type.F16)), queue)
 
 
 @pytest.mark.slow

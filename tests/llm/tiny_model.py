@@ -49,8 +49,12 @@ def write_folder(folder, rng):
     shapes |= {"model.embed_tokens": [WORDS, 96], "lm_head": [WORDS, 96], "model.norm": [96]}
     tensors = {f"{name}.weight": rng.normal(len(shape) == 1, 0.1, shape) for name, shape in shapes.items()}
     save_file({name: tensor.astype(bfloat16) for name, tensor in tensors.items()}, folder / "model.safetensors")
-    words = {"type": "WordLevel", "vocab": {f"w{n}": n for n in range(WORDS)}, "unk_token": "w0"}
     update(folder / "config.json", **CONFIG)
+    return write_tokenizer(folder)
+
+
+def write_tokenizer(folder):
+    words = {"type": "WordLevel", "vocab": {f"w{n}": n for n in range(WORDS)}, "unk_token": "w0"}
     update(folder / "tokenizer.json", version="1.0", added_tokens=[], pre_tokenizer={"type": "Whitespace"}, model=words)
     update(folder / "tokenizer_config.json", chat_template=TEMPLATE)
     return folder
