@@ -45,6 +45,15 @@ def _loaded(
     return generator, open_text(checkpoint).encode(text)[: tokens + 1]
 
 
+def _generate(generator: Any, prompt: list[int], kept: int) -> Iterator[int]:
+    """The greedy tokens until the cache is full. It holds the first `kept` of the prompt already."""
+    generator.start([prompt], generator.sampling, kept)
+    yield generator.tokens(then_step=False)[0]
+    generator.tokens(then_step=True)
+    for left in reversed(range(_DECODED_TOKENS)):
+        yield generator.tokens(then_step=left > 0)[0]
+
+
 def _seconds(generate: Callable[[], Iterator[Any]], decoding: bool = True) -> float:
     """To the first token, or else of the tokens after it."""
     tokens, start = generate(), time.perf_counter()
@@ -83,7 +92,7 @@ def language_model(
         notes |= start_seconds()
     kept = tokens - 1 if decoding else 0  # the check has put the prompt in every cache
     return Contest(
-        partial(model.generate, prompt, kept),
+        partial(_generate, model, prompt, kept),
         {name: partial(peer.generate, prompt, kept) for name, peer in peers.items()},
         check=check,
         timer=partial(_seconds, decoding=decoding),
@@ -100,7 +109,7 @@ def int8_cache(queue: cl.CommandQueue, decoding: bool, tokens: int = 4096) -> Co
         got, expected = (ck.to_host(generator.read(prompt)) for generator in (small, plain))
         assert np.linalg.norm(got - expected) < _LOGITS_DISTANCE * np.linalg.norm(expected), "the logits differ"
 
-    ours, peer = (partial(generator.generate, prompt, tokens - 1 if decoding else 0) for generator in (small, plain))
+    ours, peer = (partial(_generate, generator, prompt, tokens - 1 if decoding else 0) for generator in (small, plain))
     return Contest(ours, {"clkern, float16 cache": peer}, check=check, timer=partial(_seconds, decoding=decoding))
 
 

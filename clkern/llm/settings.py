@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -66,7 +65,7 @@ class Settings:
 
     def positive(self, key: str, default: float | None = None) -> float:
         value = self.get(key, default)
-        if type(value) not in (int, float) or not 0 < value < math.inf:
+        if type(value) not in (int, float) or not 0 < value < 1e38:  # it must fit a float32
             raise self.refusal(key, "a positive number")
         return value
 

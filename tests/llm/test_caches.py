@@ -8,6 +8,8 @@ import pytest
 import clkern as ck
 from benchmarks.gguf_writing import Type, write_gguf
 from clkern.llm.generator import Generator
+from clkern.llm.prefix_cache import PrefixCache
+from clkern.llm.sampling import GREEDY
 from clkern.llm.settings import BadInput
 from tests.llm.tiny_hybrid import hybrid_logits, write_hybrid
 from tests.llm.tiny_model import assert_logits, loaded, numpy_logits, tensors_of
@@ -48,12 +50,12 @@ def test_a_hybrid_mixture(hybrid, queue, kind):
     assert_logits(loaded(path, queue), IDS, 8, hybrid_logits(tensors_of(hybrid), IDS), FLOAT_CACHE)
 
 
-@pytest.mark.parametrize("kept", [0, 3, 12, 14])
+@pytest.mark.parametrize("kept", [0, 3, 12, 14, 17])
 def test_a_recurrent_state_holds_no_trace_of_tokens_that_were_taken_back(hybrid, queue, kept):
-    generator = Generator(loaded(hybrid, queue), 40)
-    assert_greedy(hybrid, IDS, first := [*islice(generator.generate(IDS), 5)])
+    cache = PrefixCache(Generator(loaded(hybrid, queue), 40))
+    assert_greedy(hybrid, IDS, first := [*cache.generate(IDS, GREEDY, 5)])
     prompt = [*(IDS + first)[:kept], 40, 41]
-    assert_greedy(hybrid, prompt, [*islice(generator.generate(prompt, kept), 5)])
+    assert_greedy(hybrid, prompt, [*cache.generate(prompt, GREEDY, 5)])
 
 
 @pytest.mark.slow

@@ -161,6 +161,8 @@ def test_only_the_models_commands_import_it_and_a_missing_extra_is_named():
 
 @pytest.mark.slow
 def test_the_manuals_sample():
-    (sample,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/language-model.md").read_text(), re.MULTILINE | re.DOTALL)
+    (sample,) = re.findall(
+        r"^```py\n(.*?)^```", (ROOT / "docs/language-model.md").read_text(), re.MULTILINE | re.DOTALL
+    )
     done = run_python(sample + "import sys; assert 'torch' not in sys.modules")
     assert done.returncode == 0 and "Paris" in done.stdout, done.stderr
