@@ -44,7 +44,7 @@ class Sampling:
             if (value := given.get(name)) is not None:
                 if isinstance(value, bool) or not isinstance(value, kind) or not is_valid(value):
                     raise BadInput(f"{naming(name)} is {value!r:.80}; expected {expected}")
-                changes[name] = (int if kind is Integral else float)(value)
+                changes[name] = (int if kind is Integral else float)(given[name])
         return replace(self, **changes)
 
     def seeded(self) -> Sampling:

@@ -57,7 +57,7 @@ def _each_checked(context: Context, values: Iterable[Any]) -> Iterator[Any]:
     return (_checked(context, value) for value in values)
 
 
-def _filtered(node: nodes.Expr, name: str) -> nodes.Expr:
+def _filtered(node: nodes.Node, name: str) -> nodes.Expr:
     return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
 
 
@@ -98,7 +98,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         context[_LIMITS].check(a * b)
         return _checked(context, super().call_binop(context, operator, left, right))
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _checked(context, super().call(context, function, *args, **kwargs))
 
 

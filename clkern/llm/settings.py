@@ -67,7 +67,7 @@ class Settings:
         value = self.get(key, default)
         if type(value) not in (int, float) or not 0 < value < 1e38:  # it must fit a float32
             raise self.refusal(key, "a positive number")
-        return value
+        return float(value)
 
     def one_of(self, key: str, *choices: Any, required: bool = False) -> Any:
         """The first choice is the default."""
