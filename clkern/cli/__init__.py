@@ -7,14 +7,15 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 import pyopencl as cl
 
 from clkern import __version__
-from clkern.cli import chat, demo, devices, generate, profile, report, selftest, tune
 from clkern.cli.flags import Once
 from clkern.errors import ClkernError
 
+_COMMANDS = "chat", "generate", "devices", "demo", "profile", "tune", "selftest", "report"  # each is a module here
 _INTERRUPTED = 130
 
 
@@ -22,10 +23,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("clkern", description="Tuned machine-learning kernels for any OpenCL device.")
     parser.add_argument("--version", action="version", version=f"clkern {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for module in (chat, generate, devices, demo, profile, tune, selftest, report):
-        command = commands.add_parser(
-            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
-        )
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # A command that is named does not wait for the imports of the others.
+    for name in [name for name in _COMMANDS if name in arguments[:1]] or _COMMANDS:
+        module = import_module(f"clkern.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.register("action", None, Once)
         module.add_arguments(command)
         command.set_defaults(run=module.run, given={})

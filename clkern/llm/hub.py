@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from clkern.llm.extra import require
+from clkern.llm.folder_config import described_by
 from clkern.llm.settings import BadInput, Settings
 
 # Of a repository's files, gives those that are needed, also where they are missing. The first is the one to open.
@@ -17,32 +18,42 @@ Choice = Callable[[Collection[str], Path | None], list[str]]
 
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*(/\w[\w.-]*)?)(:(?P<quantization>[\w.-]+)|/(?P<file>.+))?")
 _PART = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE)
-_NOT_A_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)  # llama.cpp's other GGUF files
+_NOT_A_MODEL = re.compile(
+    r"mmproj|(^|\W)imatrix\.gguf$|^\._", re.IGNORECASE
+)  # a vision part, statistics, macOS's notes
 _DEFAULT_QUANTIZATION = "Q4_K_M"
 _TOKENIZER_FILES = "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"
 _MODEL_FILES = "generation_config.json", "quantize_config.json", "quant_config.json"
-_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_WEIGHTS = ".safetensors", ".gguf"
+_WHOLE, _INDEX = "model.safetensors", ".safetensors.index.json"
+_LARGE_FILES = ".safetensors", ".gguf"
 
 
 def _tokenizer(files: Collection[str], folder: Path | None) -> list[str]:
     return [".", "tokenizer.json", *(name for name in _TOKENIZER_FILES if name in files)]
 
 
-def _model(files: Collection[str], folder: Path | None) -> list[str]:
-    weights = sorted(name for name in files if name.endswith(".safetensors") and "/" not in name)
+def _weights(files: Collection[str], folder: Path | None) -> list[str]:
+    """A model whose tokenizer comes from elsewhere."""
+    own = sorted((name for name in files if "/" not in name), key=lambda name: (not name.startswith("model."), name))
+    weights = [name for name in own if name.endswith(".safetensors")]
     if not weights and gguf_models(files):
         return _quantized(_DEFAULT_QUANTIZATION, files)
     # A repository may hold its weights twice, as Mistral's do in consolidated.safetensors.
-    if _INDEX in files and _WHOLE not in files:
-        shards = Settings.read(folder / _INDEX).section("weight_map").values.values() if folder else []
-        weights = [_INDEX, *sorted({*map(str, shards)})]
+    if _WHOLE not in files and (index := next((name for name in own if name.endswith(_INDEX)), None)):
+        shards = Settings.read(folder / index).section("weight_map").values.values() if folder else []
+        weights = [index, *sorted({*map(str, shards)})]
     elif _WHOLE in files or not weights:
         weights = [_WHOLE]
-    return [*_tokenizer(files, folder), "config.json", *(name for name in _MODEL_FILES if name in files), *weights]
+    return [".", "config.json", *(name for name in (*_MODEL_FILES, *_TOKENIZER_FILES) if name in files), *weights]
+
+
+def _model(files: Collection[str], folder: Path | None) -> list[str]:
+    needed = _weights(files, folder)
+    return [*needed, "tokenizer.json"] if "config.json" in needed else needed
 
 
 TOKENIZER: Choice = _tokenizer
+WEIGHTS: Choice = _weights
 MODEL: Choice = _model
 
 
@@ -52,7 +63,7 @@ def find(name: str, choose: Choice) -> Path:
     if name and path.exists():
         return path
     parts = _NAME.fullmatch(name.removesuffix("/"))
-    if not parts or parts["repository"].lower().endswith((*_WEIGHTS, ".clkern", ".json")) or ".." in path.parts:
+    if not parts or parts["repository"].lower().endswith((*_LARGE_FILES, ".clkern", ".json")) or ".." in path.parts:
         raise BadInput(f"{name or repr(name)} is not a folder or a file")
     require("huggingface_hub")
 
@@ -61,7 +72,16 @@ def find(name: str, choose: Choice) -> Path:
             return _quantized(parts["quantization"], files)
         return _parts(parts["file"]) if parts["file"] else choose(files, folder)
 
-    return _cached(parts["repository"], needed) or _downloaded(name, parts["repository"], needed)
+    cached = _cached(parts["repository"], needed)
+    # Another program may have downloaded only a part of a folder. If the hub cannot add to it, it has to do.
+    if cached and (cached.is_file() or (cached / "tokenizer_config.json").exists()):
+        return cached
+    try:
+        return _downloaded(name, parts["repository"], needed)
+    except BadInput:
+        if cached:
+            return cached
+        raise
 
 
 def gguf_models(files: Collection[str]) -> list[str]:
@@ -114,7 +134,9 @@ def _downloaded(name: str, repository: str, choose: Choice) -> Path:
             raise BadInput(f"{repository} is on the hub, but {error}") from None
         if missing := [each for each in needed if each not in (".", *files)]:
             raise BadInput(f"{repository} on the hub has no {missing[0]}")
-        if names := [each for each in needed if each != "." and each.lower().endswith(_WEIGHTS) == are_weights]:
+        if snapshot and "config.json" in needed:
+            described_by(Settings.read(snapshot / "config.json"))  # refuses a model before its weights are downloaded
+        if names := [each for each in needed if each != "." and each.lower().endswith(_LARGE_FILES) == are_weights]:
             with _asking(name):
                 snapshot = Path(snapshot_download(repository, allow_patterns=[*map(glob.escape, names)]))
     return Path(snapshot or "", needed[0])

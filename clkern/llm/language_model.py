@@ -45,7 +45,7 @@ def load(
     _require_one_of("cache", cache, *CACHE_TYPES)
     require_count("context", context)
     queue = ck.default_queue() if queue is None else queue
-    checkpoint = open_checkpoint(os.fspath(source), queue)
+    checkpoint = open_checkpoint(os.fspath(source), queue, needs_tokenizer=tokenizer is None)
     text = open_text(checkpoint, None if tokenizer is None else os.fspath(tokenizer))
     if (context or 0) > checkpoint.architecture.context:
         raise BadInput(f"context is {context}; the model's context holds {checkpoint.architecture.context}")

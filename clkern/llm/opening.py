@@ -14,8 +14,8 @@ from clkern.llm.settings import BadInput
 from clkern.llm.text import Text
 
 
-def open_checkpoint(name: str, queue: cl.CommandQueue) -> Checkpoint:
-    path = hub.find(name, hub.MODEL)
+def open_checkpoint(name: str, queue: cl.CommandQueue, needs_tokenizer: bool = True) -> Checkpoint:
+    path = hub.find(name, hub.MODEL if needs_tokenizer else hub.WEIGHTS)
     if path.is_dir():
         found = [] if (path / "config.json").exists() else sorted(each.name for each in path.iterdir())
         files = [*hub.gguf_models(found), *(each for each in found if each == FILE_NAME)]

@@ -2,6 +2,7 @@
 
 import json
 from fnmatch import fnmatch
+from unittest.mock import Mock
 
 import huggingface_hub
 import pytest
@@ -9,6 +10,7 @@ from huggingface_hub import constants
 
 from clkern.llm import hub
 from clkern.llm.settings import BadInput
+from tests.llm.tiny_model import CONFIG
 from tests.support import run_python
 
 SMALL = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json"]
@@ -20,6 +22,7 @@ GGUF = ["tiny-Q4_K_M.gguf", "tiny-IQ4_XS.gguf", "tiny.BF16.gguf", "tiny.f16.gguf
 class Hub:
     def __init__(self, cache):
         self.files, self.downloaded, self.questions, self.fails_at = [], [], 0, None
+        self.config = CONFIG
         self.folder = cache / "models--me--tiny"
         self.snapshot = self.folder / "snapshots" / ("a" * 40)
 
@@ -37,7 +40,7 @@ class Hub:
                 if name == self.fails_at:
                     raise ConnectionError("the line went dead")
                 (self.snapshot / name).parent.mkdir(parents=True, exist_ok=True)
-                content = {"model_type": "llama", "weight_map": dict(zip("abc", SHARDS, strict=True))}
+                content = {**self.config, "weight_map": dict(zip("abc", SHARDS, strict=True))}
                 (self.snapshot / name).write_text(json.dumps(content))
                 self.downloaded.append(name)
         return str(self.snapshot)
@@ -58,7 +61,7 @@ def remote(tmp_path, monkeypatch):
     [
         ("me/tiny", [*SMALL, "model.safetensors"], ["README.md", "onnx/config.json", "training.safetensors", *GGUF]),
         ("me/tiny", [*SMALL, "model.safetensors.index.json", *SHARDS], ["consolidated.safetensors"]),
-        ("me/tiny", [*SMALL[:2], "quantize_config.json", "gptq_model-4bit-32g.safetensors"], []),
+        ("me/tiny", [*SMALL[:3], "quantize_config.json", "gptq_model-4bit-32g.safetensors"], []),
         ("me/tiny", GGUF[:1], [*GGUF[1:], "config.json"]),
         ("me/tiny:Q4_K_M", GGUF[:1], GGUF[1:]),
         ("me/tiny:q8_0", SPLIT, GGUF[:-3]),
@@ -116,6 +119,22 @@ def test_the_hub_is_not_asked_for_a_mistyped_path(remote, name):
     with pytest.raises(BadInput, match=r"is not a folder or a file$"):
         hub.find(name, hub.MODEL)
     assert remote.questions == 0
+
+
+def test_a_model_that_cannot_run_is_refused_before_its_weights_are_downloaded(remote):
+    remote.files, remote.config = [*SMALL, "model.safetensors"], {"model_type": "gpt2"}
+    with pytest.raises(BadInput, match="model_type 'gpt2'"):
+        hub.find("me/tiny", hub.MODEL)
+    assert remote.downloaded == SMALL
+
+
+def test_a_model_needs_no_tokenizer_if_another_is_named_and_offline_the_cache_serves(remote, monkeypatch):
+    remote.files = ["config.json", "model.safetensors"]
+    with pytest.raises(BadInput, match=r"has no tokenizer.json"):
+        hub.find("me/tiny", hub.MODEL)
+    assert hub.find("me/tiny", hub.WEIGHTS) == remote.snapshot
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", Mock(side_effect=ConnectionError))
+    assert hub.find("me/tiny", hub.WEIGHTS) == remote.snapshot
 
 
 def test_a_cached_model_is_found_without_the_hubs_client(remote, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 import clkern as ck
 from clkern import llm
 from clkern.llm.generator import Generator
+from tests.llm.tiny_hybrid import hybrid_logits, write_hybrid
 from tests.llm.tiny_model import greedy, numpy_logits, spelt, tensors_of, update
 from tests.support import ROOT, assert_close, run_python
 
@@ -93,6 +94,32 @@ def test_an_interrupt_leaves_nothing_stale(model, folder, monkeypatch, method):
         patch.setattr(Generator, method, interrupted)
         generated(model, [3, 4, *range(30, 40)], 4)
     assert ids_of([first, *earlier]) == greedy(folder, PROMPT, 5)
+
+
+def test_a_recurrent_state_goes_on_or_goes_back_to_its_copy(tmp_path, rng, queue, reads, monkeypatch):
+    def assert_reads(prompt, expected, count=3):
+        reads.clear()
+        answer = ids_of(islice(model.generate(spelt(prompt), max_new_tokens=3), count))
+        logits = hybrid_logits(tensors_of(tmp_path), [*prompt, *answer[:-1]])
+        assert (answer, reads) == (logits[len(prompt) - 1 :].argmax(axis=1).tolist(), expected)
+        return [*prompt, *answer]
+
+    def interrupted(self, then_step):
+        tokens(self, then_step)
+        raise KeyboardInterrupt
+
+    model, tokens = llm.load(write_hybrid(tmp_path, rng), weights="float16", queue=queue), Generator.tokens
+    ids = [*range(20, 40)]
+    so_far = assert_reads(ids, [ids[:4], ids[4:]])
+    so_far = assert_reads([*so_far, 7], [[so_far[-1], 7]], count=1)  # abandoned, with a step under way
+    assert_reads([*so_far, 8, 9], [[8, 9]])
+    assert_reads([*ids[:-2], 9], [[*ids[4:-2], 9]])  # as a template rewrites the end of the last prompt
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Generator, "tokens", interrupted)
+        generated(model, ids, 3)
+    assert_reads([*ids, 9, 9], [ids[4:6], [*ids[6:], 9, 9]])
+    assert_reads([*ids[:5], 9], [[*ids[:5], 9]])
+    assert_reads([*ids[:5], 9, 8, 7], [[*ids[:5], 9, 8, 7]])  # the copy was of other tokens
 
 
 def test_the_cache_grows_with_the_text(model, folder, monkeypatch, reads):

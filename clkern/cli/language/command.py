@@ -32,7 +32,7 @@ class Command:
         self._stops = [stop for given in options.stop or [] for stop in {given, given.replace("\\n", "\n")}]
         self._queue = ck.default_queue()
         name = next(name for name in (options.source, options.model, program.model) if name is not None)
-        self._checkpoint = open_checkpoint(name, self._queue)
+        self._checkpoint = open_checkpoint(name, self._queue, needs_tokenizer=options.tokenizer is None)
         self._text, self._longest = (
             open_text(self._checkpoint, options.tokenizer),
             self._checkpoint.architecture.context,
