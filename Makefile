@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 APT = [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || dpkg -s $(1) >/dev/null 2>&1 \
 	|| { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $(1) >/dev/null; } || true
 
-.PHONY: demo test test-torch test-all test-runtimes test-gpu-compilers test-arm lint bench runtime checkers
+.PHONY: demo test test-torch test-torch-versions test-all test-runtimes test-gpu-compilers test-arm lint bench runtime checkers
 
 demo: runtime
 	$(BIN)/clkern demo
@@ -15,6 +15,9 @@ test: .venv/has-test runtime checkers
 
 test-torch: .venv/has-test-torch runtime
 	$(BIN)/python -m pytest -q -n auto -m "not slow" tests/torch
+
+test-torch-versions: runtime
+	$(BIN)/python -m scripts.test_torch_versions $(ARGS) --versions $(VERSIONS)
 
 test-all: .venv/has-test .venv/has-test-torch .venv/has-examples .venv/has-bench runtime checkers
 	$(BIN)/python -m pytest -q -n auto

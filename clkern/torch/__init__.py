@@ -2,11 +2,13 @@
 
 import sys
 
-from clkern.torch.compat import private_api  # isort: skip  # first, since it refuses a missing or other PyTorch
+from clkern.torch.compat import versions  # isort: skip  # noqa: F401  # first, since it refuses an unsuitable PyTorch
+import torch
+
 from clkern.torch import compiler
 from clkern.torch.aten import autocast, composites, dispatch, optimizers
 from clkern.torch.aten.fallback import fallbacks
-from clkern.torch.compat import accelerator, autograd, patches
+from clkern.torch.compat import accelerator, autograd, patches, private_api
 from clkern.torch.integrations import huggingface
 from clkern.torch.quantization import layers, packed
 from clkern.torch.quantization.quantize import quantize
@@ -26,6 +28,10 @@ host_state.install()
 patches.install()
 accelerator.install()
 huggingface.install()
+if torch.distributed.is_available():
+    from clkern.torch.compat import distributed
+
+    distributed.install()
 private_api.register_backend("clkern", compiler.backend)
 
 # A model that version 0.1 pickled whole names its classes by these paths.

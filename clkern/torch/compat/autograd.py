@@ -1,4 +1,4 @@
-"""The device guard, and a backward pass that survives an exception or a Ctrl-C. Both are for PyTorch 2.13.
+"""The device guard, and a backward pass that survives an exception or a Ctrl-C.
 
 C++ asks the Python guard for its device type from `noexcept` functions, so any exception there aborts the process.
 There are two sources: a hook's exception that is still pending while C++ unwinds, and a signal handler that raises.

@@ -1,4 +1,4 @@
-"""Replaces the parts of PyTorch 2.13 that crash or fail on a device that is written in Python.
+"""Replaces the parts of PyTorch that crash or fail on a device that is written in Python.
 
 Such a device has no allocator, generator or streams in C++. Each replacement leaves the other devices as they were.
 """

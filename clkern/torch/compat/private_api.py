@@ -1,10 +1,11 @@
-"""The private names of PyTorch that the device uses. All are those of PyTorch 2.13, and any other version is refused.
+"""The private names of PyTorch that the device uses. `versions.py` lists them, to check a new release.
 
 PyTorch has no public way to write a device in Python. Each function here says what it needs a private name for.
 """
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -13,20 +14,9 @@ from importlib import metadata
 from types import ModuleType
 from typing import Any, TypeVar
 
-try:
-    import torch
-except ModuleNotFoundError as error:
-    if error.name != "torch":
-        raise
-    raise ImportError("clkern.torch needs PyTorch, from the extra `torch`: pip install 'clkern[torch]'") from error
+import torch
 
 NAME = "opencl"
-VERSION = "2.13"
-if not torch.__version__.startswith(f"{VERSION}."):
-    raise ImportError(
-        f"clkern.torch rests on private interfaces of PyTorch {VERSION}, but this is PyTorch {torch.__version__}; "
-        "the extra `torch` has the right one: pip install 'clkern[torch]'"
-    )
 
 Op = Any  # one overload of an operator, such as aten.add.Tensor
 F = TypeVar("F", bound=Callable[..., Any])
@@ -44,6 +34,7 @@ _alias = aten.alias.default._handle.redispatch_boxed
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 _FOR_ANY_DEVICE = ("CompositeImplicitAutograd", "CompositeExplicitAutograd")
 _create_tensor = torch._C._acc.create_empty_tensor
+_CAN_SWAP = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 DEVICE_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1)
 # A storage that owns nothing, from an address, a device and a size. The public constructor needs a C++ allocator.
 storage_at = torch._C._construct_storage_from_data_pointer
@@ -105,8 +96,16 @@ def _placeholder(device: torch.device, dtype: torch.dtype, is_for_inference: boo
 
 def move_storage(source: torch.UntypedStorage, target: torch.UntypedStorage) -> None:
     """Gives `target` the address and size of `source`. PyTorch swaps only with an equal or an empty storage."""
-    target._swap_data_ptr_(storage_at(0, target.device, 0))
-    target._swap_data_ptr_(source)
+    if _CAN_SWAP:
+        target._swap_data_ptr_(storage_at(0, target.device, 0))
+        target._swap_data_ptr_(source)
+        return
+    # PyTorch 2.11 has no call for this. So the two words are written into its C++ object, where a sample has them.
+    marks = 0x5EED_ADD2_0000, 0x5EED_512E
+    sample = storage_at(marks[0], target.device, marks[1])
+    sampled, words = ((ctypes.c_uint64 * 8).from_address(storage._cdata) for storage in (sample, target))
+    address_at, size_at = map(sampled[:].index, marks)
+    words[address_at], words[size_at] = source.data_ptr(), source.nbytes()
 
 
 def without_sign_bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -150,6 +149,13 @@ def operators_that_need_kernels() -> Iterator[Op]:
             full = f"aten::{name}.{overload}".removesuffix(".default")
             if _has_kernel(full, "CPU") and not any(_has_kernel(full, key) for key in _FOR_ANY_DEVICE):
                 yield getattr(getattr(aten, name), overload)
+
+
+def collectives() -> Iterator[Op]:
+    """The operators behind `torch.distributed` that would give gloo the device's tensors."""
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("c10d::") and _has_kernel(name, "PrivateUse1"):
+            yield getattr(torch.ops.c10d, name.removeprefix("c10d::")).default
 
 
 @cache
