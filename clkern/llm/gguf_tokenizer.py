@@ -12,6 +12,7 @@ from clkern.llm.word_rules import WORD_RULES, WordRule
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4  # types of token
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # SentencePiece's
+_LONGEST_PIECE = 512  # far above a real one. Cutting a damaged file's token at every place could take hours
 _SENTENCE_PIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}  # where the file does not say
 
 # A file has room for few end tokens, so llama.cpp knows a model's others by their text.
@@ -117,7 +118,7 @@ class Vocabulary:
         ranked = sorted(
             (-score, -cut, token[:cut], token[cut:])
             for token, score, kind in zip(self._tokens, scores, self._types, strict=True)
-            if kind in (_NORMAL, _USER_DEFINED)
+            if kind in (_NORMAL, _USER_DEFINED) and len(token) <= _LONGEST_PIECE
             for cut in range(1, len(token))
             if token[:cut] in ids and token[cut:] in ids
         )

@@ -25,7 +25,6 @@ _VALID: dict[str, tuple[type, Callable[[Any], bool], str]] = {
     "repetition_penalty": (Real, lambda penalty: 0 < penalty < math.inf, "more than 0"),
     "seed": (Integral, lambda seed: 0 <= seed < _SEEDS, f"an integer from 0 to {_SEEDS - 1}"),
 }
-SETTINGS = (*_VALID,)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from itertools import islice
 
 import pytest
 
+from benchmarks.gguf_writing import Type, write_gguf
 from clkern import cli
 from clkern.llm.conversation import Conversation
 from clkern.llm.generator import Generator
@@ -98,6 +99,20 @@ def test_bad_input_ends_in_one_line_before_the_weights_are_read(run, monkeypatch
     monkeypatch.setattr("clkern.cli.language.command.load", None)
     out, err = run(*arguments, piped=piped, status=1)
     assert out == "" and re.fullmatch(f"clkern: error: .*{message}.*\n", err)
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [(b"caf\xe9", "not valid UTF-8"), (b"{{ raise_exception('No system role') }}", "No system role")],
+)
+def test_a_gguf_files_bad_template_is_refused_before_its_weights_are_read(
+    folder, capsys, monkeypatch, template, message
+):
+    path = write_gguf(folder, folder / "a.gguf", Type.F16, add=lambda file: file.add_chat_template(template.hex()))
+    path.write_bytes(path.read_bytes().replace(template.hex().encode(), template * 2))
+    monkeypatch.setattr("clkern.llm.gguf_file.GgufFile.take", None)
+    assert cli.main(["chat", str(path), "--tokenizer", str(folder), "--prompt", "w3"]) == 1
+    assert re.fullmatch(f"clkern: error: .*{message}\n", capsys.readouterr().err)
 
 
 def test_a_full_context_forgets_the_oldest_turns_and_keeps_the_system_message(folder, queue):
