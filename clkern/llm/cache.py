@@ -22,7 +22,8 @@ class KvCache:
         """`both` is `[B, 2 * kv_heads, context, head_size]`. If it is int8, `scales` has one for each of its rows."""
         heads = both.shape[1] // 2
         self.both, self.keys, self.values, self.scales = both, both[:, :heads], both[:, heads:], scales
-        self.k_scale, self.v_scale = (None, None) if scales is None else (scales[:, :heads], scales[:, heads:])
+        self.k_scale: cla.Array | None = None if scales is None else scales[:, :heads]
+        self.v_scale: cla.Array | None = None if scales is None else scales[:, heads:]
 
     @classmethod
     def empty(cls, queue: cl.CommandQueue, a: Architecture, batch: int, context: int, dtype: str) -> KvCache:

@@ -236,4 +236,5 @@ def _heads(rows: cla.Array, size: int, columns: slice = slice(None)) -> cla.Arra
 
 
 def _transposed(rows: cla.Array) -> cla.Array:
-    return rows.transpose((0, 2, 1))
+    columns: cla.Array = rows.transpose((0, 2, 1))
+    return columns

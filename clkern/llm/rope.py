@@ -76,7 +76,7 @@ def _by_list(rope: Rope, settings: Settings, key: str) -> Rope:
 
 
 def _ramp(x: NDArray[Any], start: float, end: float) -> NDArray[Any]:
-    return np.clip((x - start) / (end - start or 1e-3), 0, 1)
+    return np.asarray(np.clip((x - start) / (end - start or 1e-3), 0, 1))
 
 
 def _yarn_gain(settings: Settings, factor: float) -> float:

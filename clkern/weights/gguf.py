@@ -102,7 +102,8 @@ class GgufReader:
         else:
             buffer: Any = self._staging.base_data
             cl.enqueue_copy(self._queue, buffer, content)  # `Array.set` would keep the file mapped
-        return self._staging[: content.size]
+        staged: Array = self._staging[: content.size]
+        return staged
 
 
 def _all_parts(path: Path) -> tuple[dict[str, Any], list[StoredTensor]]:

@@ -72,6 +72,18 @@ def test_the_pytorch_device_reaches_the_core_through_one_file():
         assert bool(inner) == (path.name == "core.py"), f"{path} imports {inner}"
 
 
+def test_the_language_models_use_only_the_public_interface():
+    public = {"clkern", *(f"clkern.{name}" for name in ck.__all__)}
+    for path in (ROOT / "clkern" / "llm").rglob("*.py"):
+        inner = {name for name in imports(path) if name.startswith("clkern") and layer_of(name) != "llm"} - public
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+                is_private = node.attr.startswith("_") and not node.attr.endswith("__") and node.value.id != "self"
+                if is_private or (node.value.id == "ck" and node.attr not in ck.__all__):
+                    inner.add(ast.unparse(node))
+        assert not inner, f"{path} uses {inner}"
+
+
 def test_no_imports_go_in_a_circle():
     modules = {module_of(path): path for path in SOURCES}
     graph = {

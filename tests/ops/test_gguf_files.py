@@ -68,6 +68,20 @@ def random_blocks(rng, kind, *shape):
     return blocks[is_tame][:count].reshape(*shape[:-1], -1)
 
 
+def test_a_reader_gives_the_header_and_then_any_rows(queue, tmp_path, tensors):
+    reader = ck.GgufReader(write(tmp_path / "a.gguf", tensors), queue)
+    assert reader.shapes == {"up": (37, 96), "norm": (7,), "filter": (2, 3, 5), "down": (37, 512)}
+    assert reader.types == {name: kind.name for name, (_, kind) in tensors.items()}
+    for name in "down", "up", "down":  # which share the buffer that they are uploaded through
+        values, kind = tensors[name]
+        picked = reader.read(name, np.arange(37)[::-1])
+        np.testing.assert_array_equal(to_host(picked.dequantize()), gguf.dequantize(values, kind)[::-1])
+    np.testing.assert_array_equal(reader.read("filter", [2, 0]), tensors["filter"][0][:, [2, 0]], strict=True)
+    for name, rows in ("up", [37]), ("up", [-1]), ("up", []), ("up", [0.5]), ("norm", [0]), ("absent", None):
+        with pytest.raises(ck.InvalidProblemError, match="rows is not" if rows is not None else "no such tensor"):
+            reader.read(name, rows)
+
+
 def test_it_opens_every_type_that_the_package_dequantizes():
     expected = {kind.name for kind in gguf.quants._type_traits} - {"BF16"}
     assert expected == {*WIDENINGS, *(layout.removeprefix("gguf_").upper() for layout in GGUF_LAYOUTS)}

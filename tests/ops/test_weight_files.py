@@ -108,3 +108,11 @@ def test_a_failed_save_leaves_the_old_file_whole(queue, tmp_path, monkeypatch):
         ck.save_weights(path, {"new": ones})
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_only_the_named_entries_are_read(queue, tmp_path):
+    ck.save_weights(tmp_path / "w", {name: ck.to_device(np.full(2, n), queue) for n, name in enumerate("abc")})
+    loaded = ck.load_weights(tmp_path / "w", queue, names=["c", "a"])
+    assert {name: ck.to_host(array).tolist() for name, array in loaded.items()} == {"c": [2, 2], "a": [0, 0]}
+    with pytest.raises(ck.InvalidProblemError, match="no entry 'd'"):
+        ck.load_weights(tmp_path / "w", queue, names=["d"])
