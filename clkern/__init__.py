@@ -12,12 +12,14 @@ from clkern.ops.attention import attention, attention_backward
 from clkern.ops.batch_norm import batch_norm, batch_norm_backward
 from clkern.ops.conv import conv, conv_backward_input, conv_transpose, pack_filter
 from clkern.ops.conv_weight_gradient import conv_backward_weight
+from clkern.ops.ctc import ctc_loss, ctc_loss_backward
 from clkern.ops.cumsum import cumsum
 from clkern.ops.delta_rule import gated_delta_rule
 from clkern.ops.elementwise import copy, elementwise
 from clkern.ops.embedding import embedding
 from clkern.ops.exchange import export_weight, import_weight
 from clkern.ops.experts import expert_linear, expert_linear_backward_input
+from clkern.ops.grid_sample import grid_sample, grid_sample_backward_grid, grid_sample_backward_input
 from clkern.ops.indexing import put_along_axis, take, take_along_axis
 from clkern.ops.norm import group_norm, instance_norm, layer_norm, rms_norm
 from clkern.ops.norm_backward import group_norm_backward, layer_norm_backward, rms_norm_backward
@@ -25,11 +27,13 @@ from clkern.ops.pack import pack_weight, q4gsw_requant, requantize
 from clkern.ops.pool import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from clkern.ops.products import linear, linear_backward_input, matmul, quantized_matmul
 from clkern.ops.quantization import dequantize, quantize
+from clkern.ops.recurrent import recurrent, recurrent_backward
 from clkern.ops.reduce import reduce
 from clkern.ops.resize import resize, resize_backward
 from clkern.ops.rope import rope
 from clkern.ops.softmax import cross_entropy, log_softmax, softmax
 from clkern.ops.sorting import sample, sort, top_k
+from clkern.ops.triangular import solve_triangular
 from clkern.profiling.profile import Profile, profile
 from clkern.runtime.devices.listing import default_queue
 from clkern.runtime.transfer import synchronize, to_device, to_host
@@ -71,6 +75,8 @@ __all__ = [
     "conv_transpose",
     "copy",
     "cross_entropy",
+    "ctc_loss",
+    "ctc_loss_backward",
     "cumsum",
     "default_queue",
     "define_op",
@@ -81,6 +87,9 @@ __all__ = [
     "expert_linear_backward_input",
     "export_weight",
     "gated_delta_rule",
+    "grid_sample",
+    "grid_sample_backward_grid",
+    "grid_sample_backward_input",
     "group_norm",
     "group_norm_backward",
     "import_records",
@@ -104,6 +113,8 @@ __all__ = [
     "q4gsw_requant",
     "quantize",
     "quantized_matmul",
+    "recurrent",
+    "recurrent_backward",
     "reduce",
     "requantize",
     "resize",
@@ -114,6 +125,7 @@ __all__ = [
     "sample",
     "save_weights",
     "softmax",
+    "solve_triangular",
     "sort",
     "synchronize",
     "take",

@@ -17,10 +17,10 @@ from clkern.expr.nodes import Input
 from clkern.kernels.bits import as_bits, bits_of
 from clkern.kernels.fusion import Formula
 from clkern.kernels.indexing.places import Places
-from clkern.kernels.indexing.put import Put
+from clkern.kernels.indexing.put import ACCUMULATIONS, Put
 from clkern.kernels.indexing.take import Take
 from clkern.layout import Tensor, broadcast_shapes
-from clkern.ops.checks.common import MAX_EXTENT, OutOfRange, is_checked, one_axis, require_lengths
+from clkern.ops.checks.common import MAX_EXTENT, OutOfRange, is_checked, one_axis, one_of, require_lengths
 from clkern.ops.checks.expressions import epilogue_formula, run_time_scalar
 from clkern.runtime.arguments import Arguments
 
@@ -125,8 +125,9 @@ def take_along_axis(
     return Call((x, indices), (axis, out_of_range, epilogue, dtype), queue, wait_for, config, out, operands)
 
 
-def _describe_put(args: Arguments, axis: object, accumulate: bool, out_of_range: object) -> Put:
+def _describe_put(args: Arguments, axis: object, how: object, out_of_range: object) -> Put:
     checked = is_checked(out_of_range)
+    accumulate = one_of(how, "accumulate", ACCUMULATIONS) if isinstance(how, str) else "sum" if how else None
     x, indices = args.writable(args.tensor("x", ALL_TYPES), "x"), args.tensor("indices", INTEGERS)
     places, entry_axes = _along(x, indices, axis)
     shape = places.indices.shape
@@ -151,7 +152,7 @@ def put_along_axis(
     values: Array | float,
     axis: int | None,
     *,
-    accumulate: bool = False,
+    accumulate: bool | str = False,
     out_of_range: OutOfRange = "raise",
     queue: Queue = None,
     wait_for: Events = None,
@@ -159,7 +160,9 @@ def put_along_axis(
 ) -> Call[None]:
     """Writes `values`, cast to the type of `x`, in place where `take_along_axis` would read.
 
-    Of equal indices the last wins; with `accumulate`, all are added to `x`, in a fixed order. A negative index counts
-    from the end, and one out of range is dropped. That is an error at the next wait unless `out_of_range` is "ignore".
+    Of equal indices the last wins. With `accumulate`, which is "sum" (or True), "prod", "max" or "min", all are joined
+    with what `x` holds, in a fixed order. A negative index counts from the end, and one out of range is dropped. That
+    is an error at the next wait unless `out_of_range` is "ignore".
     """
-    return Call((x, indices, values), (axis, bool(accumulate), out_of_range), queue, wait_for, config)
+    how = accumulate if isinstance(accumulate, str) else bool(accumulate)
+    return Call((x, indices, values), (axis, how, out_of_range), queue, wait_for, config)

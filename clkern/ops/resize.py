@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from numbers import Real
 from typing import Any
 
 from pyopencl.array import Array
@@ -11,34 +13,47 @@ from clkern.calls.call import Call, Config, Events, Operands, Queue
 from clkern.calls.dispatch import operation
 from clkern.errors import InvalidProblemError
 from clkern.kernels.resample.problem import Resample
-from clkern.kernels.resample.rules import Linear, Nearest, Rule
+from clkern.kernels.resample.rules import Antialiased, Cubic, Linear, Nearest, Resizing, Rule
 from clkern.layout import Shape
 from clkern.ops.checks.common import one_of
 from clkern.ops.checks.geometry import axis_names, for_each_axis
 from clkern.ops.checks.images import Sizes, filled_images, gradient_and_size, resampling
 from clkern.runtime.arguments import Arguments
 
+_RULES: dict[str, type[Resizing]] = {"nearest": Nearest, "linear": Linear, "cubic": Cubic}
+_RADII = {"linear": 1, "cubic": 2, "lanczos": 3}
 
-def _rules(size: Shape, outputs: Shape, mode: object, align_corners: bool) -> tuple[Rule, ...]:
-    lines = zip(axis_names(size), size, outputs, strict=True)
-    if one_of(mode, "mode", ("nearest", "linear")) == "linear":
-        return tuple(Linear(*line, align_corners) for line in lines)
-    if align_corners:
-        raise InvalidProblemError("align_corners is True and mode is 'nearest'; only 'linear' can align corners")
-    return tuple(Nearest(*line) for line in lines)
+
+def _scales(factors: Any, size: Shape, outputs: Shape) -> list[float]:
+    """The cells for each output along each axis, or 0 where the sizes decide."""
+    each = factors if isinstance(factors, (tuple, list)) else [factors] * len(size)
+    if len(each) == len(size) and all(
+        factor is None or (isinstance(factor, Real) and count <= float(factor) * cells < count + 1)
+        for factor, cells, count in zip(each, size, outputs, strict=True)
+    ):
+        return [0.0 if factor is None else 1 / float(factor) for factor in each]
+    raise InvalidProblemError(
+        f"scale_factor is {factors!r}; expected a number, or one for each axis, that takes the {size} cells "
+        f"to the {outputs} outputs when rounded down"
+    )
+
+
+def _rules(size: Shape, outputs: Shape, mode: Any, aligns: bool, antialias: bool, factors: object) -> tuple[Rule, ...]:
+    one_of(mode, "mode", {**_RULES, **_RADII})
+    if aligns and mode == "nearest":
+        raise InvalidProblemError("align_corners is True and mode is 'nearest'; only the other modes can align corners")
+    if mode not in (modes := _RADII if antialias else _RULES):
+        raise InvalidProblemError(f"mode is {mode!r} and antialias is {antialias}; expected one of {list(modes)}")
+    rule = partial(Antialiased, radius=_RADII[mode]) if antialias else _RULES[mode]
+    lines = zip(axis_names(size), size, outputs, _scales(factors, size, outputs), strict=True)
+    return tuple(rule(name, cells, count, aligns, 0.0 if aligns else scale) for name, cells, count, scale in lines)
 
 
 def _describe_resize(
-    args: Arguments,
-    size: object,
-    mode: object,
-    align_corners: bool,
-    channels_last: bool,
-    epilogue: object,
-    dtype: object,
+    args: Arguments, size: object, channels_last: bool, epilogue: object, dtype: object, *sampling: Any
 ) -> Resample:
     x = filled_images(args, "x", channels_last)
-    rules = _rules(x.shape[1:-1], for_each_axis(size, "size", x.ndim - 2), mode, align_corners)
+    rules = _rules(x.shape[1:-1], for_each_axis(size, "size", x.ndim - 2), *sampling)
     return resampling("resize", args, x, rules, channels_last, is_backward=False, epilogue=epilogue, dtype=dtype)
 
 
@@ -49,6 +64,8 @@ def resize(
     mode: str = "nearest",
     *,
     align_corners: bool = False,
+    antialias: bool = False,
+    scale_factor: float | Sequence[float | None] | None = None,
     channels_last: bool = False,
     epilogue: str | None = None,
     operands: Operands = None,
@@ -60,18 +77,17 @@ def resize(
 ) -> Call[Array]:
     """Resamples `x[N, C, *S]` to `[N, C, *size]`, or `x[N, *S, C]` to `[N, *size, C]`, as PyTorch's `interpolate`.
 
-    There are one to three spatial axes. `mode` is "nearest" or "linear"; neither smooths when shrinking.
-    `align_corners`, for "linear", lines up the centres of the corner cells instead of their outer edges.
+    There are one to three spatial axes. `mode` is "nearest", "linear" or "cubic". With `antialias`, which smooths when
+    shrinking, it is "linear", "cubic" or "lanczos". `align_corners` lines up the centres of the corner cells instead of
+    their outer edges. If `size` was rounded down from a `scale_factor`, giving that too spaces the outputs by it.
     """
-    options = size, mode, bool(align_corners), bool(channels_last), epilogue, dtype
+    options = size, bool(channels_last), epilogue, dtype, mode, bool(align_corners), bool(antialias), scale_factor
     return Call((x,), options, queue, wait_for, config, out, operands)
 
 
-def _describe_resize_backward(
-    args: Arguments, input_shape: object, mode: object, align_corners: bool, channels_last: bool
-) -> Resample:
+def _describe_resize_backward(args: Arguments, input_shape: object, channels_last: bool, *sampling: Any) -> Resample:
     dy, size = gradient_and_size(args, input_shape, channels_last)
-    rules = _rules(size, dy.shape[1:-1], mode, align_corners)
+    rules = _rules(size, dy.shape[1:-1], *sampling)
     return resampling("resize_backward", args, dy, rules, channels_last, is_backward=True)
 
 
@@ -82,6 +98,8 @@ def resize_backward(
     mode: str = "nearest",
     *,
     align_corners: bool = False,
+    antialias: bool = False,
+    scale_factor: float | Sequence[float | None] | None = None,
     channels_last: bool = False,
     out: Array | None = None,
     queue: Queue = None,
@@ -89,4 +107,5 @@ def resize_backward(
     config: Config = None,
 ) -> Call[Array]:
     """The gradient of `resize`'s `x`, whose shape was `input_shape`. The other arguments are as they were there."""
-    return Call((dy,), (input_shape, mode, bool(align_corners), bool(channels_last)), queue, wait_for, config, out)
+    options = input_shape, bool(channels_last), mode, bool(align_corners), bool(antialias), scale_factor
+    return Call((dy,), options, queue, wait_for, config, out)

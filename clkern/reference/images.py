@@ -48,15 +48,33 @@ def mean_matrix(size: int, taps: int, stride: int, padding: Sequence[int], ceil_
     return np.asarray(seen / (cells < size + padding[1] if with_pad else seen).sum(axis=1, keepdims=True))
 
 
-def resize_matrix(size: int, outputs: int, mode: str, align_corners: bool = False, real: Any = np.float32) -> Values:
-    """`real` is the type that linear coordinates are rounded to."""
+def resize_matrix(
+    size: int, outputs: int, mode: str, align_corners: bool = False, real: Any = np.float32, antialias: bool = False
+) -> Values:
+    """`real` is the type that coordinates are rounded to, but for those of "nearest"."""
     if mode == "nearest":
         cells = np.arange(outputs, dtype=np.float32) * (np.float32(size) / np.float32(outputs))
         return np.asarray(np.eye(size)[np.minimum(cells.astype(int), size - 1)])
     scale = float(real(size - align_corners) / real(max(1, outputs - align_corners)))
+    if antialias:
+        scale *= outputs > align_corners
+        centres = (scale * (np.arange(outputs) + 0.5)).astype(real).astype(np.float64)
+        distances = abs(np.arange(size) + 0.5 - centres[:, None]) / max(scale, 1)
+        lanczos = np.sinc(distances) * np.sinc(distances / 3) * (distances < 3)
+        weights = {"linear": np.maximum(0, 1 - distances), "cubic": cubic(distances, -0.5), "lanczos": lanczos}[mode]
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
     shift = 0 if align_corners else 0.5
-    coordinates = (scale * (np.arange(outputs) + shift) - shift).astype(real).astype(np.float64)
-    return np.asarray(np.maximum(0, 1 - abs(coordinates.clip(0, size - 1)[:, None] - np.arange(size))))
+    coordinates = (scale * (np.arange(outputs) + shift) - shift).astype(real).astype(np.float64)[:, None]
+    if mode == "cubic":
+        cells = np.arange(-2, size + 2)
+        return np.asarray(cubic(abs(coordinates - cells), -0.75) @ np.eye(size)[cells.clip(0, size - 1)])
+    return np.asarray(np.maximum(0, 1 - abs(coordinates.clip(0, size - 1) - np.arange(size))))
+
+
+def cubic(distances: Values, a: float) -> Values:
+    """Keys' kernel of cubic convolution."""
+    near, far = np.polyval([a + 2, -a - 3, 0, 1], distances), a * np.polyval([1, -5, 8, -4], distances)
+    return np.where(distances < 1, near, np.where(distances < 2, far, 0))
 
 
 def through(x: Values, matrices: Iterable[Values]) -> Values:

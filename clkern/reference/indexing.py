@@ -26,7 +26,7 @@ def take_along_axis(x: NDArray[Any], indices: NDArray[Any], axis: int) -> NDArra
 
 
 def put_along_axis(
-    x: NDArray[Any], indices: NDArray[Any], values: Any, axis: int, accumulate: bool = False
+    x: NDArray[Any], indices: NDArray[Any], values: Any, axis: int, accumulate: bool | str = False
 ) -> NDArray[Any]:
     """What `x` then holds. Sums of floats are float64."""
     is_float_sum = accumulate and x.dtype.kind not in "biu"
@@ -35,7 +35,8 @@ def put_along_axis(
     values = np.broadcast_to(np.asarray(values).astype(result.dtype), targets.shape)
     flat = result.flatten()
     if accumulate:
-        np.add.at(flat, targets.ravel(), values.ravel())
+        joins: dict[Any, np.ufunc] = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}
+        joins.get(accumulate, np.add).at(flat, targets.ravel(), values.ravel())
     else:
         np.put(flat, targets.ravel(), values.ravel())
     return np.delete(flat.reshape(result.shape), -1, axis)

@@ -121,6 +121,7 @@ def indexing_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator
     yield put(
         "an embedding's gradient, mostly of one row", np.ones((7, 6), np.float32), ids, dy, axis=0, accumulate=True
     )
+    yield put("the largest value for each place", -abs(table[:, :6]), ids, dy - 9, axis=0, accumulate="max")
 
 
 def order_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import clkern as ck
 from clkern import to_device
-from clkern.reference import conv, images
+from clkern.reference import conv, grid, images
 from clkern.selftest.case import Case
 
 # label, x and w with their channels first, stride, padding, dilation, channels_last, whether w is packed
@@ -31,6 +31,13 @@ _LAYERS: list[tuple[str, tuple[int, ...], tuple[int, ...], tuple[int, ...], int,
     ("many pixels, stride 2", (3, 5, 171), (3, 2, 341), (5, 2, 5), 2, (3, 1), False),
     ("depthwise", (2, 11, 7, 11), (2, 11, 7, 11), (11, 1, 3, 3), 1, (1, 1), True),
     ("depthwise, channels first", (2, 6, 4, 10), (2, 3, 9, 21), (6, 1, 3, 3), 2, (1, 0), False),
+]
+# label, mode, antialias, channels_last
+_RESIZES = [
+    ("nearest, channels last", "nearest", False, True),
+    ("linear", "linear", False, False),
+    ("cubic", "cubic", False, False),
+    ("antialiased, channels last", "cubic", True, True),
 ]
 
 
@@ -123,12 +130,13 @@ def images_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[C
     yield _case(ck.avg_pool_backward, False, [dy, x.shape, *geometry], [dx], ceil_mode=True)
 
     dy = normal(2, 5, 4, 43)
-    for mode, is_last in (("nearest", True), ("linear", False)):
-        matrices = [images.resize_matrix(*line, mode) for line in zip(size, dy.shape[2:], strict=True)]
+    for label, mode, antialias, is_last in _RESIZES:
+        axes = zip(size, dy.shape[2:], strict=True)
+        matrices = [images.resize_matrix(*axis, mode, antialias=antialias) for axis in axes]
         y = np.maximum(images.through(x, matrices), 0)
-        yield _case(ck.resize, is_last, [x, [4, 43], mode], [y], epilogue="relu(y)")
+        yield _case(ck.resize, is_last, [x, [4, 43], mode], [y], label, antialias=antialias, epilogue="relu(y)")
         dx = images.through(dy, (matrix.T for matrix in matrices))
-        yield _case(ck.resize_backward, is_last, [dy, x.shape, mode], [dx])
+        yield _case(ck.resize_backward, is_last, [dy, x.shape, mode], [dx], label, antialias=antialias)
 
     dy, weight, bias, mean, var = normal(*x.shape), normal(5), normal(5), normal(5), abs(normal(5))
     yield _case(ck.batch_norm, False, [x, weight, bias], images.batch_norm(x, weight, bias), return_stats=True)
@@ -137,3 +145,14 @@ def images_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[C
     for frozen in (False, True):
         gradients = images.batch_norm_backward(dy, x, mean, var, weight, frozen=frozen)
         yield _case(ck.batch_norm_backward, not frozen, [dy, x, mean, var, weight], gradients, frozen=frozen)
+
+
+def grid_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterator[Case]:
+    """`grid_sample` and its gradients, with points outside the image."""
+    x, dy = (rng.standard_normal(shape, np.float32) for shape in ((2, 3, 4, 5), (2, 3, 3, 7)))
+    points = rng.uniform(-1.5, 1.5, (2, 3, 7, 2)).astype(np.float32)
+    y = grid.grid_sample(x, points, "cubic", "reflection", True)
+    yield Case("cubic and reflected", ck.grid_sample, [x, points, "cubic", "reflection"], {"align_corners": True}, [y])
+    dx, dpoints = grid.grid_sample_backward(dy, x, points, "linear", "zeros", False)
+    yield Case("the image's gradient", ck.grid_sample_backward_input, [dy, points, x.shape], {}, [dx])
+    yield Case("the grid's gradient", ck.grid_sample_backward_grid, [dy, x, points], {}, [dpoints])

@@ -1,6 +1,6 @@
 ## Puts values at places of x, entry after entry. `shares` is a power of two.
-## Where the indices vary along the columns, `width` is 1. `adds` is a C operator, or None to overwrite.
-<%page args="kernel, x, indices, values, adds, checked, prefetches, width, index"/>\
+## Where the indices vary along the columns, `width` is 1. `join` is an operator's C form, or None to overwrite.
+<%page args="kernel, x, indices, values, join, checked, prefetches, width, index"/>\
 // Writes values where their indices point. An element belongs to one work-item, which takes the entries in order.
 ${kernel.signature} {
     ${kernel.pointers}
@@ -53,8 +53,9 @@ ${kernel.signature} {
 </%def>\
 <%def name="put(count)">\
     ${values.statements(width, "col", count, declares=["value"])}
-% if adds:
-    const ${x.type.vector(width)} sum = ${x.read(width, "col", count)} ${adds} value;
+% if join:
+    const ${x.type.vector(width)} old = ${x.read(width, "col", count)};
+    const ${x.type.vector(width)} sum = ${join.format("old", "value", v=x.type.computed.vector(width))};
 % endif
-    ${x.write("sum" if adds else "value", width, "col", count)}\
+    ${x.write("sum" if join else "value", width, "col", count)}\
 </%def>\

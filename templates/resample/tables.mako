@@ -1,8 +1,9 @@
-## Fills the table of each of `axes` by the rule in `rule_file`, whose numbers are named in `geometry`.
-<%page args="kernel, rule_file, geometry, axes, is_backward, real, is_weighted"/>\
+## Fills the table of each of `axes` by the rule in `rule_file`, whose numbers are named in `geometry` and
+## declared in `parameters`. If it `is_normalized`, totals.mako has run.
+<%page args="kernel, rule_file, geometry, parameters, axes, is_backward, real, is_weighted, is_normalized"/>\
 <%namespace name="stream" file="/common/stream.mako"/>\
 <%namespace name="rule" file="${context['rule_file']}"/>\
-${rule.functions(", ".join(f"int {name}" for name in geometry), ", ".join(geometry))}
+${rule.functions(", ".join(parameters), ", ".join(geometry))}
 % if is_backward:
 // Lists, for each cell of an axis, the outputs of the forward op that read it.
 % else:
@@ -14,8 +15,8 @@ ${kernel.signature} {
     <%stream:each_vector args="count">\
 % for axis in axes:
         if (col < entries_${axis}) {
-    % for name in geometry:
-            const int ${name} = ${name}_${axis};
+    % for name, parameter in zip(geometry, parameters):
+            const ${parameter} = ${name}_${axis};
     % endfor
             ${(readers if is_backward else cells)(axis, ", ".join(geometry))}\
             firsts_${axis}[col] = first;
@@ -24,7 +25,7 @@ ${kernel.signature} {
             for (int tap = 0; tap < most_taps_${axis}; tap++) {
                 const int ${"output" if is_backward else "cell"} = first + tap;
                 weights_${axis}[tap * entries_${axis} + col] = \
-tap < taps ? weight_of(output, cell, ${", ".join(geometry)}) : 0;
+tap < taps ? weight_of(output, cell, ${", ".join(geometry)})${f" / totals_{axis}[output]" if is_normalized else ""} : 0;
             }
     % endif
         }

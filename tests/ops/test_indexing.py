@@ -174,3 +174,18 @@ def test_random_shapes_types_and_configs(request, on, seed):
         ck.copy(to_device(x, queue), out=target)
         ck.put_along_axis(target, *sources, axis, accumulate=accumulate, **IGNORE, config=config)
         assert_close(target, reference.put_along_axis(x, indices, values, axis, accumulate), 0)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(("how", "dtype"), [("max", np.float16), ("min", np.int32), ("prod", np.float32)])
+@pytest.mark.parametrize("schedule", ["walk", "radix"])
+def test_other_ways_to_accumulate(queue, rng, how, dtype, schedule):
+    x, values = (rng.uniform(-3, 3, (rows, 11)).astype(dtype) for rows in (9, 100))
+    ids = rng.integers(0, 8, (100, 1)) * (rng.random((100, 1)) < 0.5)  # a run that spans chunks, and an unnamed row
+    if how == "max":
+        values[5, 5] = np.nan
+    given = [to_device(array, queue) for array in (x, ids, values)]
+    ck.put_along_axis(*given, 0, accumulate=how, config={"schedule": schedule})
+    np.testing.assert_allclose(to_host(given[0]), reference.put_along_axis(x, ids, values, 0, how), rtol=1e-5)
+    with pytest.raises(ck.InvalidProblemError, match="accumulate is 'mean'"):
+        ck.put_along_axis(*given, 0, accumulate="mean")

@@ -12,13 +12,15 @@ def line(queue, values):
     return to_device(np.array([[values]], np.float32), queue)
 
 
-def check_resize(layout, shape, size, mode, align_corners=False):
+def check_resize(layout, shape, size, mode, align_corners=False, antialias=False):
     x, dy = layout.normal(*shape), layout.normal(*shape[:2], *size)
     real = np.float64 if x.dtype == np.float64 else np.float32
-    matrices = [reference.resize_matrix(*axis, mode, align_corners, real) for axis in zip(shape[2:], size, strict=True)]
-    layout.check(ck.resize, [x, size, mode], reference.through(x, matrices), align_corners=align_corners)
+    options = {"align_corners": align_corners, "antialias": antialias}
+    axes = zip(shape[2:], size, strict=True)
+    matrices = [reference.resize_matrix(*axis, mode, real=real, **options) for axis in axes]
+    layout.check(ck.resize, [x, size, mode], reference.through(x, matrices), **options)
     dx = reference.through(dy, (matrix.T for matrix in matrices))
-    layout.check(ck.resize_backward, [dy, layout.shape(shape), mode], dx, align_corners=align_corners)
+    layout.check(ck.resize_backward, [dy, layout.shape(shape), mode], dx, **options)
 
 
 def test_linear_lines_up_edges_or_corners(queue):
@@ -53,6 +55,41 @@ def test_a_nan_reaches_only_the_cells_that_weigh_it(queue):
 def test_growing_and_shrinking(queue, mode, channels_last):
     for size, outputs in [((5, 19), (10, 38)), ((7, 70), (3, 17)), ((3, 17), (11, 100)), ((4, 33), (4, 33))]:
         check_resize(Layout(queue, channels_last), (2, 19, *size), outputs, mode)
+
+
+@pytest.mark.parametrize(
+    ("mode", "antialias", "channels_last"),
+    [
+        ("cubic", False, False),
+        ("cubic", True, True),
+        pytest.param("linear", True, False, marks=pytest.mark.slow),
+        pytest.param("lanczos", True, False, marks=pytest.mark.slow),
+    ],
+)
+def test_wider_filters(queue, mode, antialias, channels_last):
+    for size, outputs in [((5, 19), (10, 38)), ((7, 70), (3, 17)), ((2, 17), (11, 100)), ((4, 33), (4, 33))]:
+        for aligns in False, True:
+            check_resize(Layout(queue, channels_last), (2, 19, *size), outputs, mode, aligns, antialias)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("aligns", [False, True])
+def test_antialiasing_from_and_to_one_cell(queue, aligns):
+    check_resize(Layout(queue), (2, 3, 1, 300), (40, 1), "cubic", aligns, antialias=True)
+
+
+def test_a_scale_factor_spaces_the_outputs(queue):
+    x = line(queue, [0, 10, 20])
+    assert_close(ck.resize(x, 7, "linear", scale_factor=2.5), [[[0, 1, 5, 9, 13, 17, 20]]], 1e-6)
+    for bad in 2, 2.7, float("nan"), "2.5", (2.5, 2.5):
+        with pytest.raises(ck.InvalidProblemError, match="scale_factor is"):
+            ck.resize(x, 7, "linear", scale_factor=bad)
+
+
+@pytest.mark.parametrize(("mode", "antialias"), [("nearest", True), ("lanczos", False)])
+def test_not_every_mode_antialiases(queue, mode, antialias):
+    with pytest.raises(ck.InvalidProblemError, match="antialias is"):
+        ck.resize(line(queue, [0, 1]), 7, mode, antialias=antialias)
 
 
 def test_from_and_to_one_cell(queue):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from clkern.device import Device
@@ -36,10 +36,10 @@ class DelegatingProblem(Problem):
 @dataclass(frozen=True)
 class Delegated(Wrapper[DelegatingProblem]):
     def default(self, problem: DelegatingProblem, device: Device) -> Delegated:  # type: ignore[override]
-        return Delegated(self.inner.default(problem.delegate, device))
+        return replace(self, inner=self.inner.default(problem.delegate, device))
 
     def candidates(self, problem: DelegatingProblem, device: Device) -> Iterable[Delegated]:  # type: ignore[override]
-        return map(Delegated, self.inner.candidates(problem.delegate, device))
+        return (replace(self, inner=inner) for inner in self.inner.candidates(problem.delegate, device))
 
     def why_not(self, problem: DelegatingProblem, device: Device) -> str | None:
         return self.inner.why_not(problem.delegate, device)  # type: ignore[no-any-return]

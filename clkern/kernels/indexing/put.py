@@ -1,7 +1,8 @@
-"""Writes or adds values at places of an array. No two work-items touch one element, so no atomics are needed."""
+"""Writes or accumulates values at places of an array. No two work-items touch one element, so there are no atomics."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 
 from clkern.device import Device
 from clkern.dtypes import BOOL, INT32, ScalarType, index_type
+from clkern.expr.operators import OPERATORS
 from clkern.kernels.base import GROUP_SIZES, WIDTHS, Schedule, option
 from clkern.kernels.fusion import Formula
 from clkern.kernels.indexing.places import IndexingProblem, Places
@@ -25,6 +27,7 @@ _CPU_SHARED_COLS = 32  # with fewer columns per core, each core's pass over the 
 _GPU_ITEMS_PER_UNIT = 1024
 _GPU_WALKED = 512  # entries; for more, sorting is faster
 _LEAST_CHUNK = 32
+ACCUMULATIONS = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum"}  # each with its operator
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Put(IndexingProblem, RankingProblem):
     places: Places
     values: Formula  # one root, of x's type, in the shape of the indices
     entry_axes: tuple[int, ...]
-    accumulate: bool
+    accumulate: str | None  # a key of ACCUMULATIONS, or None to overwrite
     checked: bool  # whether an index out of range is reported
 
     @cached_property
@@ -59,7 +62,7 @@ class Put(IndexingProblem, RankingProblem):
 
     @property
     def kind(self) -> Mapping[str, str | int | bool]:
-        return {"x": self.places.x.type.name, "accumulate": self.accumulate, "whole_rows": self.has_whole_rows}
+        return {"x": self.places.x.type.name, "accumulate": bool(self.accumulate), "whole_rows": self.has_whole_rows}
 
     @property
     def accumulator(self) -> ScalarType:
@@ -81,13 +84,20 @@ class Put(IndexingProblem, RankingProblem):
 
     @property
     def label(self) -> str:
-        return f"{'add' if self.accumulate else 'put'}_{self.places.x.type.tag}"
+        return f"{'add' if self.accumulate == 'sum' else self.accumulate or 'put'}_{self.places.x.type.tag}"
+
+    @property
+    def identity(self) -> str:
+        """C text for the value that accumulating starts from."""
+        scalar = self.accumulator
+        low, high = (-math.inf, math.inf) if scalar.is_float else (0, 1) if scalar is BOOL else scalar.limits
+        return scalar.literal({"prod": 1, "max": low, "min": high}.get(self.accumulate or "", 0))
 
     def operands(self) -> tuple[dict[str, Any], list[Param]]:
         """The template arguments and the parameters that reach `x` and the values."""
         x, values = self.places.views(**self.axes)[0], self.values.along(**self.axes)
-        adds = ("|" if x.type is BOOL else "+") if self.accumulate else None
-        arguments = {"x": x.accessor, "values": values.code, "adds": adds, "checked": self.checked}
+        join = self.accumulate and OPERATORS[ACCUMULATIONS[self.accumulate]].form(x.type.kind)
+        arguments = {"x": x.accessor, "values": values.code, "join": join, "checked": self.checked}
         params = [*x.params(writes=True), *values.params(), *self.places.params()]
         return arguments, params + self.places.flags(self.checked)
 
@@ -113,7 +123,7 @@ class Put(IndexingProblem, RankingProblem):
         heads = View.of(workspace("heads", self.accumulator, rows, chunks, cols), "heads", row=[0], chunk=[1], col=[2])
         ranked = View.of(self._ranked(), "ranked", **self.axes)
         arguments, params = self.operands()
-        arguments |= {"ranked": ranked.accessor, "heads": heads.accessor}
+        arguments |= {"ranked": ranked.accessor, "heads": heads.accessor, "identity": self.identity}
         params += [*ranked.params(), *sizes(INT32, entries=entries, chunks=chunks, chunk_entries=chunk_entries)]
         params += heads.params(writes=True) if self.accumulate else []
         stream = Stream.of_width(self.widths(device)[0], device)
@@ -165,8 +175,9 @@ class Walk(Schedule[Put]):
         return default.varied(shares=(1, 8, 64, 512), local_size=(32, 64, 256))
 
     def why_not(self, problem: Put, device: Device) -> str | None:
-        if problem.accumulate and problem.accumulator is not problem.places.x.type and problem.sizes["entries"] > 1:
-            return f"it would round each sum to {problem.places.x.type}"
+        rounds = problem.accumulate in ("sum", "prod") and problem.accumulator is not problem.places.x.type
+        if rounds and problem.sizes["entries"] > 1:
+            return f"it would round each {problem.accumulate} to {problem.places.x.type}"
         if self.width not in problem.widths(device):
             return f"width is {self.width}; expected one of {sorted(problem.widths(device))}"
         return None

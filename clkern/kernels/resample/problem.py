@@ -1,4 +1,4 @@
-"""Two launches: one fills a table of taps for each axis, and the other gathers by them."""
+"""One launch fills a table of taps for each axis, and another gathers by them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from clkern.device import Device
 from clkern.dtypes import INT32, INT64, ScalarType
 from clkern.kernels.conv.window import divisors
 from clkern.kernels.fusion import Formula
-from clkern.kernels.launch import Launch, Param, Pointer, sizes, workspace
+from clkern.kernels.launch import Constant, Launch, Param, Pointer, sizes, workspace
 from clkern.kernels.resample.rules import Rule
 from clkern.kernels.stream import Stream, StreamProblem
 from clkern.kernels.view import View
@@ -97,26 +97,39 @@ class Resample(StreamProblem):
         return replace(self, rules=tuple(rules), formula=self.formula.map(cut))
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
-        return [self._tabulating(stream.width, device), self._gathering(stream)]
+        tables = [param for rule in self.rules for param in self._table(rule, stream.width, writes=True)]
+        entries = max(self._entries(rule, stream.width) for rule in self.rules)
+        if not self.rules[0].is_normalized:
+            return [self._by_rules("tables", entries, tables, device), self._gathering(stream)]
+        totals = [
+            Pointer(f"totals_{rule.name}", workspace(f"totals_{rule.name}", self.sums, rule.outputs), writes=True)
+            for rule in self.rules
+        ]
+        return [
+            self._by_rules("totals", max(rule.outputs for rule in self.rules), totals, device),
+            self._by_rules("tables", entries, [*totals, *tables], device),
+            self._gathering(stream),
+        ]
 
-    def _tabulating(self, width: int, device: Device) -> Launch:
-        params: list[Param] = []
+    def _by_rules(self, template: str, entries: int, pointers: Sequence[Param], device: Device) -> Launch:
+        """A small launch that evaluates the rules for `entries` places along each axis."""
+        first, params = self.rules[0], list(pointers)
+        types = {name: self.sums if isinstance(value, float) else INT32 for name, value in first.geometry.items()}
         for rule in self.rules:
-            numbers = {**rule.geometry, "most_taps": self._most_taps(rule)}
-            params += sizes(INT32, **{f"{name}_{rule.name}": value for name, value in numbers.items()})
-            params += self._table(rule, width, writes=True)
-        first = self.rules[0]
+            params += [Constant(f"{name}_{rule.name}", value, types[name]) for name, value in rule.geometry.items()]
+            params += sizes(INT32, **{f"most_taps_{rule.name}": self._most_taps(rule)})
         arguments = {
             "rule_file": f"rules/{first.file}.mako",
-            "geometry": tuple(first.geometry),
+            "geometry": tuple(types),
+            "parameters": tuple(f"{scalar.c} {name}" for name, scalar in types.items()),
             "axes": tuple(rule.name for rule in self.rules),
             "is_backward": self.is_backward,
             "real": self.sums,
             "is_weighted": first.is_weighted,
+            "is_normalized": first.is_normalized,
         }
         stream = Stream(1, _CPU_ENTRIES_PER_ITEM, 1) if device.is_cpu else Stream(1, 1, device.small_group)
-        grid = 1, max(self._entries(rule, width) for rule in self.rules)
-        return stream.launch(grid, "resample/tables", f"{first.file}_taps", arguments, params)
+        return stream.launch((1, entries), f"resample/{template}", f"{first.file}_{template}", arguments, params)
 
     def _gathering(self, stream: Stream) -> Launch:
         x, places = View.of(self.x, "x", **self.axes), self.places and View.of(self.places, "places", **self.axes)
@@ -160,7 +173,7 @@ class Resample(StreamProblem):
         return round_up(self.extents[rule.name], width if rule.name == self.vector_axis else 1)
 
     def _most_taps(self, rule: Rule) -> int:
-        return rule.readers() if self.is_backward else rule.fixed_taps(is_backward=False) or rule.size
+        return rule.readers() if self.is_backward else rule.cells()
 
     def _taps(self, rule: Rule) -> Taps:
         fixed = rule.fixed_taps(self.is_backward) or 0

@@ -1,12 +1,11 @@
 ## The two cells around a coordinate, which is rounded as PyTorch rounds it. A cell of no weight is not read.
 <%page args="kernel, real"/>
+<%namespace name="scaling" file="scaling.mako"/>
 
 <%def name="functions(parameters, arguments)">\
 INLINE ${real.c} coordinate_of(int output, ${parameters}) {
-    const ${real.c} from = size - align_corners, to = max(outputs - align_corners, 1);
-    const ${real.c} scale = ${kernel.exact_quotient(real.vector(1), "from", "to") if real is f32 else "from / to"};
-    if (align_corners) return scale * output;
-    return fmax(fma(scale, output + ${real.literal(0.5)}, ${real.literal(-0.5)}), ${real.literal(0)});
+    ${scaling.scale(real)}
+    return fmax(${scaling.coordinate(real)}, ${real.literal(0)});
 }
 
 INLINE int lower_cell(int output, ${parameters}) {
