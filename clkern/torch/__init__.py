@@ -6,7 +6,7 @@ from clkern.torch.compat import versions  # isort: skip  # noqa: F401  # first, 
 import torch
 
 from clkern.torch import compiler
-from clkern.torch.aten import autocast, composites, dispatch, optimizers
+from clkern.torch.aten import autocast, composites, dispatch, optimizers, recurrent
 from clkern.torch.aten.fallback import fallbacks
 from clkern.torch.compat import accelerator, autograd, patches, private_api
 from clkern.torch.integrations import huggingface
@@ -20,6 +20,7 @@ __all__ = ["as_array", "as_tensor", "fallbacks", "quantize"]
 private_api.register_device(device, autograd.Guard())
 dispatch.register()
 composites.register()
+recurrent.register()
 packed.register()
 autocast.register()
 layers.install()

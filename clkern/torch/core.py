@@ -9,6 +9,7 @@ from clkern.formats.panels import PackedLayout
 from clkern.graphs.assembly import assembled, planned
 from clkern.graphs.guard import watch
 from clkern.graphs.recording import Recorder, current_recorder
+from clkern.kernels.recurrent.problem import CELLS
 from clkern.ops.checks.common import one_of
 from clkern.runtime.bounded import BoundedCache
 from clkern.runtime.devices.listing import working_devices
@@ -34,6 +35,8 @@ __all__ = [  # noqa: RUF022
     "CaptureError", "planned", "assembled", "Replay", "dependents", "current_arithmetic",
     # Packed weights.
     "Packed", "PackedLayout", "described_layout", "_from_codes", "_to_codes",
+    # The sizes of recurrent cells.
+    "CELLS",
     # Plumbing.
     "BoundedCache", "after_fork", "one_of", "switch",
 ]  # fmt: skip

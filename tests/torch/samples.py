@@ -23,12 +23,10 @@ import clkern.torch
 OUTCOMES = ["untried", "no fallback", "fallback", "unlisted fallback", "raises", "wrong", "crashes"]
 PASSING = ("no fallback", "fallback")
 # The ATen operators that may run on the CPU for a sample that has elements. Any other that does has a broken lowering.
-MAY_FALL_BACK = """_batch_norm_with_update _cdist_forward _ctc_loss _embedding_bag_forward_only
-    _histogramdd_from_bin_tensors _pdist_forward _upsample_bilinear2d_aa adaptive_max_pool2d adaptive_max_pool3d
-    avg_pool2d avg_pool3d fractional_max_pool2d fractional_max_pool3d frexp grid_sampler_3d hash_tensor histc histogram
-    index_reduce mode multilabel_margin_loss_forward nextafter nonzero_static rrelu_with_noise scatter.reduce
-    scatter.value_reduce scatter_reduce searchsorted segment_reduce unique_consecutive unique_dim
-    _histogramdd_bin_edges _histogramdd_from_bin_cts"""
+MAY_FALL_BACK = """_batch_norm_with_update _histogramdd_bin_edges _histogramdd_from_bin_cts
+    _histogramdd_from_bin_tensors _pdist_forward adaptive_max_pool2d adaptive_max_pool3d avg_pool2d avg_pool3d
+    fractional_max_pool2d fractional_max_pool3d frexp hash_tensor histc histogram mode multilabel_margin_loss_forward
+    nextafter nonzero_static rrelu_with_noise searchsorted segment_reduce unique_consecutive unique_dim"""
 MAY_FALL_BACK += " native_layer_norm _fused_rms_norm"  # for a negative eps; test_models runs both with no fallback
 
 # Linear algebra, FFT, sparse, complex and special functions, and what only CUDA has.

@@ -40,7 +40,7 @@ def test_a_fallback_can_be_forbidden(x):
     ("call", "reason"),
     [
         (torch.linalg.qr, "does not implement this operator"),
-        (lambda x: x.cfloat() * 2, "no arithmetic in torch.complex64"),
+        (lambda x: x.cfloat().exp(), "no arithmetic in torch.complex64"),
         (lambda x: F.avg_pool2d(x[None], 2, divisor_override=3), r"float32\[1, 4, 6\].*divisor_override=3"),
     ],
 )
@@ -76,7 +76,6 @@ def test_a_tensor_left_on_the_cpu_is_an_error(call, fallbacks, x):
     assert not fallbacks
 
 
-@pytest.mark.filterwarnings("ignore:.*runs on the CPU")
-def test_lengths_may_stay_on_the_cpu(fallbacks, host, x):
+def test_lengths_may_stay_on_the_cpu(host, x):
     rest = torch.tensor([[1, 2]]), torch.tensor([4]), torch.tensor([2])
     assert_same(F.ctc_loss(x[:, None], *rest), F.ctc_loss(host[:, None], *rest))

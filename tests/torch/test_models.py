@@ -106,16 +106,6 @@ def test_a_saved_model_keeps_its_weights_tied(tmp_path):
     assert_same(loaded.state_dict(), model.state_dict(), 0)
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_recurrent_layers(kind):
-    model, x = kind(32, 32, bidirectional=True), torch.randn(3, 2, 32)
-    ours = on_device(model)
-    found, expected = ours(x.to("opencl"))[0], model(x)[0]
-    found.sum().backward()
-    expected.sum().backward()
-    assert_same([found, gradients(ours)], [expected, gradients(model)])
-
-
 def test_torchs_own_transformer():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 64, 0.0, batch_first=True), 1)
     x, is_padding = torch.randn(2, 8, 32), models.text()["attention_mask"] == 0

@@ -27,6 +27,7 @@ FLOAT32 = """_upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_ex
 WIDEST = "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot"
 # CUDA refuses the first under autocast, and reaches float32 in the second through its pieces, which are fused here.
 _ALSO_FLOAT32 = "binary_cross_entropy cross_entropy_loss"
+_ALSO_NARROW = "gru lstm rnn_relu rnn_tanh"  # CUDA narrows these on their way to cuDNN
 
 
 def _is_eligible(tensor: torch.Tensor) -> bool:
@@ -52,7 +53,7 @@ def _casting(op: Op, choose: Callable[[Any], torch.dtype]) -> Callable[..., Any]
 
 def register() -> None:
     rules: dict[str, Callable[[Any], torch.dtype]] = {
-        NARROW: lambda arguments: torch.get_autocast_dtype(NAME),
+        f"{NARROW} {_ALSO_NARROW}": lambda arguments: torch.get_autocast_dtype(NAME),
         f"{FLOAT32} {_ALSO_FLOAT32}": lambda arguments: torch.float32,
         WIDEST: _widest,
     }

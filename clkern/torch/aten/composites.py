@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -22,7 +22,7 @@ own = torch.ops.clkern
 _MEAN = 1
 
 
-def _is_fusable(first: torch.Tensor, *others: torch.Tensor) -> bool:
+def is_fusable(first: torch.Tensor, *others: torch.Tensor) -> bool:
     """PyTorch's own pieces serve `torch.func`, forward gradients and the odd cases, and raise its errors."""
     if is_transformed() or not (first.is_floating_point() and is_computed(first.dtype)):
         return False
@@ -43,7 +43,7 @@ def _attention(
 ) -> torch.Tensor:
     masks = [] if mask is None else [mask]
     if (
-        _is_fusable(q, k, v, *masks)
+        is_fusable(q, k, v, *masks)
         and q.dtype == k.dtype == v.dtype
         and 3 <= q.ndim == k.ndim == v.ndim
         and (q.shape[:-3], q.shape[-1], k.shape[:-1]) == (k.shape[:-3], k.shape[-1], v.shape[:-1])
@@ -101,7 +101,7 @@ def _cross_entropy(
         and (reduction, smoothing) == (_MEAN, 0.0)
         and logits.requires_grad
         and torch.is_grad_enabled()
-        and _is_fusable(logits, labels)
+        and is_fusable(logits, labels)
         and (logits.ndim, labels.shape, labels.dtype) == (2, logits.shape[:1], torch.int64)
     ):
         return own.cross_entropy.default(logits, labels, ignored)[0]
@@ -125,29 +125,9 @@ def _cross_entropy_gradients(ctx: Any, dloss: torch.Tensor | None, _: None) -> t
     return torch.mul(dlogits, dloss).to(logits.dtype), None, None
 
 
-def _biased(gates: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    return gates if bias is None else gates + bias
-
-
-def _lstm_cell(x: Any, hidden: Any, cell: Any, x_bias: Any = None, hidden_bias: Any = None) -> tuple[Any, ...]:
-    gates = _biased(x, x_bias) + _biased(hidden, hidden_bias)
-    admit, keep, _, emit = gates.sigmoid().chunk(4, 1)
-    cell = keep * cell + admit * gates.chunk(4, 1)[2].tanh()
-    return emit * cell.tanh(), cell, gates
-
-
-def _gru_cell(x: Any, hidden: Any, state: Any, x_bias: Any = None, hidden_bias: Any = None) -> tuple[Any, ...]:
-    x, hidden, width = _biased(x, x_bias), _biased(hidden, hidden_bias), 2 * state.shape[1]
-    reset, keep = (x[:, :width] + hidden[:, :width]).sigmoid().chunk(2, 1)
-    new = (x[:, width:] + reset * hidden[:, width:]).tanh()
-    return new + keep * (state - new), x
-
-
 _KERNELS: dict[Op, Callable[..., Any]] = {
     aten.scaled_dot_product_attention.default: _attention,
     aten.cross_entropy_loss.default: _cross_entropy,
-    aten._thnn_fused_lstm_cell.default: _lstm_cell,
-    aten._thnn_fused_gru_cell.default: _gru_cell,
 }
 
 
@@ -157,6 +137,10 @@ def register() -> None:
     register_autograd(
         own.cross_entropy.default, _cross_entropy_gradients, setup_context=_save_cross_entropy, lib=own_library
     )
-    for op, kernel in _KERNELS.items():
+    catch({op: untraced(kernel) for op, kernel in _KERNELS.items()})
+
+
+def catch(kernels: Mapping[Op, Callable[..., Any]]) -> None:
+    for op, kernel in kernels.items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):  # inference mode skips the first
-            library.impl(op, untraced(kernel), key)
+            library.impl(op, kernel, key)

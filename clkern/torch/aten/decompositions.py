@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from clkern import ClkernError
+from clkern.torch.aten import ctc
 from clkern.torch.aten.indexed_writes import IN_PLACE, without_masks
 from clkern.torch.aten.lowerings.experts import products_of_runs
 from clkern.torch.aten.lowerings.table import Declined, Function, require
@@ -21,7 +22,7 @@ from clkern.torch.runtime.checks import all_hold, in_range
 _PYTORCHS = """
     _addmm_activation _fused_rms_norm_backward _prelu_kernel_backward _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d addr aminmax binary_cross_entropy_backward channel_shuffle
-    col2im count_nonzero embedding_dense_backward glu glu_backward grid_sampler_2d huber_loss huber_loss_backward im2col
+    col2im count_nonzero embedding_dense_backward glu glu_backward huber_loss huber_loss_backward im2col
     isin linalg_cross log_sigmoid_backward log_sigmoid_forward logit_backward mse_loss
     mse_loss_backward multi_margin_loss mvlgamma nansum nll_loss2d_backward nll_loss2d_forward nll_loss_backward
     nll_loss_forward pixel_shuffle pixel_unshuffle renorm roll smooth_l1_loss smooth_l1_loss_backward take trace
@@ -55,6 +56,7 @@ def _on_a_copy(write: Function, memory_format: torch.memory_format) -> Function:
     return functional
 
 
+DECOMPOSITIONS |= ctc.DECOMPOSITIONS
 DECOMPOSITIONS |= {
     op: _on_a_copy(write, torch.preserve_format if op in _KEEP_STRIDES else torch.contiguous_format)
     for op, write in IN_PLACE.items()

@@ -51,6 +51,7 @@ class Kernel:
         self.op = op
         self.functional = functional(op)
         self.lowering = LOWERINGS.get(self.functional)
+        self._takes_complex = bool(self.lowering and self.lowering.takes_complex)
         self.outs = outs(op) if self.functional is not op else ()
         self.is_in_place = self.functional is not op and not self.outs
         self.result_count = len(schema(op).returns)
@@ -82,6 +83,8 @@ class Kernel:
         given = tensors_in((args, kwargs))
         if any(tensor.is_cpu for tensor in given) and (moved := self._on_one_device(args, kwargs)):
             return self(*moved[0], **moved[1])
+        if key is not None and self._takes_complex:
+            given = [tensor.real for tensor in given]
         reason = tensors.why_not_computed(given)
         if not reason and self.op in indexed_writes.FILLS and overlaps_itself(args[0]):
             return indexed_writes.fill_overlapping(*args)
@@ -123,7 +126,8 @@ class Kernel:
     def _lowered(self, key: Hashable, recipe: Recipe | None, args: Any, kwargs: Any) -> Any:
         inputs, targets = self._inputs(args, kwargs), self._targets(args, kwargs)
         layouts = recipe.layouts if recipe and not targets else results_of(self.functional, inputs)
-        if not all(tensors.is_computed(layout.dtype) for layout in layouts if layout):
+        types = (layout.dtype.to_real() if self._takes_complex else layout.dtype for layout in layouts if layout)
+        if not all(map(tensors.is_computed, types)):
             raise Declined
         if self._fit(targets, layouts):
             return self(*args, **kwargs)

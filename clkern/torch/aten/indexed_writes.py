@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clkern.torch.aten.lowerings.table import Declined, Function, require
+from clkern.torch.aten.lowerings.table import Function, require
 from clkern.torch.compat.private_api import Op, aten
 from clkern.torch.core import current_recorder
 from clkern.torch.runtime.checks import in_range
@@ -80,7 +80,7 @@ def _index_reduce(x: Tensor, dim: int, index: Tensor, values: Tensor, reduce: st
     require(reduce != "sum")
     x, values = _slices(x, dim, index, values)
     index = index.long().view(-1, *[1] * (x.ndim - 1)).expand(values.shape)
-    _scatter_reduce(x, 0, index, values, reduce, include_self)
+    x.scatter_reduce_(0, index, values, reduce, include_self=include_self)
 
 
 def _put(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> None:
@@ -90,36 +90,6 @@ def _put(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> 
     else:
         require(in_range(index, -x.numel(), x.numel()))
         x.index_put_(torch.unravel_index(index.flatten() % x.numel(), x.shape), values.flatten(), accumulate)
-
-
-def _scatter_reduce(x: Tensor, dim: int, index: Tensor, values: Tensor, reduce: str, include_self: bool = True) -> None:
-    if reduce == "prod":
-        raise Declined("products at indices are not implemented")
-    require(reduce in ("sum", "amax", "amin") or (reduce == "mean" and x.is_floating_point()))
-    if not index.numel():
-        return
-    x, index, values = torch.atleast_1d(x, index, values)
-    require(x.dtype is values.dtype and index.ndim == values.ndim and all(map(int.__le__, index.shape, values.shape)))
-    values = values[tuple(map(slice, index.shape))]
-    if reduce in ("amax", "amin"):
-        if include_self:
-            values = (torch.maximum if reduce == "amax" else torch.minimum)(values, x.gather(dim, index))
-        # The last of equal indices wins on this device, so the extreme goes last. NaN sorts after every number.
-        order = (values if reduce == "amax" else -values if x.is_floating_point() else ~values).argsort(dim)
-        x.scatter_(dim, index.gather(dim, order), values.gather(dim, order))
-    elif reduce == "sum":
-        (x if include_self else x.scatter_(dim, index, 0)).scatter_add_(dim, index, values)
-    else:  # the elements that are about to be replaced first serve as counters
-        start = x.gather(dim, index) if include_self else 0
-        ones = x.new_ones(()).expand(index.shape)
-        counts = x.scatter_(dim, index, int(include_self)).scatter_add_(dim, index, ones).gather(dim, index)
-        totals = x.scatter_(dim, index, start).scatter_add_(dim, index, values).gather(dim, index)
-        x.scatter_(dim, index, totals / counts)
-
-
-def _scatter_with(x: Tensor, dim: int, index: Tensor, values: Any, *, reduce: str) -> None:
-    values = values if isinstance(values, Tensor) else x.new_full((), values).expand(index.shape)
-    _scatter_reduce(x, dim, index, values, {"add": "sum", "multiply": "prod"}[reduce])
 
 
 def _embedding_renorm(table: Tensor, ids: Tensor, max_norm: float, order: float) -> None:
@@ -139,7 +109,4 @@ IN_PLACE: dict[Op, Function] = {
     aten.index_fill.int_Tensor: _index_fill,
     aten.index_reduce.default: _index_reduce,
     aten.put.default: _put,
-    aten.scatter.reduce: _scatter_with,
-    aten.scatter.value_reduce: _scatter_with,
-    aten.scatter_reduce.two: _scatter_reduce,
 }

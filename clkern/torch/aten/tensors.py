@@ -46,6 +46,8 @@ def kernels(copy_on_device: Kernel) -> dict[Op, Kernel]:
             copy_on_device(target, source)
         elif target.dtype == source.dtype:
             copy_on_device(_as_bits(target), _as_bits(source))
+        elif all(is_computed(tensor.dtype.to_real()) for tensor in (target, source)):  # to or from complex numbers
+            copy_on_device(target, source)
         else:
             fallback.count(str(aten.copy_.default), why_not_computed([target, source]))
             copy_to_device(target, download(source))

@@ -1,7 +1,10 @@
 """The table from ATen operators to clkern's ops. Importing a family's file fills in its rows."""
 
 from clkern.torch.aten.lowerings import (  # noqa: F401
+    bags,
+    complex_numbers,
     convolution,
+    distances,
     experts,
     images,
     indexing,
@@ -9,6 +12,8 @@ from clkern.torch.aten.lowerings import (  # noqa: F401
     norms,
     pointwise,
     products,
+    recurrent,
     reductions,
     scans,
+    triangular,
 )

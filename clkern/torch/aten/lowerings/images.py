@@ -1,4 +1,4 @@
-"""Pools and interpolation, and their gradients."""
+"""Pools, interpolation and `grid_sample`, and their gradients."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 import clkern as ck
 from clkern.torch.aten.lowerings.table import blank, call, lowers, on_meta, per_axis, require, sum_type
-from clkern.torch.compat.private_api import Op, aten, memory_format
+from clkern.torch.compat.private_api import Op, aten, memory_format, overloads
 from clkern.torch.runtime.memory import NUMPY_TYPES
 
 Sizes = Sequence[int]
@@ -19,6 +19,17 @@ Sizes = Sequence[int]
 # Output `i` of an adaptive pool from `n` cells to `m` covers the cells from floor(i * n / m) to ceil((i + 1) * n / m).
 # With `n` and `m` swapped, these are the outputs that cover cell `i`, which is what the gradient needs.
 _START, _END = "({i} * {n} // {m})", "((({i} + 1) * {n} + {m} - 1) // {m})"
+# The mode of each operator, and whether it antialiases.
+_RESIZES = {
+    **{f"upsample_nearest{rank}d": ("nearest", False) for rank in (1, 2, 3)},
+    **{f"upsample_{name}": ("linear", False) for name in ("linear1d", "bilinear2d", "trilinear3d")},
+    "upsample_bicubic2d": ("cubic", False),
+    "_upsample_bilinear2d_aa": ("linear", True),
+    "_upsample_bicubic2d_aa": ("cubic", True),
+    "_upsample_lanczos2d_aa": ("lanczos", True),
+}
+_GRID_MODES = dict(enumerate(("linear", "nearest", "cubic")))
+_GRID_PADDINGS = dict(enumerate(("zeros", "border", "reflection")))
 
 
 def _batched(rank: int, *tensors: Tensor) -> list[Tensor]:
@@ -88,20 +99,50 @@ def _adaptive_avg_pool(rank: int, is_gradient: bool, out: Tensor, source: Tensor
     out.copy_(source)
 
 
-def _resize_options(mode: str, x: Tensor, y: Tensor, options: Sequence[Any]) -> dict[str, Any]:
-    """Declines a scale factor that is not the ratio of the sizes: PyTorch then samples where `ck.resize` does not."""
-    align_corners, *scales = options if mode == "linear" else (False, *options)
-    sizes = zip(scales, x.shape[2:], y.shape[2:], strict=True)
-    require(align_corners or all(scale is None or scale * size == resized for scale, size, resized in sizes))
-    return {"mode": mode, "align_corners": align_corners}
+def _resize_options(mode: str, antialias: bool, options: Sequence[Any]) -> dict[str, Any]:
+    align_corners, *scales = (False, *options) if mode == "nearest" else options
+    factors = tuple(scale if scale and scale > 0 and not align_corners else None for scale in scales)
+    return {"mode": mode, "align_corners": align_corners, "antialias": antialias, "scale_factor": factors}
 
 
-def _resize(mode: str, out: Tensor, x: Tensor, size: Sizes, *options: Any) -> None:
-    call(ck.resize, x, tuple(size), **_resize_options(mode, x, out, options), out=out)
+def _resize(mode: str, antialias: bool, out: Tensor, x: Tensor, size: Sizes, *options: Any) -> None:
+    call(ck.resize, x, tuple(size), **_resize_options(mode, antialias, options), out=out)
 
 
-def _resize_backward(mode: str, out: Tensor, dy: Tensor, size: Sizes, shape: Sizes, *options: Any) -> None:
-    call(ck.resize_backward, dy, tuple(shape), **_resize_options(mode, out, dy, options), out=out)
+def _resize_backward(
+    mode: str, antialias: bool, out: Tensor, dy: Tensor, _: Sizes, shape: Sizes, *options: Any
+) -> None:
+    call(ck.resize_backward, dy, tuple(shape), **_resize_options(mode, antialias, options), out=out)
+
+
+def _sampling(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> dict[str, Any]:
+    require(x.dtype is grid.dtype and mode in _GRID_MODES and padding in _GRID_PADDINGS and (x.ndim, mode) != (5, 2))
+    return {"mode": _GRID_MODES[mode], "padding": _GRID_PADDINGS[padding], "align_corners": align_corners}
+
+
+def _samples(rank: int, x: Tensor, grid: Tensor, *options: Any) -> Tensor:
+    require(x.ndim == grid.ndim == rank + 2 and (len(grid), grid.shape[-1]) == (len(x), rank) and all(x.shape[2:]))
+    return blank((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
+
+
+def _grid_sample(out: Tensor, x: Tensor, grid: Tensor, *options: Any) -> None:
+    call(ck.grid_sample, x, grid, **_sampling(x, grid, *options), out=out)
+
+
+def _grid_gradients(dy: Tensor, x: Tensor, grid: Tensor, *options: Any) -> tuple[Tensor | None, Tensor]:
+    return blank(x.shape, x.dtype) if options[-1][0] else None, blank(grid.shape, grid.dtype)
+
+
+@lowers(aten.grid_sampler_2d_backward.default, aten.grid_sampler_3d_backward.default, results=_grid_gradients)
+def _grid_sample_backward(outs: Any, dy: Tensor, x: Tensor, grid: Tensor, *options: Any) -> None:
+    """PyTorch wants a tensor for the grid's gradient even where it has no use for it."""
+    (dx, dgrid), sampling = outs, _sampling(x, grid, *options[:-1])
+    if dx is not None:
+        call(ck.grid_sample_backward_input, dy, grid, tuple(x.shape), **sampling, out=dx)
+    if options[-1][1]:
+        call(ck.grid_sample_backward_grid, dy, x, grid, **sampling, out=dgrid)
+    else:
+        dgrid.zero_()
 
 
 def _in_format_of_first(op: Op, *inputs: Any) -> Tensor:
@@ -120,11 +161,9 @@ for _rank in (2, 3):
     lowers(_op(f"avg_pool{_rank}d_backward"))(partial(_avg_pool_backward, _rank))
     lowers(_op(f"_adaptive_avg_pool{_rank}d"))(partial(_adaptive_avg_pool, _rank, False))
     lowers(_op(f"_adaptive_avg_pool{_rank}d_backward"))(partial(_adaptive_avg_pool, _rank, True))
-for _mode, _names in {
-    "nearest": ("nearest1d", "nearest2d", "nearest3d"),
-    "linear": ("linear1d", "bilinear2d", "trilinear3d"),
-}.items():
-    for _name in _names:
-        _forward, _backward = _op(f"upsample_{_name}"), _op(f"upsample_{_name}_backward")
-        lowers(_forward, results=partial(_in_format_of_first, _forward))(partial(_resize, _mode))
-        lowers(_backward, results=partial(_in_format_of_first, _backward))(partial(_resize_backward, _mode))
+    lowers(_op(f"grid_sampler_{_rank}d"), results=partial(_samples, _rank))(_grid_sample)
+for _name, _how in _RESIZES.items():
+    for _suffix, _fill in (("", _resize), ("_backward", _resize_backward)):
+        if overloads(_name):  # older versions of PyTorch lack Lanczos
+            _resizer = _op(_name + _suffix)
+            lowers(_resizer, results=partial(_in_format_of_first, _resizer))(partial(_fill, *_how))

@@ -19,10 +19,22 @@ from clkern.torch.runtime.memory import flat_span, overlaps_itself
 Indices = Sequence[Tensor | None]
 
 _NEXT_START, _NEXT_END = "where(is_past, start, minimum(middle + 1, end))", "where(is_past, middle, end)"
+_ACCUMULATIONS = {None: False, "sum": "sum", "mean": "sum", "prod": "prod", "amax": "max", "amin": "min"}
+_MOST_SWEPT = 64  # places for each index; up to here, a mean divides all of them in one pass
+
+_put = partial(call, ck.put_along_axis, out_of_range="ignore")
+
+
+def _unexpanded(indices: Tensor, but: int | None = None) -> Tensor:
+    """With one element along each axis that only repeats them."""
+    if all(strides := indices.stride()):
+        return indices
+    sizes = enumerate(indices.shape)
+    return indices.as_strided([n if strides[axis] or axis == but else min(n, 1) for axis, n in sizes], strides)
 
 
 def _fits_axis(x: Tensor, dim: int, indices: Tensor, *others: Any) -> bool:
-    shape = x.shape or (1,)
+    shape, indices = x.shape or (1,), _unexpanded(indices)
     return -len(shape) <= dim < len(shape) and in_range(indices, 0, shape[dim])
 
 
@@ -67,20 +79,61 @@ def _apart_from(out: Tensor, tensor: Tensor) -> Tensor:
     return tensor.clone() if tensor.untyped_storage() is out.untyped_storage() else tensor
 
 
-def _scatter(accumulate: bool, out: Tensor, x: Tensor, dim: int, indices: Tensor, values: Any) -> None:
+def _scatter(out: Tensor, x: Tensor, dim: int, indices: Tensor, values: Any, how: Any = None, own: bool = True) -> None:
+    """`how` is PyTorch's name of the reduction, if there is one. With `own`, that includes what `x` holds."""
     values = values if isinstance(values, Tensor) else x.new_full((), values).expand(indices.shape)
     require_one_type(x, values)
+    require(how in _ACCUMULATIONS and not (how == "mean" and x.dtype is torch.bool))
     target, indices, values = torch.atleast_1d(out, _apart_from(out, indices), _apart_from(out, values))
     if indices.numel():
         target, values = _corner(target, indices.shape, dim), _corner(values, indices.shape)
     _start_from(out, x)
-    if indices.numel():
-        call(ck.put_along_axis, target, indices, values, dim, accumulate=accumulate, out_of_range="ignore")
+    if not indices.numel():
+        return
+    if not own:
+        _put(target, indices, _identity(how, x.dtype), dim)
+    if how == "mean":
+        _put_means(target, indices, values, dim % target.ndim, own)
+    else:
+        _put(target, indices, values, dim, accumulate=_ACCUMULATIONS[how])
+
+
+def _identity(how: str, dtype: torch.dtype) -> Any:
+    if dtype.is_floating_point:
+        low, high = -math.inf, math.inf
+    else:
+        low, high = (False, True) if dtype is torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return {"prod": True, "amax": low, "amin": high}.get(how, False)
+
+
+def _put_means(x: Tensor, indices: Tensor, values: Tensor, dim: int, own: bool) -> None:
+    quotient = "y / float32(count)" if x.is_floating_point() else "y // count"
+    _put(x, indices, values, dim, accumulate=True)
+    lines = _unexpanded(indices, but=dim)
+    if x.shape[dim] <= _MOST_SWEPT * indices.shape[dim]:
+        counts = lines.new_full([x.shape[dim] if axis == dim else n for axis, n in enumerate(lines.shape)], own)
+        _put(counts, lines, 1, dim, accumulate=True)
+        call(ck.elementwise, f"where(count > 1, {quotient}, y)", {"y": x, "count": counts}, out=x)
+    else:  # few places are named, so each index counts its equals in the sorted line
+        ordered, wanted = lines.movedim(dim, -1).sort().values, lines.movedim(dim, -1)
+        counts = torch.searchsorted(ordered, wanted, right=True) - torch.searchsorted(ordered, wanted) + own
+        dividing = {"epilogue": quotient, "operands": {"count": counts.movedim(-1, dim)}}
+        _put(x, indices, call(ck.take_along_axis, x, indices, dim, out_of_range="ignore", **dividing), dim)
 
 
 _scatters = partial(lowers, results=lambda x, *others: blank(x.shape, x.dtype), check=_fits_axis, in_place=True)
-_scatters(aten.scatter.src, aten.scatter.value)(partial(_scatter, False))
-_scatters(aten.scatter_add.default)(partial(_scatter, True))
+_scatters(aten.scatter.src, aten.scatter.value)(_scatter)
+_scatters(aten.scatter_add.default)(partial(_scatter, how="sum"))
+
+
+@_scatters(aten.scatter_reduce.two)
+def _scatter_reduce(out: Tensor, x: Tensor, dim: int, indices: Tensor, values: Tensor, how: str, own: bool) -> None:
+    _scatter(out, x, dim, indices, values, {"max": "amax", "min": "amin"}.get(how, how), own)
+
+
+@_scatters(aten.scatter.reduce, aten.scatter.value_reduce)
+def _scatter_with(out: Tensor, x: Tensor, dim: int, indices: Tensor, values: Any, how: str) -> None:
+    _scatter(out, x, dim, indices, values, {"add": "sum", "multiply": "prod"}.get(how, "unknown"))
 
 
 class _Selection:
@@ -147,7 +200,7 @@ def _index_put(out: Tensor, x: Tensor, indices: Indices, values: Tensor, accumul
         text = " + ".join(["place * step0", *(f"index({axis}) * step{axis}" for axis in range(1, target.ndim))])
         call(ck.elementwise, text, operands, out=(places := places.new_empty(rows.shape)))
         target, places, rows = flat_span(target), places.flatten(), rows.flatten()
-    call(ck.put_along_axis, target, places, rows, 0, accumulate=accumulate, out_of_range="ignore")
+    _put(target, places, rows, 0, accumulate=accumulate)
 
 
 def _search_result(line: Tensor, x: Tensor, narrow: bool, right: bool, side: str | None, sorter: Any) -> Tensor:

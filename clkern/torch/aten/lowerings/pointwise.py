@@ -164,7 +164,7 @@ FORMULAS: dict[str, Formula] = {
 }
 
 
-def _result(op: Op, *inputs: Any) -> Tensor:
+def result_of(op: Op, *inputs: Any) -> Tensor:
     """Runs `op` on one element on the CPU, which gives the result's type, or raises for bad types and scalars."""
     tensors = tensors_in(inputs)
     samples = mapped(lambda t: t if t.is_cpu else t.new_ones((1,) * min(t.ndim, 1), device="cpu"), inputs)
@@ -225,7 +225,7 @@ for _name, _formula in FORMULAS.items():
     for _op in overloads(_name):
         if not written(_op) and not is_composite(_op):
             _check = _has_no_zero_divisor if _name in _DIVISIONS or _op is aten.div.Tensor_mode else None
-            LOWERINGS[_op] = Lowering(partial(_fill, _op, _formula), partial(_result, _op), _check, is_pointwise=True)
+            LOWERINGS[_op] = Lowering(partial(_fill, _op, _formula), partial(result_of, _op), _check, is_pointwise=True)
 
 
 def _copied(target: Tensor, source: Tensor, non_blocking: bool) -> Tensor:

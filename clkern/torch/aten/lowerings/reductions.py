@@ -97,10 +97,16 @@ lowers(aten.var.correction, aten.var_mean.correction)(partial(_spread, False))
 lowers(aten.std.correction, aten.std_mean.correction)(partial(_spread, True))
 
 
+def norm_of(element: str, order: float) -> tuple[str, str, str | None]:
+    """The reduction, its terms and its epilogue. They may use `order` as the operand `p`."""
+    name, term, epilogue = _NORMS.get(order, ("sum", "abs({}) ** p", "y ** (1 / p)"))
+    return name, term.format(element), epilogue
+
+
 @lowers(aten.linalg_vector_norm.default)
 def _vector_norm(out: Tensor, x: Tensor, order: float, dims: Dims, keepdim: bool, dtype: Any) -> None:
-    name, term, epilogue = _NORMS.get(order, ("sum", "abs({}) ** p", "y ** (1 / p)"))
-    text, operands = term.format(cast("x", x.dtype, out.dtype)), {"x": x, "p": float(order)}
+    name, text, epilogue = norm_of(cast("x", x.dtype, out.dtype), order)
+    operands = {"x": x, "p": float(order)}
     call(ck.reduce, name, text, _axes(x, dims), keepdims=keepdim, operands=operands, epilogue=epilogue, out=out)
 
 

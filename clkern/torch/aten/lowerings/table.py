@@ -31,6 +31,7 @@ class Lowering:
     check: Function | None = None  # says, on every call, whether the elements of the arguments will do
     is_pointwise: bool = False  # the result may overwrite any argument, and a 0-d tensor of the CPU is a number
     in_place: bool = False  # the result may overwrite the first argument
+    takes_complex: bool = False  # complex tensors are computed by their parts
 
 
 LOWERINGS: dict[Op, Lowering] = {}
