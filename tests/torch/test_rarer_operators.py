@@ -22,7 +22,7 @@ def complex_rope(x, angles):
 def other_complex_arithmetic(x, rows):
     z = torch.view_as_complex(x)
     z = torch.cat([z[rows].conj() * 2j, torch.complex(z.imag, z.real) - z.abs()])
-    return torch.view_as_real(z.sum(0) + z.angle().to(z.dtype))
+    return torch.view_as_real(z.sum(0) / (z[0] + 3) / (1 - 2j) + z.real.to(z.dtype))
 
 
 def solve(a, b, **options):
@@ -112,6 +112,14 @@ def test_in_bfloat16(name):
         with_gradients(function, *converted(inputs, torch.float)),
     )
     torch.testing.assert_close(found, expected, rtol=2e-2, atol=4e-2, check_device=False, check_dtype=False)
+
+
+@pytest.mark.slow
+def test_a_compiled_result_keeps_its_lazy_signs():
+    def conjugates(x):
+        return (torch.view_as_complex(x) * 2).conj(), (torch.view_as_complex(x) * 3).conj().imag
+
+    assert_same(compiled(conjugates)(on_device(x := torch.randn(4, 2))), conjugates(x))
 
 
 SAMPLED = """linalg.solve_triangular nn.functional.ctc_loss cdist nn.functional.embedding_bag _upsample_bilinear2d_aa

@@ -10,7 +10,7 @@ import torch
 import clkern as ck
 from clkern.torch import core
 from clkern.torch.aten.schemas import mapped, tensors_in
-from clkern.torch.compat.private_api import tensor_on
+from clkern.torch.compat.private_api import aten, tensor_on
 from clkern.torch.compiler.nodes import Node, Values, evaluate
 from clkern.torch.runtime.generators import default_generator
 from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, allocations, drop_packed, storage_on
@@ -40,6 +40,17 @@ class _View(NamedTuple):
     shape: Sequence[int]
     strides: Sequence[int]
     offset: int
+    is_conj: bool
+    is_neg: bool
+
+    @classmethod
+    def of(cls, t: torch.Tensor, storage: int) -> _View:
+        return cls(storage, t.dtype, t.shape, t.stride(), t.storage_offset(), t.is_conj(), t.is_neg())
+
+    def on(self, storage: torch.UntypedStorage) -> torch.Tensor:
+        tensor: torch.Tensor = tensor_on(storage, *self[1:5])
+        tensor = tensor.conj() if self.is_conj else tensor
+        return aten._neg_view(tensor) if self.is_neg else tensor
 
 
 class Segment:
@@ -107,9 +118,7 @@ class _Graph:
         made = [*{id(storage): storage for storage in storages if id(storage) not in numbers}.values()]
         numbers |= {id(storage): n for n, storage in enumerate(made, len(tensors))}
         self._sizes = [storage.nbytes() for storage in made]
-        self._results = mapped(
-            lambda t: _View(numbers[id(t.untyped_storage())], t.dtype, t.shape, t.stride(), t.storage_offset()), results
-        )
+        self._results = mapped(lambda tensor: _View.of(tensor, numbers[id(tensor.untyped_storage())]), results)
         made_buffers = [allocations[storage.data_ptr() >> OFFSET_BITS].buffer for storage in made]
         self.replay = replay_of(recorder, [*buffers, *made_buffers], is_whole_graph=True)
         self._written = [n for n in self.replay.written if n < len(tensors)]
@@ -129,7 +138,7 @@ class _Graph:
 def _on_storages(value: Any, tensors: list[torch.Tensor], made: list[torch.UntypedStorage]) -> Any:
     if type(value) is _View:
         n = value.storage
-        return tensor_on(tensors[n].untyped_storage() if n < len(tensors) else made[n - len(tensors)], *value[1:])
+        return value.on(tensors[n].untyped_storage() if n < len(tensors) else made[n - len(tensors)])
     return type(value)(_on_storages(each, tensors, made) for each in value) if type(value) in (list, tuple) else value
 
 

@@ -17,16 +17,25 @@ from clkern.torch.aten.lowerings.table import LOWERINGS, Function, Lowering, cal
 from clkern.torch.aten.schemas import mapped, tensors_in
 from clkern.torch.compat.private_api import Op, aten
 
+
+def _quotient(p: str, q: str) -> str:
+    """(p c + q d) / (c c + d d), by Smith's method, in which no square can overflow."""
+    flat, steep = "where(d == 0, 0, d / c)", "(c / d)"
+    return (
+        f"where(abs(c) >= abs(d), ({p} + {q} * {flat}) / (c + d * {flat}), ({p} * {steep} + {q}) / (c * {steep} + d))"
+    )
+
+
 # The parts of the result. The arguments are a + bi, c + di and e + fi, in the schema's order.
 _FORMULAS: dict[tuple[Op, ...], Sequence[str]] = {
     (aten.mul.Tensor, aten.mul.Scalar): ("a * c - b * d", "a * d + b * c"),
+    (aten.div.Tensor, aten.div.Scalar): (_quotient("a", "b"), _quotient("b", "-a")),
     (aten.add.Tensor, aten.add.Scalar): ("a + e * c", "b + e * d"),
     (aten.sub.Tensor, aten.sub.Scalar): ("a - e * c", "b - e * d"),
     (aten.neg.default,): ("-a", "-b"),
     (aten._conj_physical.default,): ("a", "-b"),
     (aten.sgn.default,): tuple(f"where((a == 0) & (b == 0), 0, {part} / hypot(a, b))" for part in "ab"),
     (aten.abs.default,): ("hypot(a, b)",),
-    (aten.angle.default,): ("atan2(b, a)",),
     (aten.polar.default,): ("a * cos(c)", "a * sin(c)"),
     (aten.complex.default,): ("a", "c"),
     (aten.copy.default, aten.fill.Scalar, aten.fill.Tensor): ("c", "d"),
