@@ -129,6 +129,14 @@ def test_the_cache_grows_with_the_text(model, folder, monkeypatch, reads):
     assert reads == [PROMPT, PROMPT, PROMPT[-1:]]
 
 
+def test_longrope_keeps_its_short_frequencies_for_a_short_text(folder, queue):
+    rope = {"rope_type": "longrope", "rope_theta": 500.0, "attention_factor": 1, "original_max_position_embeddings": 20}
+    update(folder / "config.json", rope_parameters={**rope, "short_factor": [1] * 8, "long_factor": [9] * 8})
+    model, expected = llm.load(folder, weights="float16", queue=queue), greedy(folder, PROMPT, 12)
+    assert generated(model, PROMPT, 12) == expected != generated(model, PROMPT, 20)[:12]
+    assert generated(model, PROMPT, 12) == expected
+
+
 def test_sampling_follows_the_model_with_a_fresh_seed(model, folder, queue, tmp_path, monkeypatch):
     expected = generated(model, PROMPT, 30, temperature=2, top_k=50, seed=1)
     update(folder / "generation_config.json", do_sample=True, temperature=2)
