@@ -10,7 +10,7 @@ from clkern.graphs.assembly import assembled, planned
 from clkern.graphs.guard import watch
 from clkern.graphs.recording import Recorder, current_recorder
 from clkern.kernels.recurrent.problem import CELLS
-from clkern.ops.checks.common import one_of
+from clkern.ops.checks.common import integer, one_of
 from clkern.runtime.bounded import BoundedCache
 from clkern.runtime.devices.listing import working_devices
 from clkern.runtime.faults import Fault
@@ -24,7 +24,7 @@ from clkern.runtime.transfer import read, write
 from clkern.settings import switch
 from clkern.tuner.timing import tick_seconds
 from clkern.weights.exchange import _from_codes, _to_codes
-from clkern.weights.weight import described_layout
+from clkern.weights.weight import _weight_values, described_layout
 
 __all__ = [  # noqa: RUF022
     # Memory and queues.
@@ -34,9 +34,9 @@ __all__ = [  # noqa: RUF022
     "Recorder", "current_recorder", "recorded_by", "recorders", "refuse_if_recording", "watch",
     "CaptureError", "planned", "assembled", "Replay", "dependents", "current_arithmetic",
     # Packed weights.
-    "Packed", "PackedLayout", "described_layout", "_from_codes", "_to_codes",
+    "Packed", "PackedLayout", "described_layout", "_from_codes", "_to_codes", "_weight_values",
     # The sizes of recurrent cells.
     "CELLS",
     # Plumbing.
-    "BoundedCache", "after_fork", "one_of", "switch",
+    "BoundedCache", "after_fork", "integer", "one_of", "switch",
 ]  # fmt: skip

@@ -38,6 +38,25 @@ def llama():
     return hf.LlamaForCausalLM(hf.LlamaConfig(**ENCODER, **TOKENS, num_key_value_heads=1)), labelled_text()
 
 
+def mixtral():
+    config = hf.MixtralConfig(**ENCODER, **TOKENS, num_key_value_heads=1, num_local_experts=4)
+    return hf.MixtralForCausalLM(config), labelled_text()
+
+
+def gpt_oss():
+    """Its stacks of experts are transposed, and have biases and a gate of their own."""
+    sizes = {"num_key_value_heads": 1, "head_dim": WIDTH // HEADS, "num_local_experts": 4, "num_experts_per_tok": 2}
+    model = hf.GptOssForCausalLM(hf.GptOssConfig(**ENCODER, **TOKENS, **sizes))
+    for bias in (value for name, value in model.named_parameters() if name.endswith("_bias")):
+        nn.init.normal_(bias, std=0.1)
+    return model, labelled_text()
+
+
+def mamba():
+    config = hf.MambaConfig(hidden_size=WIDTH, num_hidden_layers=1, state_size=14, time_step_rank=4, **TOKENS)
+    return hf.MambaForCausalLM(config), labelled_text()
+
+
 def t5():
     sizes = {"d_model": WIDTH, "d_kv": WIDTH // HEADS, "d_ff": 2 * WIDTH, "num_layers": 1, "num_heads": HEADS}
     return hf.T5ForConditionalGeneration(hf.T5Config(**sizes, **TOKENS, decoder_start_token_id=0)), labelled_text()

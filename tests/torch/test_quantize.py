@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import json
 import pickle
 
 import pytest
@@ -11,7 +12,8 @@ from torch import nn
 
 import clkern as ck
 from clkern.torch import quantize
-from clkern.torch.quantization.layers import QuantizedLinear
+from clkern.torch.quantization import packed
+from clkern.torch.quantization.layers import QuantizedExperts, QuantizedLinear
 from tests.support import run_python
 from tests.torch import models
 from tests.torch.support import assert_same, gradients, on_device
@@ -26,9 +28,14 @@ def rounded(model, quantized):
     """A CPU copy of `model` with the weights that `quantized` has."""
     model = copy.deepcopy(model)
     for name, layer in quantized.named_modules():
-        if isinstance(layer, QuantizedLinear):
-            own, values = model.get_submodule(name), torch.from_numpy(ck.to_host(layer.packed.dequantize()))
-            matrix = own.weight.data if isinstance(own, nn.Linear) else own.weight.data.t()
+        if isinstance(layer, QuantizedLinear | QuantizedExperts):
+            values = torch.from_numpy(ck.to_host(layer.packed.dequantize()))
+            if isinstance(layer, QuantizedExperts):
+                own, stack = model.get_submodule(name.rpartition(".")[0]), model.get_parameter(name).data
+                matrix = stack.mT if own.is_transposed else stack
+            else:
+                own = model.get_submodule(name)
+                matrix = own.weight.data if isinstance(own, nn.Linear) else own.weight.data.t()
             assert (values - matrix).norm() < 0.15 * matrix.norm()
             matrix.copy_(values)
     return model
@@ -68,7 +75,7 @@ def test_a_tied_table_is_packed_once_as_int8_and_the_floats_are_freed():
         model.transformer.wte(torch.tensor([models.WORDS]).to("opencl"))
 
 
-@pytest.mark.parametrize("format", ["int4", "int8", "float8_e4m3fn"])
+@pytest.mark.parametrize("format", ["int4", "int8", "float8_e4m3fn", "nf4", "mxfp4"])
 def test_a_state_dict_restores_every_bit(format):
     first, second = (quantize(on_device(network()), format) for _ in range(2))
     fast, x = running(second, "compiled"), torch.randn(5, 64).to("opencl")
@@ -76,6 +83,24 @@ def test_a_state_dict_restores_every_bit(format):
     torch.save(first.state_dict(), file := io.BytesIO())
     second.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location="cpu"))
     assert_same([second(x), fast(x), copy.deepcopy(first)(x)], [first(x)] * 3, 0)
+
+
+@pytest.mark.parametrize("format", ["nf4", "mxfp4"])
+def test_formats_with_a_table_of_values(format):
+    model, x = network(), torch.randn(5, 64)
+    ours = quantize(on_device(model), format)
+    assert ours[0].packed.format == format
+    assert_same(ours(x.to("opencl")), rounded(model, ours)(x))
+
+
+def test_a_state_dict_that_does_not_name_its_format_is_one_of_version_0_1():
+    model, x = quantize(on_device(network())), torch.randn(5, 64).to("opencl")
+    state = {name: value for name, value in model.state_dict().items() if not name.endswith("format")}
+    (other := quantize(on_device(network()))).load_state_dict(state)
+    assert other(x).equal(model(x))
+    for given, named in [(state, "absent"), (model.state_dict(), "'int4'")]:
+        with pytest.raises(RuntimeError, match=f"0.format is {named}; a layer of .* expects 'nf4'"):
+            quantize(on_device(network()), "nf4").load_state_dict(given, strict=False)
 
 
 def test_a_state_dict_of_another_kind_is_refused():
@@ -163,26 +188,31 @@ def test_a_layer_whose_forward_was_replaced_is_left():
     assert [type(layer) for layer in quantize(model)[::2]] == [nn.Linear, QuantizedLinear]
 
 
-@pytest.mark.parametrize(("format", "start"), [("int4", 0), ("int4", 1e-7), ("int8", 0)])
+@pytest.mark.parametrize(("format", "start"), [("int4", 0), ("int4", 1e-7), ("int8", 0), ("nf4", 0), ("mxfp4", 0)])
 def test_weights_that_start_at_zero_learn(format, start):
     model, x = nn.Sequential(nn.Linear(64, 32, bias=False)), torch.randn(256, 64).to("opencl")
     target = x @ model[0].weight.detach().T.to("opencl")
     model[0].weight.data[1:] *= start
     ours = quantize(on_device(model), format, trainable=True)
-    scales, optimizer, losses = ours.state_dict()["0.scales"], torch.optim.SGD(ours.parameters(), 4), []
+    scales, optimizer, losses = ck.to_host(ours[0].packed.scales), torch.optim.SGD(ours.parameters(), 4), []
     for _ in range(15):
         optimizer.zero_grad()
         losses.append(nn.functional.mse_loss(ours(x), target))
         losses[-1].backward()
         optimizer.step()
     assert losses[-1] < 0.05 * losses[0]
-    assert ours.state_dict()["0.scales"][0].equal(scales[0])
+    assert (ck.to_host(ours[0].packed.scales)[0] == scales[0]).all()
 
 
 def test_a_model_pickled_by_version_0_1_opens(tmp_path):
     model, x = quantize(on_device(network()), trainable=True), torch.randn(5, 64).to("opencl")
-    data = pickle.dumps((model, x, model(x).detach(), torch.Generator("opencl").manual_seed(3)), protocol=2)
-    data = data.replace(b"torch.quantization.layers", b"torch.layers").replace(b"byte_order", b"not_stored")
+    y = model(x).detach()
+    for layer in model[::2]:
+        layer._buffers = {"weight": layer.data}
+        layer.layout = json.dumps(packed.description(layer.layout))
+        del layer.shape
+    data = pickle.dumps((model, x, y, torch.Generator("opencl").manual_seed(3)), protocol=2)
+    data = data.replace(b"torch.quantization.layers", b"torch.layers")
     assert data.count(b"ctorch\nGenerator") == data.count(b"clkern.torch.layers") == 1
     (path := tmp_path / "old.pkl").write_bytes(data.replace(b"ctorch\nGenerator", b"cclkern.torch.patches\nGenerator"))
     done = run_python(f"""
@@ -193,11 +223,16 @@ def test_a_model_pickled_by_version_0_1_opens(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_a_model_pickled_on_another_kind_of_device_is_refused(monkeypatch):
-    data = pickle.dumps(quantize(on_device(network())))
-    monkeypatch.setattr("clkern.torch.quantization.packed.byte_order", lambda text: (1, 2))
-    with pytest.raises(ck.UnsupportedError, match="save its state_dict"):
-        pickle.loads(data)
+def test_a_layer_from_a_device_that_packs_in_another_order_is_packed_again(monkeypatch):
+    model, x = quantize(on_device(network())), torch.randn(5, 64).to("opencl")
+    expected, state, own = model(x), model.state_dict(), packed._layout
+    with monkeypatch.context() as patch:
+        patch.setattr(packed, "_layout", lambda *given: own(*given)._replace(lanes=4, panel=16))
+        model.load_state_dict(state)
+    with pytest.raises(RuntimeError, match="packed for another device"):
+        model(x)
+    assert_same(model.state_dict(), state, 0)
+    assert_same([pickle.loads(pickle.dumps(model))(x), model.to("opencl")(x)], [expected] * 2, 0)
 
 
 @pytest.mark.parametrize("mode", ["eager", "compiled"])

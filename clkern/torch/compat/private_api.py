@@ -19,6 +19,7 @@ import torch
 NAME = "opencl"
 
 Op = Any  # one overload of an operator, such as aten.add.Tensor
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 aten = torch.ops.aten
@@ -92,6 +93,12 @@ class _Placeholder(torch.Tensor):
 @cache
 def _placeholder(device: torch.device, dtype: torch.dtype, is_for_inference: bool) -> torch.Tensor:
     return torch.Tensor._make_wrapper_subclass(_Placeholder, (), dtype=dtype, device=device)
+
+
+def tensor_without_memory(kind: type[T], like: torch.Tensor, device: torch.device) -> T:
+    """A tensor of the subclass `kind`, whose `__torch_dispatch__` serves every operator on it."""
+    layout = {"strides": like.stride(), "storage_offset": like.storage_offset(), "dtype": like.dtype}
+    return torch.Tensor._make_wrapper_subclass(kind, like.shape, **layout, device=device)
 
 
 def move_storage(source: torch.UntypedStorage, target: torch.UntypedStorage) -> None:

@@ -18,6 +18,10 @@ from clkern.torch.quantization import packed
 from clkern.torch.quantization.layers import follow_latents
 
 
+def _may_follow_a_latent(node: Node) -> bool:
+    return node.target is packed.values or (node.target is packed.linear and node.args[4] is not None)
+
+
 class Program:
     def __init__(self, module: fx.GraphModule, graph: fx.Graph) -> None:
         self._boxed_call = True  # it takes one list and empties it, so that a backward pass frees what was saved
@@ -29,7 +33,7 @@ class Program:
         self._calls = [node for node in calls if not is_packer(node)]
         self._eager = {node for node in self._calls if not is_on_device(node)}
         self._writes_host = any(node.target is aten.copy_.default and traced(node).is_cpu for node in self._eager)
-        self._has_latents = any(node.target is packed.linear and node.args[4] is not None for node in calls)
+        self._has_latents = any(map(_may_follow_a_latent, calls))
         self._last_uses = {used: node for node in [*self._calls, self._output] for used in node.all_input_nodes}
         self.steps = self._steps_of(self._calls)
 

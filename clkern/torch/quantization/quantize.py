@@ -1,9 +1,9 @@
-"""`quantize`: finds a model's linear layers, calibrates them, and replaces them with packed ones."""
+"""`quantize`: calibrates a model's layers, and packs their weights."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,38 +13,60 @@ from rich.progress import Progress
 from torch import Tensor, nn
 
 import clkern as ck
-from clkern.torch.aten.lowerings.table import call
 from clkern.torch.aten.schemas import mapped
-from clkern.torch.compat.private_api import NAME, inherit_module_state
-from clkern.torch.core import one_of
+from clkern.torch.compat.private_api import NAME
+from clkern.torch.core import integer, one_of
 from clkern.torch.quantization import packed
-from clkern.torch.quantization.layers import QuantizedEmbedding, QuantizedLinear, TrainableQuantizedLinear
+from clkern.torch.quantization.weights import Weight, weights_of
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_FORMATS = ("int4", "int8", "float8_e4m3fn", "float8_e5m2")
+_FORMATS = ("int4", "nf4", "mxfp4", "int8", "float8_e4m3fn", "float8_e5m2")
 _MOMENTS_BYTES = 1 << 30  # held at a time; a larger model takes several passes over the calibration
 
 
 @dataclass
-class _Weight:
-    """A float weight, and the modules that share it by all their names."""
+class Settings:
+    """The arguments of `quantize`, checked."""
 
-    modules: dict[str, nn.Module] = field(default_factory=dict)
+    format: str = "int4"
+    group_size: int | None = 32
+    calibration: Any = None
+    skip: Any = ()
+    activations: str | None = None
+    trainable: bool = False
 
-    @property
-    def layers(self) -> list[nn.Module]:
-        return [*{id(module): module for module in self.modules.values() if _is_layer(module)}.values()]
+    def __post_init__(self) -> None:
+        one_of(self.format, "format", _FORMATS)
+        if self.group_size is not None:
+            self.group_size = integer(self.group_size, "group_size", 1)
+            if self.format in _FORMATS[:3] and self.group_size % 4:
+                raise ck.InvalidProblemError(
+                    f"group_size is {self.group_size}; expected a multiple of 4 for {self.format}"
+                )
+        if self.activations is not None:
+            one_of(self.activations, "activations", ["int8"])
+        self.skip = [self.skip] if isinstance(self.skip, str) else list(self.skip)
+        self.calibration = None if self.calibration is None else _batches(self.calibration)
 
-    @property
-    def matrix(self) -> Tensor:
-        """[N, K]"""
-        layer = self.layers[0]
-        return layer.weight.detach() if isinstance(layer, nn.Linear) else layer.weight.detach().t()
+    def chosen(self, model: nn.Module, ties: Mapping[str, str] | None = None) -> list[Weight]:
+        """A stack has no latent form, so training leaves it in floats, which an optimizer can move."""
+        weights = weights_of(model, self.skip, ties)
+        return [weight for weight in weights if weight.layers or (weight.is_stack and not self.trainable)]
 
-    @property
-    def is_table(self) -> bool:
-        return any(map(_is_table, self.modules.values()))
+    def format_of(self, weight: Weight) -> str:
+        return "int8" if weight.is_table else self.format
+
+    def pack(self, weight: Weight, floats: Tensor, hessian: Tensor | None = None) -> tuple[Tensor, str, Tensor | None]:
+        """The bytes, the layout and any latent, for the `floats` that the module of `weight` holds."""
+        matrix = weight.upright(floats.detach())
+        matrix = matrix if type(matrix) is Tensor else matrix.clone()  # a packed layer's weight has no memory
+        data, layout = packed.pack(matrix, self.format_of(weight), group_size=self.group_size, calibration=hessian)
+        if not self.trainable or weight.is_table:
+            return data, layout, None
+        if hessian is not None:  # rounding the first floats again would lose the codes that were chosen
+            return data, layout, packed.values(data, layout, torch.float32)
+        return data, layout, matrix.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
 
 
 def quantize(
@@ -57,18 +79,26 @@ def quantize(
     activations: str | None = None,
     trainable: bool = False,
 ) -> Model:
-    """Packs the weight of each linear layer in `model`, which is on the device, and frees the floats. Returns `model`.
+    """Packs the linear layers and experts of `model`, which is on the device, and frees the floats. Returns `model`.
 
     `skip` names modules to leave, with all that is in them. A table that is tied to a layer is packed once, as int8.
     Each entry of `calibration` is an input of `model`: a tensor, a tuple of arguments or a dict of keywords.
     `activations="int8"` rounds the layers' inputs too. `trainable` keeps float copies for an optimizer to move.
     """
-    one_of(format, "format", _FORMATS)
-    if activations is not None:
-        one_of(activations, "activations", ["int8"])
-    weights = _weights(model, [skip] if isinstance(skip, str) else list(skip))
-    batches = None if calibration is None else _batches(calibration)
-    console = Console(stderr=True)
+    settings = Settings(format, group_size, calibration, skip, activations, trainable)
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is of type {type(model).__name__}; expected a torch.nn.Module")
+    weights = settings.chosen(model)
+    if stray := next((weight for weight in weights if weight.tensor.device.type != NAME), None):
+        path = stray.name.removesuffix(".weight")
+        raise ck.InvalidProblemError(f"{path} is on {stray.tensor.device}; call model.to({NAME!r}) first")
+    pack_all(model, weights, settings)
+    return model
+
+
+def pack_all(model: nn.Module, weights: list[Weight], settings: Settings) -> None:
+    """Empties `weights` as it goes, so that each float weight is freed at once."""
+    batches, console = settings.calibration, Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         packing = progress.add_task("Packing weights", total=len(weights))
         while weights:
@@ -77,59 +107,12 @@ def quantize(
             )
             while moments:
                 weight = weights.pop(0)
-                options = {"group_size": group_size, "calibration": moments.pop(0)}
-                result = call(ck.pack_weight, weight.matrix, "int8" if weight.is_table else format, **options)
-                _replace(model, weight, result, activations, trainable, options["calibration"] is not None)
-                torch.opencl.synchronize()  # so the bar follows the device, and each float weight is freed at once
+                data, layout, latent = settings.pack(weight, weight.tensor, moments.pop(0))
+                weight.replace(model, data, layout, weight.tensor.dtype, settings.activations, latent)
+                del weight
+                torch.opencl.synchronize(data.device)  # so that the bar follows the device
                 progress.advance(packing)
     torch.opencl.empty_cache()
-    return model
-
-
-def _is_layer(module: nn.Module) -> bool:
-    """Whether it can be replaced. One with its own `forward`, or whose parent reads its weight, cannot."""
-    kind = type(module)
-    is_gpt2s = kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
-    is_plain = kind.forward is nn.Linear.forward and kind is not nn.modules.linear.NonDynamicallyQuantizableLinear
-    is_linear = (is_gpt2s or is_plain) and "forward" not in vars(module)
-    return is_linear and isinstance(module.weight, nn.Parameter) and module.weight.numel() > 0
-
-
-def _is_table(module: nn.Module) -> bool:
-    return type(module).forward is nn.Embedding.forward and "forward" not in vars(module) and module.max_norm is None
-
-
-def _weights(model: nn.Module, skip: Sequence[str]) -> list[_Weight]:
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model is of type {type(model).__name__}; expected a torch.nn.Module")
-    if _is_layer(model):
-        raise ck.InvalidProblemError(
-            "model is a lone layer, which cannot be replaced in place; wrap it in nn.Sequential"
-        )
-    modules = dict(model.named_modules(remove_duplicate=False))
-    for word in skip:
-        if not any(_is_named(name, word) for name in modules):
-            raise ck.InvalidProblemError(f"skip has {word!r}; expected the name of a module, or its last parts")
-    shared: dict[int, _Weight] = {}
-    for name, module in modules.items():
-        for parameter in module.parameters(recurse=False):
-            shared.setdefault(id(parameter), _Weight()).modules[name] = module
-    weights = [
-        weight
-        for key, weight in shared.items()
-        if weight.layers
-        and all((_is_layer(m) or _is_table(m)) and id(m.weight) == key for m in weight.modules.values())
-        and not any(_is_named(name, word) for name in weight.modules for word in skip)
-    ]
-    for weight in weights:
-        if weight.matrix.device.type != NAME:
-            name = next(iter(weight.modules))
-            raise ck.InvalidProblemError(f"{name} is on {weight.matrix.device}; call model.to({NAME!r}) first")
-    return weights
-
-
-def _is_named(name: str, word: str) -> bool:
-    return f".{word}." in f".{name}."
 
 
 def _batches(calibration: Iterable[Any]) -> list[Any]:
@@ -140,16 +123,16 @@ def _batches(calibration: Iterable[Any]) -> list[Any]:
     return batches
 
 
-def _leading(weights: Sequence[_Weight]) -> Iterator[_Weight]:
+def _leading(weights: Sequence[Weight]) -> Iterator[Weight]:
     """The first of `weights`, as many as have room for their Hessians."""
     room = _MOMENTS_BYTES
     for weight in weights:
         yield weight
-        if (room := room - 4 * weight.matrix.shape[1] ** 2) <= 0:
+        if (room := room - 4 * weight.upright(weight.tensor).shape[-1] ** 2) <= 0:
             return
 
 
-def _moments(model: nn.Module, weights: Sequence[_Weight], batches: Iterable[Any]) -> list[Tensor | None]:
+def _moments(model: nn.Module, weights: Sequence[Weight], batches: Iterable[Any]) -> list[Tensor | None]:
     """The Hessians `X.T @ X` of the leading `weights`. One that no batch reaches has None."""
     leading = list(_leading(weights))
     moments: list[Tensor | None] = [None] * len(leading)
@@ -159,6 +142,7 @@ def _moments(model: nn.Module, weights: Sequence[_Weight], batches: Iterable[Any
         x, total = x.reshape(-1, x.shape[-1]).float(), moments[n]
         moments[n] = x.t() @ x if total is None else torch.addmm(total, x.t(), x)
 
+    device = next(tensor.device for tensor in (*model.parameters(), *model.buffers()) if tensor.device.type == NAME)
     modes = {module: module.training for module in model.modules()}
     hooks = [
         layer.register_forward_pre_hook(partial(add, n), with_kwargs=True)
@@ -169,7 +153,7 @@ def _moments(model: nn.Module, weights: Sequence[_Weight], batches: Iterable[Any
         model.eval()
         with torch.no_grad():
             for batch in batches:
-                given = mapped(lambda tensor: tensor.to(NAME), dict(batch) if isinstance(batch, Mapping) else batch)
+                given = mapped(lambda tensor: tensor.to(device), dict(batch) if isinstance(batch, Mapping) else batch)
                 model(**given) if isinstance(given, dict) else model(*[given] if isinstance(given, Tensor) else given)
     finally:
         for hook in hooks:
@@ -177,26 +161,3 @@ def _moments(model: nn.Module, weights: Sequence[_Weight], batches: Iterable[Any
         for module, is_training in modes.items():
             module.training = is_training
     return moments
-
-
-def _replace(
-    model: nn.Module, weight: _Weight, result: ck.PackedWeight, activations: Any, trainable: bool, is_calibrated: bool
-) -> None:
-    (data, layout), matrix = packed.taken_apart(result), weight.matrix
-    latent = None
-    if trainable and not weight.is_table:
-        latent = nn.Parameter(matrix.to(torch.float32, memory_format=torch.contiguous_format, copy=True))
-        if is_calibrated:  # rounding the first floats again would lose the codes that were chosen
-            call(result.dequantize, out=latent.detach())
-    made: dict[int, nn.Module] = {}
-    for name, module in weight.modules.items():
-        if id(module) in made:
-            new = made[id(module)]
-        elif _is_table(module):
-            new = QuantizedEmbedding(data, layout, matrix.dtype, module.padding_idx)
-        elif latent is None:
-            new = QuantizedLinear(data, layout, module.bias, activations)
-        else:
-            new = TrainableQuantizedLinear(data, layout, module.bias, activations, latent)
-        inherit_module_state(new, module)
-        model.set_submodule(name, made.setdefault(id(module), new))
