@@ -48,6 +48,19 @@ def test_safetensors_loads_onto_each_device(tmp_path):
         assert safetensors.torch.load_file(path, device)["x"].device.type == device
 
 
+@pytest.mark.parametrize("options", [{}, {"mode": "reduce-overhead"}])
+def test_compile_without_a_backend_gives_each_device_its_own(options, monkeypatch):
+    seen = []
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", lambda graph, *_, **__: seen.append(graph) or graph)
+    torch.compiler.reset()
+    function, x = torch.compile(lambda x: (x * 2).sin(), **options), torch.randn(4, 6)
+    ones = torch.compile(lambda: torch.ones(4, 6, device="opencl") * 2, **options)
+    torch.testing.assert_close(function(x.to("opencl")).cpu(), (x * 2).sin())
+    assert ones().eq(2).all() and not seen
+    function(x)
+    assert len(seen) == 1
+
+
 def test_only_the_devices_backward_passes_lose_their_threads():
     def is_threaded(first, last):
         seen, x = [], torch.ones(2, device=first, requires_grad=True)

@@ -6,13 +6,16 @@ Such a device has no allocator, generator or streams in C++. Each replacement le
 from __future__ import annotations
 
 import warnings
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import torch
 
+from clkern.torch.aten.schemas import tensors_in
 from clkern.torch.compat.autograd import Engine
 from clkern.torch.compat.private_api import NAME, aten, is_ours, library
+from clkern.torch.compiler import backend
 from clkern.torch.runtime.memory import new_storage, resize_storage
 from clkern.torch.runtime.pools import index_of
 
@@ -99,12 +102,30 @@ def _can_swap_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return all(t.layout == torch.strided and not t.is_meta and not t.is_quantized for t in (tensor, other))
 
 
+def _unless_on_device(inductor: Callable[..., Any]) -> Callable[..., Any]:
+    """Inductor has no code for the device, so it hands those graphs to clkern's backend, and keeps all others.
+
+    `torch.compiler.set_default_backend` would miss Transformers, Accelerate and Lightning, which name Inductor.
+    """
+
+    @wraps(inductor)
+    def compile_graph(compiler: Any, module: Any, inputs: Any, **options: Any) -> Any:
+        tensors = tensors_in([*inputs, *(node.meta.get("example_value") for node in module.graph.nodes)])
+        if any(tensor.device.type == NAME for tensor in tensors):
+            return backend(module, inputs)
+        return inductor(compiler, module, inputs, **options)
+
+    return compile_graph
+
+
 def install() -> None:
     storage = torch.UntypedStorage
     storage.__new__ = staticmethod(_new_storage)
     storage.new, storage.resize_, storage._byteswap = _empty_storage, _resize_storage, _swap_bytes
     torch.Generator = Generator
     torch.autograd.Variable._execution_engine = Engine()
+    inductor = torch._TorchCompileInductorWrapper
+    inductor.__call__ = _unless_on_device(inductor.__call__)
     for key in ("AutogradPrivateUse1", "PrivateUse1"):
         library.impl(aten._has_compatible_shallow_copy_type.default, _can_swap_data, key)
     others = [name for name in ("cuda", "xpu", "mps") if getattr(torch, name).is_available()]

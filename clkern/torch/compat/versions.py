@@ -22,6 +22,7 @@ PRIVATE_NAMES = """
     _C._disabled_torch_function_impl _C._dispatch_get_all_op_names _C._dispatch_has_kernel_for_dispatch_key
     _C._dispatch_isTensorSubclassLike _C._dynamo.eval_frame._FrameAction _C._dynamo.eval_frame._FrameExecStrategy
     _C._dynamo.eval_frame.set_code_exec_strategy _C._get_privateuse1_backend_name _C._set_multithreading_enabled
+    _TorchCompileInductorWrapper
     _decomp.decomposition_table _dynamo.backends.common.aot_autograd _dynamo.backends.registry.register_backend
     _functorch.partitioners.default_partition _guards.TracingContext.get _ops.HigherOrderOperator
     _prims_common.compute_elementwise_output_strides _prims_common.suggest_memory_format
