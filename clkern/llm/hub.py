@@ -108,14 +108,14 @@ def _quantized(quantization: str, files: Collection[str]) -> list[str]:
 
 
 def _cached(repository: str, choose: Choice) -> Path | None:
-    """This reads the cache by its documented layout, as importing the hub's client takes a quarter of a second."""
-    from huggingface_hub import constants
+    from huggingface_hub import CacheNotFound, constants, scan_cache_dir
 
-    folder = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
     try:
-        snapshot = folder / "snapshots" / (folder / "refs" / "main").read_text().strip()
+        repos = scan_cache_dir(constants.HF_HUB_CACHE).repos
+        repositories = {each.repo_id: each for each in repos if each.repo_type == "model"}
+        snapshot = repositories[repository].refs["main"].snapshot_path
         needed = choose([file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*")], snapshot)
-    except (OSError, ValueError):
+    except (CacheNotFound, KeyError, OSError, ValueError):
         return None
     return snapshot / needed[0] if all((snapshot / name).exists() for name in needed) else None
 

@@ -137,7 +137,7 @@ def test_a_model_needs_no_tokenizer_if_another_is_named_and_offline_the_cache_se
     assert hub.find("me/tiny", hub.WEIGHTS) == remote.snapshot
 
 
-def test_a_cached_model_is_found_without_the_hubs_client(remote, tmp_path):
+def test_a_cached_model_is_found_without_the_hubs_downloader(remote, tmp_path):
     remote.files = [*SMALL, "model.safetensors"]
     hub.find("me/tiny", hub.MODEL)
     done = run_python(
