@@ -23,7 +23,7 @@ def quantize(source: Path, destination: Path, kind: str) -> None:
 
 
 class LlamaCpp:
-    """Calls the C interface directly, which spares it the Python wrapper's copies."""
+    """Calls the C interface directly, which spares it the Python wrapper's work."""
 
     def __init__(self, path: Path, context: int, threads: int, flash_attention: bool) -> None:
         llama_cpp.llama_log_set(_silent, None)
@@ -46,7 +46,7 @@ class LlamaCpp:
         tokens = (llama_cpp.llama_token * len(ids))(*ids)
         if status := llama_cpp.llama_decode(self._context, llama_cpp.llama_batch_get_one(tokens, len(ids))):
             raise RuntimeError(f"llama_decode returned {status}")
-        return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(self._context, -1), (self._vocabulary,))
+        return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(self._context, -1), (self._vocabulary,)).copy()
 
     def generate(self, prompt: list[int], kept: int = 0) -> Iterator[int]:
         """The greedy tokens that follow `prompt`, until the cache is full. It holds the first `kept` already."""
