@@ -181,6 +181,29 @@ def test_yarn_attn_factor_means_nothing_to_these_architectures(queue, folder):
     assert open_checkpoint(str(path), queue).architecture.rope.gain == pytest.approx(1 + 0.1 * np.log(4))
 
 
+@pytest.mark.slow
+def test_a_gguf_file_whose_matrices_are_joined(queue, tmp_path, rng):
+    reader = gguf.GGUFReader(write_gguf(write_hybrid(tmp_path, rng), tmp_path / "apart.gguf", Type.F32))
+    tensors, writer = (
+        {each.name: each.data for each in reader.tensors},
+        gguf.GGUFWriter(tmp_path / "m.gguf", "qwen35moe"),
+    )
+    for name, parts in {
+        "blk.0.attn_qkv_gate": ["blk.0.attn_qkv", "blk.0.attn_gate"],
+        "blk.0.ssm_beta_alpha": ["blk.0.ssm_beta", "blk.0.ssm_alpha"],
+        "blk.1.attn_qkv": ["blk.1.attn_q", "blk.1.attn_k", "blk.1.attn_v"],
+        "blk.1.ffn_gate_up_exps": ["blk.1.ffn_gate_exps", "blk.1.ffn_up_exps"],
+    }.items():
+        tensors[f"{name}.weight"] = np.concatenate([tensors.pop(f"{part}.weight") for part in parts], axis=-2)
+    for key, field in reader.fields.items():
+        if key.startswith("qwen35moe."):
+            writer.add_key_value(key, field.contents(), *field.types)
+    for name, tensor in tensors.items():
+        writer.add_tensor(name, tensor)
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file(), writer.close()
+    assert_logits(loaded(tmp_path / "m.gguf", queue), IDS, 8, hybrid_logits(tensors_of(tmp_path), IDS), FLOAT_CACHE)
+
+
 def test_a_split_gguf_file(queue, folder):
     def split(writer):
         writer.split_max_tensors = 8
