@@ -84,7 +84,7 @@ class Sequences(Schedule[Ctc]):
 
     @classmethod
     def candidates(cls, problem: Ctc, device: Device) -> Iterable[Sequences]:
-        return () if device.is_cpu else cls.default(problem, device).varied(local_size=(32, 128, 512))
+        return map(cls, (16, 32, 128, 512) if device.has_sound_groups else ())
 
     def lower(self, problem: Ctc, device: Device) -> list[Launch]:
         (batch, frames, states), gradient, real = problem.log_alpha.shape, problem.gradient, problem.accumulator

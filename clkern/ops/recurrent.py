@@ -53,6 +53,7 @@ def _describe(args: Arguments, name: object, reverse: bool, saves: bool, out_of_
         reads.append(View.of(bias.split(0, cell.gates, width), part=[0], col=[1]))
     writes = [_steps(args.result((steps, batch, width), args.asked_type(None, _FLOATS) or x.type), "y")]
     end = args.result(state.shape, args.asked_type(None, _FLOATS) or state.type)
+    args.in_place.add(state.name)
     if saves:
         saved = args.result((steps, batch, cell.saved, width), args.asked_type(None, _FLOATS) or FLOAT32)
         writes.append(_steps(saved, "saved"))

@@ -66,8 +66,8 @@ def resize_matrix(
     shift = 0 if align_corners else 0.5
     coordinates = (scale * (np.arange(outputs) + shift) - shift).astype(real).astype(np.float64)[:, None]
     if mode == "cubic":
-        cells = np.arange(-2, size + 2)
-        return np.asarray(cubic(abs(coordinates - cells), -0.75) @ np.eye(size)[cells.clip(0, size - 1)])
+        taps = np.arange(-2, size + 2)
+        return np.asarray(cubic(abs(coordinates - taps), -0.75) @ np.eye(size)[taps.clip(0, size - 1)])
     return np.asarray(np.maximum(0, 1 - abs(coordinates.clip(0, size - 1) - np.arange(size))))
 
 

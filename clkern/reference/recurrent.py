@@ -28,10 +28,10 @@ def recurrent_backward(
     cell: str, dy: Values, dstate: Values, x: Values, weight: Values, state: Values, bias: Any = 0, **options: Any
 ) -> tuple[Values, Values]:
     """`dgates` and the gradient of `state`. It takes a forward pass for each step and column."""
-    given = {"x": _wide(x), "state": _wide(state), "bias": np.broadcast_to(_wide(bias), x.shape)}
+    given: dict[str, Any] = {"x": _wide(x), "state": _wide(state), "bias": np.broadcast_to(_wide(bias), x.shape)}
 
     def gradient(name: str) -> Values:
-        found = np.zeros(given[name].shape)
+        found: Values = np.zeros(given[name].shape)
         for first, col in np.ndindex(len(found), found.shape[2]):  # for all the sequences at once
             moved = given[name].astype(complex)
             moved[first, :, col] += _STEP

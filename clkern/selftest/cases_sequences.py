@@ -33,7 +33,12 @@ def sequences_cases(queue: cl.CommandQueue, rng: np.random.Generator) -> Iterato
     yield Case("a GRU's gradient", ck.recurrent_backward, ["gru", dy, dstate, weight, saved], {}, expected)
 
     log_probs, dloss = np.log(rng.dirichlet(np.ones(5), (7, 3))).astype(np.float32), normal(3)
-    given = [log_probs, np.array([[1, 1, 4], [2, -9, -9], [3, 2, 9]]), np.array([7, 3, 5]), np.array([3, 1, 2])]
+    given: list[Any] = [
+        log_probs,
+        np.array([[1, 1, 4], [2, -9, -9], [3, 2, 9]]),
+        np.array([7, 3, 5]),
+        np.array([3, 1, 2]),
+    ]
     loss, log_alpha, gradient = ctc_loss(*given)
     yield Case("ctc_loss", ck.ctc_loss, given, {}, [loss, log_alpha])
     arguments = [dloss, *given, loss.astype(np.float32), log_alpha.astype(np.float32)]

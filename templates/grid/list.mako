@@ -6,12 +6,13 @@
 ${kernel.signature} {
     ${kernel.pointers}
 
+    ${taps.declare()}
     <%stream:each_vector args="count">\
         const int image = row;
         ${taps.find(count)}\
         <%taps:each_tap>\
-            ${cell_table.write("is_inside[tap] ? offsets[tap][0] : outside", 1, "point")}
-            ${weight_table.write("weights[tap]", 1, "point")}
+            ${cell_table.write("is_inside[slot][tap] ? offsets[slot][tap][0] : outside", 1, "point")}
+            ${weight_table.write("weights[slot][tap]", 1, "point")}
         </%taps:each_tap>\
     </%stream:each_vector>
 }

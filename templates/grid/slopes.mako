@@ -6,6 +6,7 @@
 ${kernel.signature} {
     ${kernel.pointers}
 
+    ${taps.declare()}
     <%stream:each_vector args="count">\
         const int image = row;
         ${taps.find(count)}\

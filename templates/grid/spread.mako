@@ -6,6 +6,7 @@
 ${kernel.signature} {
     ${kernel.pointers}
 
+    ${taps.declare()}
     <%stream:each_vector args="count">\
         const int image = row / blocks, first_channel = row % blocks * block;
         ${taps.find(count)}\
@@ -14,8 +15,8 @@ ${kernel.signature} {
             const ${v} gradient = ${v.convert(dy.read(v.width, "point", count), dy.type)};
             <%taps:each_tap>\
                 ${v.scalar.c} terms[${v.width}];
-                ${v.vstore("(is_inside[tap] ? weights[tap] * gradient : 0)", "terms")};
-                for (int lane = 0; lane < ${count or v.width}; lane++) plane[offsets[tap][lane]] += terms[lane];
+                ${v.vstore("(is_inside[slot][tap] ? weights[slot][tap] * gradient : 0)", "terms")};
+                for (int lane = 0; lane < ${count or v.width}; lane++) plane[offsets[slot][tap][lane]] += terms[lane];
             </%taps:each_tap>
         }\
     </%stream:each_vector>

@@ -1,26 +1,38 @@
 ## The taps of a vector of points, from the parameters that clkern/kernels/grid/sampling.py lists.
 <%page args="sampler, v"/>
 
-## Declares `offsets`, `weights` and `is_inside` for each tap. A tap outside the image has the offset of one inside.
-## Along each axis it also declares the taps' `weights_` and their `slopes_` for the grid's coordinate.
+## The taps of so many vectors, each in a `slot`. A tap outside the image has the offset of one inside.
+<%def name="declare(slots=1)">\
+    ${sampler.offsets.c} offsets[${slots}][${sampler.taps}][${v.width}];
+    ${v} weights[${slots}][${sampler.taps}];
+    ${v.mask} is_inside[${slots}][${sampler.taps}];
+    int slot = 0;\
+</%def>
+
+## Fills a slot. Along each axis it also declares the taps' `weights_` and their `slopes_` for the grid's coordinate.
 <%def name="find(count)">\
     const long point = col;
+% if sampler.is_interleaved and v.width > 1 and not count:
+    const ${v.of(sampler.grid.type)} front = ${v.of(sampler.grid.type).load(sampler.grid.at(channel=0))};
+    const ${v.of(sampler.grid.type)} back = ${v.of(sampler.grid.type).load(sampler.grid.at(channel=v.width))};
+% endif
 % for axis in sampler.axes:
     ${v.of(sampler.offsets)} offsets_${axis}[${sampler.side}];
     ${v} weights_${axis}[${sampler.side}], slopes_${axis}[${sampler.side}];
     ${v.mask} is_inside_${axis}[${sampler.side}];
     {
+    % if sampler.is_interleaved and v.width > 1 and not count:
+        ${along(axis, "({0})(front.{1}, back.{1})".format(v.of(sampler.grid.type), "even" if loop.last else "odd"))}\
+    % else:
         ${along(axis, sampler.grid.read(v.width, "point", count, channel=loop.reverse_index))}\
+    % endif
     }
 % endfor
-    ${sampler.offsets.c} offsets[${sampler.taps}][${v.width}];
-    ${v} weights[${sampler.taps}];
-    ${v.mask} is_inside[${sampler.taps}];
     <%self:each_tap>\
         const ${v.of(sampler.offsets)} offset = ${" + ".join(of("offsets", axis) for axis in sampler.axes)};
-        ${v.of(sampler.offsets).vstore("offset", "offsets[tap]")};
-        weights[tap] = ${" * ".join(of("weights", axis) for axis in sampler.axes)};
-        is_inside[tap] = ${" & ".join(of("is_inside", axis) for axis in sampler.axes)};
+        ${v.of(sampler.offsets).vstore("offset", "offsets[slot][tap]")};
+        weights[slot][tap] = ${" * ".join(of("weights", axis) for axis in sampler.axes)};
+        is_inside[slot][tap] = ${" & ".join(of("is_inside", axis) for axis in sampler.axes)};
     </%self:each_tap>
 </%def>
 
@@ -36,11 +48,11 @@
 ${array}_${axis}[${modulo(over("tap", sampler.side ** sampler.axes[::-1].index(axis)), sampler.side)}]\
 </%def>
 
-## Declares `cell`: what `plane`, a pointer to one channel of `x`, has at `tap`.
+## Declares `cell`: what `plane`, a pointer to one channel of `x`, has at `tap`. AVX2's own gather is slower.
 <%def name="read_cell(x)">\
     const ${v.of(x.type)} stored = \
-${v.of(x.type).join(x.type.vector(1).load(f"plane + offsets[tap][{lane}]") for lane in range(v.width))};
-    const ${v} cell = is_inside[tap] ? ${v.convert("stored", x.type)} : 0;\
+${v.of(x.type).join(x.type.vector(1).load(f"plane + offsets[slot][tap][{lane}]") for lane in range(v.width))};
+    const ${v} cell = is_inside[slot][tap] ? ${v.convert("stored", x.type)} : 0;\
 </%def>
 
 <%def name="along(axis, given)">\

@@ -71,6 +71,9 @@ taps_${axis.name} = counts_${axis.name}[${axis.name}];
     const int most_taps = ${axis.unrolled or f"lane_peak_{ints.tag}(taps_w)"};
 % if axis.step == 1:
     const int begin = first_w.s0, end = ${ints.lane("(first_w + taps_w)", v.width - 1)};
+    % if not axis.unrolled:
+    const int last_first = ${ints.lane("first_w", v.width - 1)};
+    % endif
 % else:
     const int begin = -lane_peak_${ints.tag}(-first_w);
     const int end = min(lane_peak_${ints.tag}(first_w + (taps_w - 1) * ${axis.step}) + 1, sources_w);
@@ -103,7 +106,11 @@ taps_${axis.name} = counts_${axis.name}[${axis.name}];
 ## Adds to each lane of `total` those of its taps that lie in `line`.
 <%def name="pick(total, axis, ints)">\
     #pragma ${"unroll" if axis.unrolled else "nounroll"}
+% if axis.unrolled or axis.step > 1:
     for (int tap_w = 0; tap_w < most_taps; tap_w++) {
+% else:
+    for (int tap_w = max(cell_w - last_first, 0); tap_w < min(cell_w + ${v.width} - begin, most_taps); tap_w++) {
+% endif
         const ${ints} lane = first_w + (${times("tap_w", axis.step)} - cell_w);
         ${ints} is_tap = (tap_w < taps_w) & (as_${ints.unsigned}(lane) < ${v.width});
 % if places:

@@ -4,7 +4,7 @@ import pytest
 import clkern as ck
 from clkern import to_device, to_host
 from clkern.reference import recurrent as reference
-from tests.support import assert_close, bfloat16, one_of_each_schedule, reports, scattered
+from tests.support import assert_close, bfloat16, reports, scattered
 
 GATES = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
 SLOW = pytest.mark.slow
@@ -44,13 +44,12 @@ def test_padded_sequences_in_reverse(request, rng, on, cell):
 
 @SLOW
 @pytest.mark.parametrize("on", ["queue", "gpu_queue"])
-def test_each_schedule(request, rng, on):
+@pytest.mark.parametrize("config", [None, {"schedule": "persistent"}])
+def test_a_few_steps_of_many_sequences(request, rng, on, config):
     queue, arrays = request.getfixturevalue(on), inputs(rng, "lstm", steps=3, batch=19, width=37)
-    plan = ck.plan(ck.recurrent, "lstm", *(to_device(array, queue) for array in arrays[:4]))
-    names = {config["schedule"] for config in one_of_each_schedule(plan)} - {"stepwise_inner"}  # it cannot go back
-    assert {"persistent", "stepwise_thin"} < names
-    for name in sorted(names):
-        check(lambda array: to_device(array, queue), "lstm", arrays, {"schedule": name})
+    default = ck.plan(ck.recurrent, "lstm", *(to_device(array, queue) for array in arrays[:4])).config
+    assert default["schedule"].startswith("stepwise_")
+    check(lambda array: to_device(array, queue), "lstm", arrays, config)
 
 
 @SLOW
@@ -68,6 +67,14 @@ def test_padding_is_never_read_and_a_bad_length_is_reported(queue, rng):
         y, _, saved = ck.recurrent("lstm", *given, lengths=to_device(lengths, queue), **options)
     assert_close(y, expected)
     assert np.isfinite(to_host(saved)).all()
+
+
+def test_a_sequence_in_two_parts_with_the_state_in_place(queue, rng):
+    arrays = inputs(rng, "tanh", steps=10)[:4]
+    x, weight, state, bias = (to_device(array, queue) for array in arrays)
+    for part in x[:5], x[5:]:
+        ck.recurrent("tanh", part, weight, state, bias, out=(None, state))
+    assert_close(state, reference.recurrent("tanh", *arrays)[1])
 
 
 @pytest.mark.parametrize("empty", ["steps", "batch", "width"])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from clkern.device import Device
 from clkern.dtypes import INT32, ScalarType, index_type
+from clkern.kernels.base import Schedule
 from clkern.kernels.fusion import Formula
 from clkern.kernels.launch import Launch, Param, sizes
 from clkern.kernels.stream import Stream, StreamProblem
@@ -16,13 +17,15 @@ from clkern.layout import Tensor, ceil_div
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}  # along each axis
 PADDINGS = ("zeros", "border", "reflection")
-_BLOCK = 8  # channels that share the work of finding a point's taps
+_BLOCK = 16  # the most channels that share the work of finding a point's taps
+_CPU_TAPS = 1024  # that a work-item keeps, in the first cache
 
 
 class SamplerCode(NamedTuple):
     """The compile-time part of a Sampler."""
 
     grid: Accessor
+    is_interleaved: bool  # whether it holds pairs of coordinates with no gaps
     axes: str  # from the slowest to the fastest
     mode: str
     padding: str
@@ -70,15 +73,19 @@ class Sampler:
         """Its vectors lie along the points. A tap's offset is by the strides of `image`, which is [N, *S, C]."""
         names, (low, high) = "dhw"[-self.rank :], image.span
         grid, offsets = View.of(self.grid, "grid", **self.axes), index_type(high - low)
-        code = SamplerCode(
-            grid.accessor, names, self.mode, self.padding, self.align_corners, TAPS[self.mode], self.taps, offsets
-        )
+        is_interleaved = self.rank == 2 and bool(self.grid.strides[1:] == (2 * self.grid.shape[2], 2, 1))
+        options = self.mode, self.padding, self.align_corners, TAPS[self.mode], self.taps
+        code = SamplerCode(grid.accessor, is_interleaved, names, *options, offsets)
         own = [*grid.params(), *sizes(INT32, channels=image.shape[-1])]
         for name, (size, stride) in zip(names, image.dims[1:-1], strict=True):
             own += [*sizes(INT32, **{f"size_{name}": size}), *sizes(offsets, **{f"stride_{name}": stride})]
         arguments |= {"sampler": code, "v": self.sums.vector(stream.width)}
         label = f"grid_{template}_{self.mode}_{image.type.tag}"
-        return stream.launch((rows, self.points), f"grid/{template}", label, arguments, [*params, *own])
+        launch = stream.launch((rows, self.points), f"grid/{template}", label, arguments, [*params, *own])
+        launch.private_bytes = (
+            arguments.get("slots", 1) * self.taps * stream.width * (offsets.size + 2 * self.sums.size)
+        )
+        return launch
 
     def planes(self, image: Tensor, name: str) -> View:
         """`image` without the axes that the taps' offsets cover."""
@@ -109,13 +116,17 @@ class GridSample(StreamProblem):
     def accumulator(self) -> ScalarType:
         return self.sampler.sums
 
+    def schedules(self, device: Device) -> Sequence[type[Schedule[Any]]]:
+        return (Points,)
+
     def widths(self, device: Device) -> Sequence[int]:
         return super().widths(device) if device.is_cpu else (1,)
 
     def lower(self, stream: Stream, device: Device) -> list[Launch]:
         x, epilogue = self.sampler.planes(self.x, "x"), self.formula.along(**self.sampler.axes)
-        params = *x.params(), *epilogue.params(), *sizes(INT32, blocks=self.blocks, block=_BLOCK)
-        arguments = {"x": x.accessor, "epilogue": epilogue.code}
+        block = ceil_div(self.x.shape[-1], max(1, self.blocks))
+        params = *x.params(), *epilogue.params(), *sizes(INT32, blocks=self.blocks, block=block)
+        arguments = {"x": x.accessor, "epilogue": epilogue.code, "slots": stream.vectors}
         return [self.sampler.launch(stream, self.grid[0], "sample", self.x, *params, **arguments)]
 
 
@@ -137,3 +148,14 @@ class GridGradient(GridSample):
         params = *x.params(), *dy.params(), *epilogue.params()
         arguments = {"x": x.accessor, "dy": dy.accessor, "epilogue": epilogue.code}
         return [self.sampler.launch(stream, self.grid[0], "slopes", self.x, *params, **arguments)]
+
+
+@dataclass(frozen=True)
+class Points(Stream):
+    """A stream whose work-items take only as many vectors as they can keep the taps of."""
+
+    @classmethod
+    def default(cls, problem: Any, device: Device) -> Points:
+        stream = Stream.default(problem, device)
+        most = max(1, _CPU_TAPS // (stream.width * problem.sampler.taps))
+        return cls(stream.width, min(stream.vectors, most), stream.local_size)

@@ -69,12 +69,12 @@ class Persistent(Schedule[Any]):
             View.of(right, depth=[0], col=[1]),
         )
         v, shape = FLOAT32.vector(self.width), sizes(INT32, K=depth, N=cols)
-        packing = Stream.of_width(self.width, device).launch(
-            (packed.shape[0] * depth, panel),
+        packing = Stream.of_width(1, device).launch(
+            (packed.shape[0] * panel // self.width, depth),
             "recurrent/pack",
             f"recurrent_pack_{weight.type.tag}",
             {"weight": weight.accessor, "v": v},
-            [*weight.params(), Pointer("panels", packed, writes=True), *shape],
+            [*weight.params(), Pointer("panels", packed, writes=True), *shape, *sizes(INT32, panel=panel)],
         )
         tiles = min(_MOST_TILES, ceil_div(batch, device.compute_units * self.rows)) if device.is_cpu else 1
         group_rows, (arguments, params) = self.rows * max(1, tiles), problem.cells

@@ -97,8 +97,8 @@ class Recurrence(DelegatingProblem):
         return rng.uniform(-limit, limit, count).astype(tensor.type.dtype)
 
     def schedules(self, device: Device) -> Sequence[ScheduleKind]:
-        stepwise = [Stepwise(kind) for kind in self.delegate.schedules(device)]
-        return (Persistent, *stepwise) if Persistent.suits(self, device) else (*stepwise, Persistent)
+        stepwise = Stepwise(self.delegate.schedules(device)[0])
+        return (Persistent, stepwise) if Persistent.suits(self, device) else (stepwise, Persistent)
 
     @property
     def kept(self) -> Tensor:
@@ -123,15 +123,17 @@ class Recurrence(DelegatingProblem):
         added = Formula((Apply("+", (y, Input(result.name, FLOAT32)), FLOAT32),), (result,), (result,))
         fusion = (added if self.is_backward else Formula((y,), (), (result,))).along(row=[0], col=[1])
         lhs, rhs = View.of(left, "x", row=[0], depth=[1]), View.of(right, "w", depth=[0], col=[1])
-        return Gemm("recurrent", 1, *result.shape, left.shape[1], StridedLhs(lhs), StridedRhs(rhs), fusion, FLOAT32)
+        (m, k), n = left.shape, right.shape[1]
+        return Gemm("recurrent", 1, m, n, k, StridedLhs(lhs), StridedRhs(rhs), fusion, FLOAT32)
 
     def lower(self, schedule: Schedule[Any], device: Device) -> list[Launch]:
-        (_, *grid), product, launches = self.start.shape, super().lower(schedule, device), []
-        stream, (arguments, params) = Stream.of_width(device.lanes(FLOAT32) if device.is_cpu else 1, device), self.cells
+        (_, batch, width), (arguments, params) = self.start.shape, self.cells
+        stream = Stream.of_width(device.lanes(FLOAT32) if device.is_cpu else 1, device)
+        arguments["v"] = FLOAT32.vector(stream.width)
+        product, launches = super().lower(schedule, device), []
         for step in range(concrete(self.steps))[:: -1 if self.is_reversed else 1]:
             own = [*params, *sizes(INT32, step=step)]
-            v = FLOAT32.vector(stream.width)
-            cell = stream.launch((grid[0], grid[1]), "recurrent/step", self.label, {**arguments, "v": v}, own)
+            cell = stream.launch((batch, width), "recurrent/step", self.label, arguments, own)
             launches += [cell, *product] if self.is_backward else [*product, cell]
         return self.around(launches, device)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,10 +13,10 @@ from clkern.torch.aten.lowerings.table import Function, call, require
 from clkern.torch.compat.private_api import Op, aten
 from clkern.torch.runtime.checks import INDEX_TYPES, BadElementError, in_range
 
-Lengths = Sequence[int] | Tensor
+Lengths: TypeAlias = Sequence[int] | Tensor
 
 
-def _sequences(log_probs: Tensor, targets: Tensor, frames: Lengths, labels: Lengths, blank: int) -> list[Tensor]:
+def _sequences(log_probs: Tensor, targets: Tensor, frames: Any, labels: Any, blank: int) -> list[Tensor]:
     """The targets as [B, S] for the longest S, and both lengths, on the device."""
     frames, labels = (torch.as_tensor(lengths, device="cpu") for lengths in (frames, labels))
     require(log_probs.dtype in (torch.float32, torch.float64) and log_probs.numel() and 0 <= blank < log_probs.shape[2])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from clkern.torch.core import CELLS
 _NAMES = {"lstm": "lstm", "gru": "gru", "tanh": "rnn_tanh", "relu": "rnn_relu"}  # PyTorch's, for each cell
 _STEPS = {cell: getattr(aten, f"{name}_cell").default for cell, name in _NAMES.items()}
 
-States = Tensor | Sequence[Tensor]  # an LSTM has two
+States: TypeAlias = Tensor | Sequence[Tensor]  # an LSTM has two
 
 
 def _listed(states: States) -> list[Tensor]:

@@ -41,7 +41,8 @@ def _sees_strides(node: Node) -> bool:
 
 def _is_view(node: Node) -> bool:
     is_part = node.target is operator.getitem and _is_view(node.args[0])  # as of a `split`
-    return is_part or (getattr(node.target, "is_view", False) and isinstance(node.args[0], Node))  # not a number's conj
+    # The gradient of a complex product also takes the conjugate of a plain number.
+    return is_part or (getattr(node.target, "is_view", False) and isinstance(node.args[0], fx.Node))
 
 
 def _remade(view: Node, base: Node) -> Node:

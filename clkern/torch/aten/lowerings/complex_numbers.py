@@ -64,7 +64,11 @@ def _on_each_part(op: Op, out: Tensor, *inputs: Any) -> None:
     """For an operator that only moves or adds its complex inputs."""
     require(all(x.dtype is out.dtype for x in tensors_in(inputs[0])))
     for n, part in enumerate(_parts(out)):
-        lower(op, [part], [mapped(lambda x: _parts(x)[n], inputs[0]), *inputs[1:]])  # noqa: B023
+        lower(op, [part], mapped(partial(_part, n), inputs))
+
+
+def _part(n: int, tensor: Tensor) -> Tensor:
+    return _parts(tensor)[n] if tensor.is_complex() else tensor
 
 
 def _extend(op: Op, fill: Function, otherwise: Lowering) -> None:
@@ -79,5 +83,5 @@ for _ops, _texts in _FORMULAS.items():
     for _op in _ops:
         _fill = partial(_compute, _texts)
         _extend(_op, _fill, LOWERINGS.get(_op) or Lowering(_fill, partial(pointwise.result_of, _op), is_pointwise=True))
-for _op in (aten.cat.default, aten.index.Tensor, aten.index_select.default, aten.sum.dim_IntList):
+for _op in (aten.cat.default, aten.index.Tensor, aten._index_put_impl.default, aten.sum.dim_IntList):
     _extend(_op, partial(_on_each_part, _op), LOWERINGS[_op])
