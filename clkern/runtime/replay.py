@@ -95,10 +95,10 @@ class Replay:
 def _placed(commands: Sequence[Command], buffers: list[Any], shifts: Sequence[int]) -> list[Command]:
     """With buffers in place of the slot numbers."""
     placed: list[Command] = []
-    is_shifted = any(shifts)
+    is_shifted, buffer_in = any(shifts), buffers.__getitem__
     for kernel, global_size, local_size, slots, numbers in commands:
         if is_shifted:
             moves = [shifts[slot] if slot < len(shifts) else 0 for slot in slots]
             numbers = [offset + move for offset, move in zip(numbers[0], moves, strict=True)], *numbers[1:]
-        placed.append((kernel, global_size, local_size, [buffers[slot] for slot in slots], numbers))
+        placed.append((kernel, global_size, local_size, [*map(buffer_in, slots)], numbers))
     return placed

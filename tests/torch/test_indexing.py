@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from clkern.torch.runtime import transfer
 from tests.torch.support import assert_same, on_device
 
 WRITES = {
@@ -69,3 +70,25 @@ def test_other_writes_to_such_a_view_are_the_cpus(write, fallbacks):
         write(ours[::2].unfold(0, 2, 1))
     write(host[::2].unfold(0, 2, 1))
     assert_same(ours, host)
+
+
+SMALL_WORK = {
+    "take": lambda x: x.T.take(torch.tensor([[3, -70000]]).to(x.device)),
+    "masked_scatter": lambda x: x[0, :4].masked_scatter(x[0, :4] > 1, x.T),
+    "overlapping fill": lambda x: x[::128, :3].unfold(0, 2, 1).fill_(7),
+    "strided indices": lambda x: x[0][x.view(torch.int32)[::128, 0].zero_()],
+    "fallback": lambda x: x[::128, 0].i0_() + x[::128, 1].expand(2, 4).i0(),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*has no opencl kernel")
+@pytest.mark.parametrize("name", SMALL_WORK)
+def test_small_work_on_a_view_does_not_copy_its_span(name, fallbacks, monkeypatch):
+    host = torch.arange(512.0 * 512).view(512, 512) % 7
+    x, read, moved = host.to("opencl"), transfer.read, []
+    monkeypatch.setattr(transfer, "read", lambda queue, raw, *place: moved.append(len(raw)) or read(queue, raw, *place))
+    torch.opencl.reset_peak_memory_stats()
+    before = torch.opencl.memory_allocated()
+    found = SMALL_WORK[name](x)
+    assert torch.opencl.max_memory_allocated() - before + sum(moved) < x.nbytes / 16
+    assert_same([found, x], [SMALL_WORK[name](host), host])

@@ -204,3 +204,16 @@ def test_compiled_models(host):
     with torch.no_grad():
         assert_same(inferred := compiled(ours)(host.to(SECOND)), expected)
     assert_on(SECOND, found, inferred, ours[0].weight.grad)
+
+
+def test_quantized_models(host, x, y):
+    floats = mlp()
+    first, second = (clkern.torch.quantize(copy.deepcopy(floats).to(device), "int8") for device in (FIRST, SECOND))
+    assert_same(expected := first(x), floats(host), 0.2)
+    first.load_state_dict(second.state_dict())
+    with torch.no_grad():
+        results = [second(y), first.to(SECOND)(y), compiled(second)(y)]
+    assert_same(results, [expected] * 3)
+    assert_on(SECOND, *results, second[0].data)
+    with pytest.raises(RuntimeError, match="two devices"):
+        second(x)

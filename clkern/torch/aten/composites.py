@@ -24,7 +24,7 @@ _MEAN = 1
 
 def is_fusable(first: torch.Tensor, *others: torch.Tensor) -> bool:
     """PyTorch's own pieces serve `torch.func`, forward gradients and the odd cases, and raise its errors."""
-    if is_transformed() or not (first.is_floating_point() and is_computed(first.dtype)):
+    if is_transformed() or not (first.is_floating_point() and is_computed(first.dtype, first.device)):
         return False
     has_tangent = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in (first, *others))
     return not has_tangent and all(tensor.numel() and tensor.device == first.device for tensor in (first, *others))

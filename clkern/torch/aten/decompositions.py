@@ -25,7 +25,7 @@ _PYTORCHS = """
     col2im count_nonzero embedding_dense_backward glu glu_backward huber_loss huber_loss_backward im2col
     isin linalg_cross log_sigmoid_backward log_sigmoid_forward logit_backward mse_loss
     mse_loss_backward multi_margin_loss mvlgamma nansum nll_loss2d_backward nll_loss2d_forward nll_loss_backward
-    nll_loss_forward pixel_shuffle pixel_unshuffle renorm roll smooth_l1_loss smooth_l1_loss_backward take trace
+    nll_loss_forward pixel_shuffle pixel_unshuffle renorm roll smooth_l1_loss smooth_l1_loss_backward trace
     unfold_backward upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
     upsample_nearest3d upsample_trilinear3d"""
 _KEEP_STRIDES = (aten._index_put_impl.default, aten.put.default, aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
@@ -92,6 +92,18 @@ def _index_by_mask(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return aten.index(x, without_masks(x, indices))
 
 
+@_decomposes(aten.take.default)
+def _take(x: Tensor, index: Tensor) -> Tensor:
+    """Flattening a view copies it, so a few elements of a large one are found by their coordinates."""
+    require(index.dtype is torch.int64)
+    if x.is_contiguous() or x.numel() <= 16 * index.numel():
+        return x.flatten()[index.flatten()].view(index.shape)
+    require(in_range(index, -x.numel(), x.numel()))
+    places = index.flatten()
+    coordinates = [places // math.prod(x.shape[axis + 1 :]) % size for axis, size in enumerate(x.shape)]
+    return x[tuple(coordinates)].view(index.shape)
+
+
 @_decomposes(aten.masked_select.default)
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     require(mask.dtype is torch.bool)
@@ -104,7 +116,7 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require(mask.dtype is torch.bool and x.dtype is source.dtype)
     x, mask = torch.broadcast_tensors(x, mask)
     places = (mask.flatten().cumsum(0) - 1).clamp_min(0)
-    return torch.where(mask, source.flatten()[places].view(x.shape), x).contiguous()
+    return torch.where(mask, source.take(places).view(x.shape), x).contiguous()
 
 
 @_decomposes(aten.repeat_interleave.Tensor)

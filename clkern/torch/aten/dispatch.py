@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from clkern import InvalidProblemError, UnsupportedError
-from clkern.torch.aten import decompositions, factories, indexed_writes, optimizers, random, tensors
+from clkern.torch.aten import decompositions, factories, foreach, indexed_writes, optimizers, random, tensors
 from clkern.torch.aten.fallback import on_cpu
 from clkern.torch.aten.lowerings.table import LOWERINGS, Declined, lower, results_of
 from clkern.torch.aten.schemas import forms, functional, mapped, named, outs, tensors_in, written
@@ -55,17 +55,18 @@ class Kernel:
         self.outs = outs(op) if self.functional is not op else ()
         self.is_in_place = self.functional is not op and not self.outs
         self.result_count = len(schema(op).returns)
+        self.makes_one = self.functional is op and self.result_count == 1
 
     @untraced
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         key = recipe = None
         lowering = self.lowering
-        if lowering and (not lowering.check or lowering.check(*self._inputs(args, kwargs))):
+        if lowering is not None and (not lowering.check or lowering.check(*self._inputs(args, kwargs))):
             addresses: list[int] = []
             key = signature((*args, *kwargs.values()) if kwargs else args, [id(self.op), *kwargs], addresses)
             recipe = _recipes.get(key)
             if recipe and not (recorders and current_recorder()) and (made := recipe(addresses)) is not None:
-                return self._returned(self._targets(args, kwargs) or made)
+                return made[0] if self.makes_one else self._returned(self._targets(args, kwargs) or made)
         with without_autocast(), using(_device_of(self.op, args, kwargs)):
             return self._first_call(key, recipe, args, kwargs)
 
@@ -240,12 +241,15 @@ def register() -> None:
     kernels: dict[Op, Callable[..., Any]] = {op: Kernel(op) for op in operators_that_need_kernels()}
     for op in [*LOWERINGS, *decompositions.DECOMPOSITIONS]:
         kernels.update({f: Kernel(f) for f in forms(op) if f is op or not is_composite(f)})
-    kernels.update(tensors.kernels(kernels[aten.copy_.default]))
+    kernels.update(tensors.kernels(dict(kernels)))
     others = factories.KERNELS | random.KERNELS | optimizers.KERNELS
     kernels.update({op: _on_its_device(op, kernel) for op, kernel in others.items()})
-    for op, kernel in kernels.items():
+    on_lists = foreach.KERNELS | optimizers.FUSED_STEPS  # these choose their device and drop packed weights themselves
+    for op, kernel in (kernels | on_lists).items():
         if hasattr(kernel, "__code__"):
             untraced(kernel)
-        kernel = _dropping_packed(op, kernel) if written(op) else kernel
+        elif isinstance(kernel, Kernel):
+            kernel = kernel.__call__  # C++ calls a method sooner than an object
+        kernel = _dropping_packed(op, kernel) if written(op) and op not in on_lists else kernel
         (library if op.namespace == "aten" else own_library).impl(op, kernel, "PrivateUse1")
     every_namespace.fallback(untraced(lambda op, *args, **kwargs: Kernel(op)(*args, **kwargs)), "PrivateUse1")

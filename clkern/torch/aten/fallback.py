@@ -15,7 +15,7 @@ from clkern.torch.compat.private_api import NAME, Op
 from clkern.torch.core import refuse_if_recording, switch
 from clkern.torch.runtime.generators import default_generator
 from clkern.torch.runtime.memory import flat_span, overlaps_itself
-from clkern.torch.runtime.transfer import copy_to_device, download, upload
+from clkern.torch.runtime.transfer import copy_to_device, download, download_elements, upload
 
 _counts: Counter[str] = Counter()
 _warned: set[str] = set()
@@ -36,7 +36,7 @@ def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str =
     """The warning gives `reason`, or else lists the arguments."""
     arguments = named(op, args, kwargs)
     _refuse_if_recording(str(op), reason := reason or _described(arguments))
-    hosts = {id(tensor): download(tensor) for tensor in tensors_in(arguments) if tensor.device.type == NAME}
+    hosts = {id(tensor): _downloaded(op, tensor) for tensor in tensors_in(arguments) if tensor.device.type == NAME}
     host_args, host_kwargs = mapped(lambda tensor: hosts.get(id(tensor), tensor), (args, kwargs))
     if "device" in arguments:
         host_kwargs["device"] = "cpu"
@@ -73,6 +73,11 @@ def count(name: str, reason: str) -> None:
 def _refuse_if_recording(name: str, reason: str) -> None:
     lack = f"{name} has no {NAME} kernel for these arguments ({reason})"
     refuse_if_recording(f"{lack}, and a graph cannot record the CPU's work; call it outside capture")
+
+
+def _downloaded(op: Op, tensor: torch.Tensor) -> torch.Tensor:
+    """A write to a view whose elements share memory needs them to share it on the host too."""
+    return download(tensor) if written(op) and overlaps_itself(tensor) else download_elements(tensor)
 
 
 def _write_back(tensor: torch.Tensor, host: torch.Tensor) -> None:

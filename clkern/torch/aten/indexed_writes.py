@@ -24,10 +24,11 @@ _MAX_SWEPT = 1 << 20  # Up to this many elements, a pass over all of them is qui
 
 def fill_overlapping(x: Tensor, value: Any = 0) -> Tensor:
     """`fill_` of a view whose elements share memory, which clkern's ops refuse to write."""
-    flat = flat_span(x)
-    shape = [n if step else 1 for n, step in zip(x.shape, x.stride(), strict=True)]
-    offsets = torch.arange(len(flat), device=x.device).as_strided(shape, x.stride())
-    flat.index_put_([offsets], x.new_empty(()).fill_(value))
+    offsets = x.new_zeros((), dtype=torch.int64)
+    for n, step in zip(x.shape, x.stride(), strict=True):
+        if step:
+            offsets = offsets[..., None] + torch.arange(0, n * step, step, device=x.device)
+    flat_span(x).index_put_([offsets], x.new_empty(()).fill_(value))
     return x
 
 

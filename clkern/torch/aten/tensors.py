@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
 
 from clkern.torch.aten import fallback
-from clkern.torch.compat.private_api import NAME, Op, aten, cpu_kernel, is_ours, without_sign_bits
+from clkern.torch.compat.private_api import NAME, Op, aten, cpu_kernel, without_sign_bits
 from clkern.torch.runtime.memory import (
     NUMPY_TYPES,
     Layout,
@@ -30,9 +31,28 @@ _METADATA_ONLY = (
     aten.view_as_real.default,
 )  # fmt: skip
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_MAX_LAYOUTS = 4096
+_pytorchs_clone, _pytorchs_to_copy = cpu_kernel(aten.clone.default), cpu_kernel(aten._to_copy.default)
 
 
-def kernels(copy_on_device: Kernel) -> dict[Op, Kernel]:
+def kernels(lowered: dict[Op, Kernel]) -> dict[Op, Kernel]:
+    """`lowered` has the kernels that copy within one device, in the types that it computes."""
+    copy_on_device = lowered[aten.copy_.default]
+
+    def clone(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
+        return (lowered[aten.clone.default] if _is_plain(tensor) else _pytorchs_clone)(tensor, **options)
+
+    def to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> torch.Tensor:
+        """Drops `non_blocking`, which would ask for pinned memory. A lazy module's parameter hides its own shape."""
+        tensor = tensor.data if is_lazy(tensor) else tensor
+        device, dtype = options.get("device"), options.get("dtype") or tensor.dtype
+        if device is not None and device.type == NAME:
+            options["device"] = device = torch.device(NAME, index_of(device))
+        stays = device in (None, tensor.device) and options.get("layout") in (None, torch.strided)
+        if stays and _is_plain(tensor) and is_computed(dtype, tensor.device) and not options.get("pin_memory"):
+            return lowered[aten._to_copy.default](tensor, dtype=dtype, memory_format=options.get("memory_format"))
+        return _pytorchs_to_copy(tensor, **options)
+
     def copy_(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
         if target.is_neg() or source.is_neg() or target.is_conj() or source.is_conj():
             _copy_with_signs(target, source)
@@ -50,19 +70,20 @@ def kernels(copy_on_device: Kernel) -> dict[Op, Kernel]:
             copy_on_device(target, source)
         else:
             fallback.count(str(aten.copy_.default), why_not_computed([target, source]))
-            copy_to_device(target, download(source))
+            copy_between_devices(target, source)
         return target
 
     return {
         **{op: cpu_kernel(op) for op in _METADATA_ONLY},
         aten.copy_.default: copy_,
-        aten._to_copy.default: _to_copy,
+        aten.clone.default: clone,
+        aten._to_copy.default: to_copy,
         aten._local_scalar_dense.default: _item,
         aten._assert_async.default: lambda tensor: aten._assert_async.default(download(tensor)),
         aten._assert_async.msg: lambda tensor, message: aten._assert_async.msg(download(tensor), message),
         aten._efficientzerotensor.default: torch.zeros,
-        aten.empty.memory_format: _empty,
-        aten.empty_strided.default: _empty_strided,
+        aten.empty.memory_format: _allocating(torch.empty),
+        aten.empty_strided.default: _allocating(torch.empty_strided),
         aten.record_stream.default: lambda tensor, stream: None,
         aten.resize_.default: _resize,
         aten.set_.default: lambda tensor: tensor.set_(new_storage(0, tensor.device)),
@@ -85,21 +106,26 @@ def why_not_computed(tensors: Sequence[torch.Tensor], targets: Sequence[torch.Te
     return "it writes to a view whose elements share memory" if any(map(overlaps_itself, targets)) else ""
 
 
-def _allocated(meta: torch.Tensor, device: Any, pin_memory: bool | None) -> torch.Tensor:
-    if pin_memory:
-        raise RuntimeError("Only dense CPU tensors can be pinned")
-    nbytes = meta.untyped_storage().nbytes()
-    return new_tensor(Layout(meta.dtype, meta.shape, meta.stride(), nbytes), device)
+def _is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a lowering can copy it. PyTorch's own kernels make an empty tensor, and then call `copy_`."""
+    return not tensor.is_cpu and is_computed(tensor.dtype, tensor.device) and not tensor.is_neg()
 
 
-def _empty(size: Sequence[int], *, device: Any = None, pin_memory: bool | None = None, **options: Any) -> torch.Tensor:
-    return _allocated(torch.empty(size, device="meta", **options), device, pin_memory)
+@lru_cache(_MAX_LAYOUTS)
+def _layout_from(factory: Kernel, *sizes: tuple[int, ...], **options: Any) -> Layout:
+    """Asking the meta device takes longer than making the tensor does."""
+    meta = factory(*sizes, device="meta", **options)
+    return Layout(meta.dtype, tuple(meta.shape), meta.stride(), meta.untyped_storage().nbytes())
 
 
-def _empty_strided(
-    size: Sequence[int], stride: Sequence[int], *, device: Any = None, pin_memory: bool | None = None, **options: Any
-) -> torch.Tensor:
-    return _allocated(torch.empty_strided(size, stride, device="meta", **options), device, pin_memory)
+def _allocating(factory: Kernel) -> Kernel:
+    def kernel(*sizes: Sequence[int], device: Any = None, pin_memory: bool | None = None, **options: Any) -> Any:
+        if pin_memory:
+            raise RuntimeError("Only dense CPU tensors can be pinned")
+        options["dtype"] = options.get("dtype") or torch.get_default_dtype()
+        return new_tensor(_layout_from(factory, *map(tuple, sizes), **options), device)
+
+    return kernel
 
 
 def _resize(tensor: torch.Tensor, size: Sequence[int], **options: Any) -> torch.Tensor:
@@ -122,13 +148,6 @@ def _make_room(storage: torch.UntypedStorage, offset: int, meta: torch.Tensor) -
 
 def _item(tensor: torch.Tensor) -> Any:
     return aten._local_scalar_dense.default(download(tensor))
-
-
-def _to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> torch.Tensor:
-    """Drops `non_blocking`, which would ask for pinned memory. A lazy module's parameter hides its own shape."""
-    if is_ours(options.get("device")):
-        options["device"] = torch.device(NAME, index_of(options["device"]))
-    return cpu_kernel(aten._to_copy.default)(tensor.data if is_lazy(tensor) else tensor, **options)
 
 
 def _as_bits(tensor: torch.Tensor) -> torch.Tensor:

@@ -83,6 +83,27 @@ def tensor_on(storage: torch.UntypedStorage, dtype: torch.dtype, shape: Any, str
     return _set_storage(_CPU, tensor, storage, offset, shape, strides)
 
 
+def tensor_maker(device: torch.device, layout: Any) -> Callable[[int, Any], torch.Tensor]:
+    """Makes tensors of one layout, each from an address and a lease, which its storage keeps alive."""
+    dtype, shape, strides, nbytes = layout
+
+    def on_a_new_storage(address: int, lease: Any) -> torch.Tensor:
+        storage = storage_at(address, device, nbytes)
+        storage.lease = lease
+        return tensor_on(storage, dtype, shape, strides)
+
+    def on_its_own_storage(address: int, lease: Any) -> torch.Tensor:
+        """It takes a third of the time, since nothing goes through the dispatcher."""
+        tensor = _create_tensor(shape, dtype)
+        storage = tensor.untyped_storage()
+        storage._swap_data_ptr_(storage_at(address, device, nbytes))
+        storage.lease = lease
+        return tensor
+
+    is_plain = _CAN_SWAP and not device.index and _create_tensor(shape, dtype).stride() == tuple(strides)
+    return on_its_own_storage if is_plain else on_a_new_storage
+
+
 class _Placeholder(torch.Tensor):
     """Only a wrapper subclass can be made on a later device without a kernel. An alias of one is a plain tensor."""
 
@@ -258,10 +279,13 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() or aten.is_non_overlapping_and_dense.default(tensor)
 
 
-_adam: Any = importlib.import_module("torch.optim.adam")  # `torch.optim` hides the module behind its class
-adam_foreach_step = _adam._multi_tensor_adam
+def replace_foreach_step(optimizer: str, step: Callable[..., bool]) -> None:
+    """Tries `step` ahead of PyTorch's, which runs if that returns False. A device has no other way to fuse it."""
+    module = importlib.import_module(f"torch.optim.{optimizer}")  # `torch.optim` hides the module behind its class
+    pytorchs = getattr(module, name := f"_multi_tensor_{optimizer}")
 
+    def either(*args: Any, **options: Any) -> None:
+        if torch.compiler.is_compiling() or not step(*args, **options):
+            pytorchs(*args, **options)
 
-def replace_adam_foreach_step(step: Callable[..., None]) -> None:
-    """Adam and AdamW offer a device no other way to fuse their default step."""
-    _adam._multi_tensor_adam = step
+    setattr(module, name, either)

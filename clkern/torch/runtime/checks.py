@@ -9,7 +9,7 @@ from torch import Tensor
 import clkern as ck
 from clkern.torch.core import Fault, current_recorder
 from clkern.torch.runtime.memory import array_of, array_on
-from clkern.torch.runtime.transfer import download
+from clkern.torch.runtime.transfer import download_elements
 
 INDEX_TYPES = (torch.int64, torch.int32)
 _MAX_DOWNLOADED = 1 << 16
@@ -28,7 +28,7 @@ def in_range(indices: Tensor, low: int, high: int, but: int | None = None) -> bo
         failure = "(x < low) | (x >= high)" if but is None else "((x < low) | (x >= high)) & (x != but)"
         return _deferred(failure, indices, limits, "an index or a label is out of range")
     if not indices.is_cpu and indices.numel() <= _MAX_DOWNLOADED:
-        indices = download(indices)
+        indices = download_elements(indices)
     if but is not None and not (indices := indices[indices != but]).numel():
         return True
     return low <= int(indices.min()) and int(indices.max()) < high

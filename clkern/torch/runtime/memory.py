@@ -7,7 +7,8 @@ A storage has a made-up address, since PyTorch and its users tell storages apart
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +17,13 @@ import torch
 from pyopencl.array import Array
 
 from clkern import InvalidProblemError
-from clkern.torch.compat.private_api import NAME, move_storage, storage_at, tensor_on
+from clkern.torch.compat.private_api import NAME, move_storage, storage_at, tensor_maker, tensor_on
 from clkern.torch.core import ALL_TYPES, current_recorder, new_array, recorders
 from clkern.torch.runtime.pools import Lease, Pool, pool, pools
 
 OFFSET_BITS = 40
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
+_MAX_LAYOUTS = 4096
 
 NUMPY_TYPES = {getattr(torch, scalar.name): scalar.dtype for scalar in ALL_TYPES}
 TORCH_TYPES = {dtype: torch_type for torch_type, dtype in NUMPY_TYPES.items()}
@@ -29,8 +31,8 @@ TORCH_TYPES = {dtype: torch_type for torch_type, dtype in NUMPY_TYPES.items()}
 
 class Layout(NamedTuple):
     dtype: torch.dtype
-    shape: Sequence[int]
-    strides: Sequence[int]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
     nbytes: int
 
     @classmethod
@@ -87,9 +89,15 @@ def new_storage(nbytes: int, device: Any = None) -> torch.UntypedStorage:
     return storage_on(result_buffer(nbytes, own), nbytes, own)
 
 
+@lru_cache(_MAX_LAYOUTS)
+def maker_of(device: torch.device, layout: Layout) -> Callable[[int, Lease], torch.Tensor]:
+    return tensor_maker(device, layout)
+
+
 def new_tensor(layout: Layout, device: Any = None) -> torch.Tensor:
-    dtype, shape, strides, nbytes = layout
-    return tensor_on(new_storage(nbytes, device), dtype, shape, strides)
+    own = pool(device)
+    lease = Lease(allocations, Allocation(result_buffer(layout.nbytes, own)))
+    return maker_of(own.device, layout)(lease.number << OFFSET_BITS, lease)
 
 
 def resize_storage(storage: torch.UntypedStorage, nbytes: int) -> None:

@@ -22,7 +22,7 @@ from clkern.torch.core import QueueState, after_fork, state_of, working_devices
 
 _NUMBERS = range(1 << 20, 1 << 23)  # A storage's address begins with one. No process has memory there.
 _MIN_IDLE_BYTES = 256 << 20
-_counter = itertools.count()
+_next_number = itertools.chain.from_iterable(itertools.repeat(_NUMBERS)).__next__
 
 
 class Lease:
@@ -31,7 +31,7 @@ class Lease:
     __slots__ = ("__del__", "number")
 
     def __init__(self, listed: dict[int, Any], value: Any) -> None:
-        while (number := _NUMBERS[next(_counter) % len(_NUMBERS)]) in listed:
+        while (number := _next_number()) in listed:
             pass
         self.number = number
         self.__del__ = partial(listed.pop, number, None)

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
 
 from clkern.torch import core
-from clkern.torch.compat.private_api import tensor_on
-from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, Layout, allocations, storage_on
-from clkern.torch.runtime.pools import pool
+from clkern.torch.runtime.memory import OFFSET_BITS, OFFSET_MASK, Allocation, Layout, allocations, maker_of
+from clkern.torch.runtime.pools import Lease, pool
 
 T = TypeVar("T")
 _Tensor = torch.Tensor
+_default_dtype, _arithmetic = torch.get_default_dtype, core.current_arithmetic
 _PACKED = core.Packed._types
 
 
 def signature(values: Iterable[Any], key: list[Any], addresses: list[int]) -> Hashable:
     """`key` with all that a replay depends on in `values`, but for offsets. Tensors' addresses join `addresses`."""
-    key += torch.get_default_dtype(), core.current_arithmetic()
+    key += _default_dtype(), _arithmetic()
     _describe(values, key, addresses)
-    numbers = [address >> OFFSET_BITS for address in addresses]
-    if len(set(numbers)) < len(numbers):  # how the tensors overlap
-        firsts = [numbers.index(number) for number in numbers]
-        key += [(first, address - addresses[first]) for first, address in zip(firsts, addresses, strict=True)]
+    if len(addresses) > 1:  # how the tensors overlap
+        firsts: dict[int, int] = {}
+        for n, address in enumerate(addresses):
+            if (first := firsts.setdefault(address >> OFFSET_BITS, n)) != n:
+                key.append((n, first, address - addresses[first]))
     return tuple(key)
 
 
@@ -33,11 +35,11 @@ def _describe(values: Iterable[Any], key: list[Any], addresses: list[int]) -> No
         kind = type(value)
         if kind is int or value is None:
             key.append(value)
-        elif isinstance(value, _Tensor):
+        elif kind is _Tensor or (kind is not float and isinstance(value, _Tensor)):  # a failing isinstance is slow
             if (index := value.get_device()) < 0:
                 key.append((value.dtype, value.ndim or repr(value.item())))
             else:
-                key.append((value.dtype, value.shape, value.stride(), index))
+                key += value.dtype, value.shape, value.stride(), index
                 addresses.append(value.data_ptr())
         elif kind is list or kind is tuple:
             key.append((len(value),))
@@ -72,26 +74,37 @@ def replay_of(recorder: core.Recorder, given: Sequence[Any], is_whole_graph: boo
 
 
 class Recipe:
-    """The launches of one eager operator."""
+    """The launches of one eager operator. Every such operator ends in `__call__`: keep it short."""
 
-    def __init__(self, lower: Callable[[], None], addresses: list[int], made: Sequence[torch.Tensor | None]) -> None:
-        """`lower` reads the tensors at `addresses`, and fills `made`. It is recorded, and does not run."""
+    def __init__(
+        self, lower: Callable[[], object], addresses: list[int], made: Sequence[Any], is_whole_graph: bool = False
+    ) -> None:
+        """`lower` reads the tensors at `addresses`, and fills `made`. It is recorded, and does not run.
+
+        The recipe of a whole graph is fused and chained, and serves only the offsets that it was recorded at.
+        """
+        own = pool()
         self.layouts = [None if tensor is None else Layout.of(tensor) for tensor in made]
-        self._pool = pool()
+        self._makers = [layout and (layout.nbytes, maker_of(own.device, layout)) for layout in self.layouts]
+        self._allocate = own.allocate
         self._offsets = [address & OFFSET_MASK for address in addresses]
-        with core.recorded_by(recorder := core.Recorder(core.state_of(pool().queue))):
+        with core.recorded_by(recorder := core.Recorder(core.state_of(own.queue))):
             lower()
         given = buffers_at([*addresses, *(0 if tensor is None else tensor.data_ptr() for tensor in made)])
-        self._replay = replay_of(recorder, given or [], is_whole_graph=False)
+        self._replay = replay_of(recorder, given or [], is_whole_graph)
 
     def __call__(self, addresses: list[int]) -> list[Any] | None:
         """The new tensors, or None where the call has to take the public path."""
-        if (buffers := buffers_at(addresses)) is None:
-            return None
-        results, own = [], self._pool
-        for layout in self.layouts:
-            buffers.append(buffer := layout and own.allocate(layout[3]))
-            results.append(layout and tensor_on(storage_on(buffer, layout[3], own), *layout[:3]))
-        offsets = self._offsets
-        self._replay(buffers, [(address & OFFSET_MASK) - offsets[n] for n, address in enumerate(addresses)])
+        buffers, offsets, results = [], [], []
+        for address in addresses:
+            allocation = allocations[address >> OFFSET_BITS]
+            if allocation.events is not None:  # `buffers_at`, without the call
+                return None
+            buffers.append(allocation.buffer)
+            offsets.append(address & OFFSET_MASK)
+        for maker in self._makers:
+            buffers.append(buffer := maker and self._allocate(maker[0]))
+            lease = maker and Lease(allocations, Allocation(buffer))
+            results.append(lease and maker[1](lease.number << OFFSET_BITS, lease))
+        self._replay(buffers, () if offsets == self._offsets else [*map(operator.sub, offsets, self._offsets)])
         return results

@@ -33,7 +33,7 @@ def copy_to_host(host: torch.Tensor, tensor: torch.Tensor) -> None:
     if _is_same_run(host, tensor):
         _move(host, tensor, to_host=True)
     else:
-        host.copy_(_compact_download(tensor))
+        host.copy_(download_elements(tensor))
 
 
 def copy_to_device(tensor: torch.Tensor, host: torch.Tensor) -> None:
@@ -47,10 +47,11 @@ def copy_to_device(tensor: torch.Tensor, host: torch.Tensor) -> None:
 
 def copy_between_devices(target: torch.Tensor, source: torch.Tensor) -> None:
     """Through the host, since each device has a context of its own, and perhaps another driver."""
-    copy_to_device(target, _compact_download(source))
+    copy_to_device(target, download_elements(source))
 
 
-def _compact_download(tensor: torch.Tensor) -> torch.Tensor:
+def download_elements(tensor: torch.Tensor) -> torch.Tensor:
+    """A CPU copy. A view that skips much of its span, as a column does, comes without the gaps."""
     is_sparse = span(tensor) > 2 * tensor.nbytes + _SMALL_BYTES
     return download(tensor.contiguous() if is_sparse else tensor)
 

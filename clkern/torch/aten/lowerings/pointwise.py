@@ -239,3 +239,8 @@ def _copy(out: Tensor, target: Tensor, source: Tensor, non_blocking: bool) -> No
         call(ck.copy, source, out=out)
     else:
         call(ck.elementwise, cast("x", source.dtype, out.dtype), {"x": source}, out=out)
+
+
+@lowers(aten.clone.default, aten._to_copy.default)
+def _converted(out: Tensor, source: Tensor, *options: Any) -> None:
+    _copy(out, out, source, False)
