@@ -191,7 +191,8 @@ def test_autocast_has_the_lists_of_pytorchs_header(x):
         return {name for each in lists for name in re.findall(r" _\((?:ADD_NS\()?(\w+)", macros[each])}
 
     assert set(autocast.NARROW.split()) == names("LOWER_PRECISION_FP")
-    assert set(autocast.FLOAT32.split()) == names("FP32", "FP32_SET_OPT_DTYPE", "DIFFERENT_REDISPATCH_SIGNATURE")
+    in_float32 = names("FP32", "FP32_SET_OPT_DTYPE", "DIFFERENT_REDISPATCH_SIGNATURE")
+    assert set(autocast.FLOAT32.split()) == in_float32 | {"rms_norm"}  # which PyTorch 2.11 had yet to list
     assert set(autocast.WIDEST.split()) == names("PROMOTE")
     with torch.autocast("opencl"):
         assert F.interpolate(x.half()[None], scale_factor=2).dtype is torch.float32

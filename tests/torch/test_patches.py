@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import pytest
 import safetensors.torch
@@ -75,7 +76,7 @@ def test_only_the_devices_backward_passes_lose_their_threads():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it expects CUDA's own refusal")
 def test_pinning_for_another_device_is_left_to_pytorch():
-    with pytest.raises(RuntimeError, match="CUDA"):
+    with pytest.raises(RuntimeError, match=r"CUDA|NVIDIA driver"):
         torch.ones(2).pin_memory("cuda")
 
 
@@ -88,7 +89,7 @@ def test_another_accelerator_gets_a_notice_and_keeps_its_pinned_memory():
         torch.ones(2).pin_memory()
     """
     errors = run_python(code).stderr
-    assert "fails backward passes on cuda and mps" in errors and "Cannot initialize CUDA" in errors
+    assert "fails backward passes on cuda and mps" in errors and re.search("initialize CUDA|no NVIDIA driver", errors)
 
 
 @pytest.mark.parametrize(
