@@ -71,7 +71,7 @@ def train(
 ) -> None:
     moving = [parameter for parameter in model.train().parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(moving, options.lr or LEARNING_RATES[options.method], weight_decay=0)
-    loss_of = objective(model if options.eager else torch.compile(model, backend="clkern"))
+    loss_of = objective(model if options.eager else torch.compile(model))
     order, losses = torch.randperm(len(rows)), []
     for step in range(1, options.steps + 1):
         loss = loss_of(rows[order[step % len(rows)]].to("opencl"))

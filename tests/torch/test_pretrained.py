@@ -7,13 +7,16 @@ import json
 import peft
 import pytest
 import safetensors.torch
+import tokenizers
 import torch
 import transformers as hf
 
 import clkern as ck
+from clkern.device import POCL
 from clkern.torch import QuantizationConfig, integrations, quantize
 from clkern.torch.quantization import stored
 from clkern.torch.quantization.layers import PackedLayer
+from clkern.torch.runtime.pools import Pool
 from tests.support import run_python
 from tests.torch import models
 from tests.torch.support import assert_same, on_device
@@ -70,6 +73,13 @@ def test_a_device_map_offloads(options, tmp_path):
     assert_same(ours.train().eval()(**on_device(inputs)).logits, model(**inputs).logits)
 
 
+@pytest.mark.parametrize(("options", "end"), [({}, "opencl"), ({"device": "cpu"}, "cpu")])
+def test_a_pipeline_leaves_a_model_on_the_device(options, end):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{n}": n for n in range(models.WORDS)}, "w0"))
+    model, tokenizer = models.llama()[0].to("opencl"), hf.PreTrainedTokenizerFast(tokenizer_object=words)
+    assert hf.pipeline("text-generation", model, tokenizer=tokenizer, **options).device.type == model.device.type == end
+
+
 def test_the_device_as_a_context(tmp_path):
     model, inputs = saved(models.llama, tmp_path)
     with torch.device("opencl"):
@@ -117,6 +127,13 @@ def test_the_floats_never_have_to_fit(tmp_path):
     others = torch.opencl.memory_allocated()
     hf.AutoModelForCausalLM.from_pretrained(tmp_path, device_map="opencl", quantization_config=QuantizationConfig())
     assert torch.opencl.max_memory_allocated() - others < 0.3 * model.get_memory_footprint()
+
+
+def test_loading_asks_for_no_buffer_as_large_as_the_model(tmp_path, monkeypatch):
+    (model, _), sizes, allocate = saved(models.llama, tmp_path), [], Pool.allocate
+    monkeypatch.setattr(Pool, "allocate", lambda pool, nbytes: sizes.append(nbytes) or allocate(pool, nbytes))
+    hf.AutoModelForCausalLM.from_pretrained(tmp_path, device_map="opencl")
+    assert max(sizes) == max(parameter.nbytes for parameter in model.parameters())
 
 
 def test_calibration_while_loading_keeps_the_outputs_closer(tmp_path):
@@ -213,6 +230,34 @@ def test_bad_options_are_named(folder):
         QuantizationConfig("int3")
     with pytest.raises(ck.InvalidProblemError, match="run only on 'opencl'"):
         hf.AutoModelForCausalLM.from_pretrained(folder, device_map="cpu")
+
+
+@slow
+def test_quantized_models_on_two_devices(queue, tmp_path):
+    if queue.device.platform.name != POCL:
+        pytest.skip("only PoCL can be told to list two devices")
+    code = f"""
+        from tests.torch.test_pretrained import *
+
+        for architecture in (models.mixtral, models.gpt2):
+            model, inputs = saved(architecture, folder := {str(tmp_path)!r})
+            assert not hasattr(type(model).from_pretrained(folder, device_map="auto"), "hf_device_map")
+            expected = quantize(on_device(model))
+            wanted, ids = expected(inputs["input_ids"].to("opencl")).logits, inputs["input_ids"].to("opencl:1")
+            spread = {{"": 1, "model.layers" if architecture is models.mixtral else "transformer.h": 0}}
+            loaded = [
+                type(model).from_pretrained(folder, device_map=each, quantization_config=QuantizationConfig())
+                for each in ("opencl:1", spread)
+            ]
+            loaded.append(quantize(type(model).from_pretrained(folder, device_map=spread)))
+            loaded[1].save_pretrained(folder)
+            loaded += [type(model).from_pretrained(folder, device_map=spread), expected.to("opencl:1")]
+            for each in loaded:
+                assert formats(each) == formats(expected) and each.lm_head.data.device.index == 1
+                assert_same(each(ids).logits, wanted)
+    """
+    done = run_python(code, timeout=900, POCL_DEVICES="pthread pthread")
+    assert done.returncode == 0, done.stderr
 
 
 def test_no_library_is_loaded_until_the_program_imports_it():

@@ -1,10 +1,14 @@
 """Transformers' `Trainer`, with no variable set."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import peft
 import pytest
 import torch
 import transformers as hf
 
+from clkern.device import POCL
 from clkern.torch import QuantizationConfig, quantize
 from tests.support import run_python
 from tests.torch import models
@@ -68,3 +72,30 @@ def test_the_order_of_imports_does_not_matter(imports, tmp_path):
     imports = imports.format("import clkern.torch", "from transformers import Trainer, TrainingArguments")
     done = run_python(f"{imports}; print(TrainingArguments({str(tmp_path)!r}, bf16=True).device)")
     assert done.stdout.strip() == "opencl:0", done.stderr
+
+
+@slow
+def test_two_processes_train_one_model(queue, tmp_path):
+    """They meet through a file and talk on the loopback address. The variables are those that torchrun sets."""
+    if queue.device.platform.name != POCL:
+        pytest.skip("only PoCL can be told to list two devices")
+    code = f"""
+        import os
+        from tests.torch.test_lightning import fitted
+        from tests.torch.test_trainer import *
+
+        rank, folder = int(os.environ["RANK"]), {str(tmp_path)!r}
+        torch.distributed.init_process_group("gloo", f"file://{{folder}}/meeting", rank=rank, world_size=2)
+        trainer, losses = trained(gpt2(), folder)
+        assert trainer.model.device == torch.device("opencl", rank) and trainer.args.world_size == 2
+        assert trained(gpt2(), folder, f"{{folder}}/checkpoint-3")[1] == losses
+        module, _ = fitted(folder, devices=2)
+        assert module.seen == {{("opencl", torch.float32)}}
+        print("sums:", trainer.model.lm_head.weight.sum().item(), module.network[0].weight.sum().item())
+    """
+    shared = {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": 1}
+    shared |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "POCL_DEVICES": "pthread pthread"}
+    with ThreadPoolExecutor(2) as threads:
+        both = [*threads.map(lambda n: run_python(code, timeout=900, RANK=n, LOCAL_RANK=n, **shared), (0, 1))]
+    assert [done.returncode for done in both] == [0, 0], "\n".join(done.stderr for done in both)
+    assert len({done.stdout.rpartition("sums:")[2] for done in both}) == 1

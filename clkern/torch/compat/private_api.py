@@ -56,7 +56,7 @@ def register_device(module: ModuleType, guard: Any) -> None:
 
 def is_ours(device: Any) -> bool:
     """A bare index stands for the current accelerator, which is this device."""
-    return type(device) is int or (isinstance(device, (str, torch.device)) and torch.device(device).type == NAME)
+    return type(device) is int or (isinstance(device, (str, torch.device)) and str(device).partition(":")[0] == NAME)
 
 
 def define(signature: str, meta_kernel: Callable[..., Any]) -> Op:

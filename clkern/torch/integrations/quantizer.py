@@ -84,7 +84,7 @@ class Quantizer(HfQuantizer):
         return {"": torch.device(NAME)} if device_map is None else device_map
 
     def validate_environment(self, device_map: Any = None, **kwargs: Any) -> None:
-        if isinstance(device_map, dict) and not any(d != "disk" and is_ours(d) for d in device_map.values()):
+        if isinstance(device_map, dict) and not any(map(is_ours, device_map.values())):
             raise ck.InvalidProblemError(f"device_map is {device_map}; quantized layers run only on {NAME!r}")
 
     def update_weight_conversions(self, conversions: list[Any], model: nn.Module) -> list[Any]:
@@ -127,6 +127,7 @@ class Quantizer(HfQuantizer):
         if weight is None or floats.device.type != NAME or floats.shape != meta.shape:
             self.expected.pop(name, None)
             return floats
+        torch.opencl.empty_cache()  # The floats of the layers before lie idle in the pool.
         settings = self._first_settings(weight)
         data, layout, latent = settings.pack(weight, floats)
         parts = packed.to_parts(data, layout) | ({} if latent is None else {"latent": latent})
@@ -188,6 +189,8 @@ def _unbundle(model: Any, weight: Weight, meta: Tensor) -> None:
     if device.type != NAME:
         raise ck.InvalidProblemError(f"{name} is packed, and cannot be offloaded; expected {NAME!r} in device_map")
     parts, layout, activations = stored.Bundle.of(weight.tensor, name)
+    weight.tensor.data = torch.empty(0, dtype=torch.uint8, device=device)
+    torch.opencl.empty_cache()
     floats = [parts[part].shape for part in ("values", "latent") if part in parts]
     if wrong := [found for found in (tuple(json.loads(layout)["shape"]), *floats) if found != shape]:
         raise ck.InvalidProblemError(f"{name} has shape {tuple(wrong[0])}; the model's config expects {tuple(shape)}")
