@@ -98,7 +98,7 @@ def test_the_device_as_a_context(tmp_path):
         (models.llama, {"skip": ["down_proj"]}),
         (models.gpt2, {"trainable": True}),
         (models.mixtral, {}),
-        (models.bert, {}),
+        pytest.param(models.bert, {}, marks=slow),
         pytest.param(models.gpt_oss, {"format": "mxfp4"}, marks=slow),
         pytest.param(models.t5, {"format": "nf4", "group_size": None}, marks=slow),
         pytest.param(models.mamba, {"format": "int8", "activations": "int8"}, marks=slow),
@@ -136,11 +136,13 @@ def test_loading_asks_for_no_buffer_as_large_as_the_model(tmp_path, monkeypatch)
     assert max(sizes) == max(parameter.nbytes for parameter in model.parameters())
 
 
+@slow
 def test_calibration_while_loading_keeps_the_outputs_closer(tmp_path):
     model, inputs = saved(models.llama, tmp_path / "floats")
     configs = QuantizationConfig(), QuantizationConfig(calibration=iter([inputs]))
     both = [type(model).from_pretrained(tmp_path / "floats", quantization_config=config) for config in configs]
     plain, calibrated = ((each(**on_device(inputs)).logits.cpu() - model(**inputs).logits).norm() for each in both)
+    assert configs[1].calibration, "it can serve another load"
     assert calibrated < 0.7 * plain and formats(both[0]) == formats(both[1])
     assert_alike(reloaded(both[1], tmp_path / "packed"), both[1], inputs)
 
@@ -244,7 +246,8 @@ def test_quantized_models_on_two_devices(queue, tmp_path):
             assert not hasattr(type(model).from_pretrained(folder, device_map="auto"), "hf_device_map")
             expected = quantize(on_device(model))
             wanted, ids = expected(inputs["input_ids"].to("opencl")).logits, inputs["input_ids"].to("opencl:1")
-            spread = {{"": 1, "model.layers" if architecture is models.mixtral else "transformer.h": 0}}
+            parts = [f"{{model.base_model_prefix}}.{{name}}" for name, _ in model.base_model.named_children()]
+            spread = {{name: int(not name.endswith((".layers", ".h"))) for name in [*parts, "lm_head"]}}
             loaded = [
                 type(model).from_pretrained(folder, device_map=each, quantization_config=QuantizationConfig())
                 for each in ("opencl:1", spread)

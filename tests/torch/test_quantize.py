@@ -188,7 +188,15 @@ def test_a_layer_whose_forward_was_replaced_is_left():
     assert [type(layer) for layer in quantize(model)[::2]] == [nn.Linear, QuantizedLinear]
 
 
-@pytest.mark.parametrize(("format", "start"), [("int4", 0), ("int4", 1e-7), ("int8", 0), ("nf4", 0), ("mxfp4", 0)])
+@pytest.mark.parametrize(
+    ("format", "start"),
+    [
+        ("int4", 0),
+        ("int4", 1e-7),
+        ("int8", 0),
+        *(pytest.param(name, 0, marks=pytest.mark.slow) for name in ("nf4", "mxfp4")),
+    ],
+)
 def test_weights_that_start_at_zero_learn(format, start):
     model, x = nn.Sequential(nn.Linear(64, 32, bias=False)), torch.randn(256, 64).to("opencl")
     target = x @ model[0].weight.detach().T.to("opencl")

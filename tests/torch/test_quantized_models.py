@@ -23,7 +23,7 @@ slow = pytest.mark.slow
     [
         (models.mixtral, "eager"),
         (models.mixtral, "compiled"),
-        (models.gpt_oss, "eager"),
+        pytest.param(models.gpt_oss, "eager", marks=slow),
         (models.mamba, "eager"),
         pytest.param(models.gpt_oss, "compiled", marks=slow),
         pytest.param(models.mamba, "compiled", marks=slow),
@@ -50,7 +50,7 @@ def test_experts_are_left_by_skip_and_by_training():
         assert_same(ours(**on_device(inputs)).logits, rounded(model, ours)(**inputs).logits)
 
 
-@pytest.mark.parametrize("architecture", [models.mixtral, models.gpt_oss])
+@pytest.mark.parametrize("architecture", [models.mixtral, pytest.param(models.gpt_oss, marks=slow)])
 def test_a_mixture_is_restored_also_from_the_float_experts_of_version_0_1(architecture):
     model, inputs = architecture()
     first, inputs = quantize(on_device(model.eval())), on_device(inputs)

@@ -71,7 +71,7 @@ class Quantizer(HfQuantizer):
     is_qat_trainable = False
 
     def __init__(self, quantization_config: QuantizationConfig, **kwargs: Any) -> None:
-        super().__init__(quantization_config, **kwargs)
+        super().__init__(QuantizationConfig.from_dict(quantization_config.to_dict()), **kwargs)  # without calibration
         self.settings = Settings(*(getattr(quantization_config, field.name) for field in fields(Settings)))
         self.is_qat_trainable = self.settings.trainable
         self.expected: dict[str, tuple[Weight, Tensor]] = {}  # by name, with the meta tensor that the model began with
@@ -92,6 +92,7 @@ class Quantizer(HfQuantizer):
         return [each for each in conversions if not (self.pre_quantized and isinstance(each, WeightConverter))]
 
     def _process_model_before_weight_loading(self, model: Any, checkpoint_files: Any = None, **kwargs: Any) -> None:
+        model.config.quantization_config = self.quantization_config
         ties, prefix = model.all_tied_weights_keys, f"{model.base_model_prefix}."
         saved = _bundle_sizes(checkpoint_files or [], prefix) if self.pre_quantized else {}
         for weight in weights_of(model, [], ties) if self.pre_quantized else self.settings.chosen(model, ties):
@@ -146,7 +147,7 @@ class Quantizer(HfQuantizer):
             _unbundle(model, weight, metas[weight.name])
         weights = [Weight({n: model.get_submodule(n.removesuffix(".weight")) for n in names}) for names in calibrated]
         pack_all(model, weights, self.settings)
-        self.quantization_config.calibration = self.settings.calibration = None
+        self.settings.calibration = None
         return model
 
     def get_state_dict_and_metadata(self, model: nn.Module) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -232,10 +233,9 @@ def _config_of(layers: list[PackedLayer]) -> QuantizationConfig:
 def _refuse_loose_codes(adjust: Callable[..., None], model: Any, report: Any) -> None:
     """Transformers would only warn, and give those layers random weights."""
     adjust(model, report)
-    layers = [key.removesuffix(".codes") for key in sorted(report.unexpected_keys) if key.endswith(".codes")]
-    if any(
-        f"{layer}.scales" in report.unexpected_keys or f"{layer}.format" in report.unexpected_keys for layer in layers
-    ):
+    keys = report.unexpected_keys if getattr(model, "quantization_method", METHOD) == METHOD else ()
+    layers = [key.removesuffix(".codes") for key in sorted(keys) if key.endswith(".codes")]
+    if report.missing_keys and any(f"{layer}.scales" in keys or f"{layer}.format" in keys for layer in layers):
         raise ck.InvalidProblemError(
             f"this checkpoint is the state dict of a quantized model: it has {layers[0]}.codes. Build the model, "
             "quantize it as before and call load_state_dict; its save_pretrained then writes a folder that opens"
