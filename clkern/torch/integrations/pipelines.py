@@ -12,7 +12,7 @@ from clkern.torch.integrations import around
 
 @around(sys.modules["transformers.pipelines.base"].Pipeline, "__init__")
 def _where_the_model_is(start: Callable[..., None], pipeline: Any, *args: Any, **kwargs: Any) -> None:
-    model = args[0] if args else kwargs.get("model")
+    model: Any = args[0] if args else kwargs.get("model")
     if kwargs.get("device") is None and is_ours(getattr(model, "device", None)) and not hasattr(model, "hf_device_map"):
         kwargs["device"] = model.device
     start(pipeline, *args, **kwargs)

@@ -95,6 +95,7 @@ class Quantizer(HfQuantizer):
         model.config.quantization_config = self.quantization_config
         ties, prefix = model.all_tied_weights_keys, f"{model.base_model_prefix}."
         saved = _bundle_sizes(checkpoint_files or [], prefix) if self.pre_quantized else {}
+        size: float
         for weight in weights_of(model, [], ties) if self.pre_quantized else self.settings.chosen(model, ties):
             if self.pre_quantized:
                 size = max(saved.get(name.removeprefix(prefix), 0) for name in weight.holders)
@@ -124,9 +125,11 @@ class Quantizer(HfQuantizer):
 
     def _bundled(self, name: str, floats: Tensor) -> Tensor:
         """What is offloaded stays floats. So does a tensor of the wrong shape, which Transformers then reports."""
-        weight, meta = self.expected.get(name, (None, None))
-        if weight is None or floats.device.type != NAME or floats.shape != meta.shape:
-            self.expected.pop(name, None)
+        if name not in self.expected:  # One tensor of a checkpoint may be split into several.
+            return floats
+        weight, meta = self.expected[name]
+        if floats.device.type != NAME or floats.shape != meta.shape:
+            del self.expected[name]
             return floats
         torch.opencl.empty_cache()  # The floats of the layers before lie idle in the pool.
         settings = self._first_settings(weight)

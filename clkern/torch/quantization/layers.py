@@ -212,9 +212,9 @@ class TrainableQuantizedLinear(QuantizedLinear):
         if self._rescaled is None:
             call(ck.requantize, latent, weight)
         else:
-            kept = as_tensor(weight.scales)
+            kept = _scales(weight)
             call(ck.requantize, latent, weight, refresh_scales=True)
-            scales = as_tensor(weight.scales).where(self._rescaled.to(latent.device), kept)
+            scales = _scales(weight).where(self._rescaled.to(latent.device), kept)
             self.data.copy_(packed.pack(latent, weight.format, group_size=weight.group_size, scales=scales)[0])
         torch.autograd.graph.increment_version(self.data)
         locate(self.latent)[0].packed[_ROUNDED] = None
@@ -246,6 +246,12 @@ class QuantizedExperts(PackedLayer):
 _layers: weakref.WeakSet[PackedLayer] = weakref.WeakSet()
 _trainable: weakref.WeakSet[TrainableQuantizedLinear] = weakref.WeakSet()
 _views: weakref.WeakValueDictionary[int, WeightView] = weakref.WeakValueDictionary()  # by the id of a layer's `data`
+
+
+def _scales(weight: ck.PackedWeight) -> Tensor:
+    scales = weight.scales
+    assert scales is not None
+    return as_tensor(scales)
 
 
 def _repoint(old: Tensor, new: Tensor, layout: str) -> None:
