@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from clkern.torch.compat import versions
+from clkern.torch.compat import accelerator, versions
 from scripts.test_torch_versions import VERSIONS
 from tests.support import ROOT, run_python
 
@@ -38,6 +38,7 @@ def test_every_private_name_in_use_is_checked():
     sources = "".join(path.read_text() for path in (ROOT / "clkern" / "torch").rglob("*.py"))
     used = {*re.findall(r"(?<![.\w])torch\.((?:\w+\.)*_[a-zA-Z]\w*(?:\.\w+)*)", sources)}
     used |= {".".join(pair) for pair in re.findall(r"from torch\.(_[\w.]+) import (\w+)", sources)}
+    used |= {f"_C._accelerator_{name}" for name in accelerator.FUNCTIONS}
     listed = [f"{name}." for name in versions.PRIVATE_NAMES.split()]
 
     def is_listed(name):

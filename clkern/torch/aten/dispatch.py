@@ -242,7 +242,7 @@ def register() -> None:
     for op in [*LOWERINGS, *decompositions.DECOMPOSITIONS]:
         kernels.update({f: Kernel(f) for f in forms(op) if f is op or not is_composite(f)})
     kernels.update(tensors.kernels(dict(kernels)))
-    others = factories.KERNELS | random.KERNELS | optimizers.KERNELS
+    others: dict[Op, Any] = factories.KERNELS | random.KERNELS | optimizers.KERNELS
     kernels.update({op: _on_its_device(op, kernel) for op, kernel in others.items()})
     on_lists = foreach.KERNELS | optimizers.FUSED_STEPS  # these choose their device and drop packed weights themselves
     for op, kernel in (kernels | on_lists).items():

@@ -51,6 +51,7 @@ def run_on_lists(work: Work, lists: Sequence[Sequence[Tensor]], numbers: Sequenc
         return None
     for tensor in chain(*lists[: work.written]):
         drop_packed(tensor)
+    made: list[Tensor] | None
     with using(first.device):
         table = _table(numbers, len(lists[0]), first.dtype)
         if current_recorder():  # A graph holds its numbers as constants.

@@ -23,6 +23,11 @@ PRIVATE_NAMES = """
     _C._dispatch_isTensorSubclassLike _C._dynamo.eval_frame._FrameAction _C._dynamo.eval_frame._FrameExecStrategy
     _C._dynamo.eval_frame.set_code_exec_strategy _C._get_privateuse1_backend_name _C._set_multithreading_enabled
     _TorchCompileInductorWrapper
+    _C._accelerator_emptyCache _C._accelerator_emptyHostCache _C._accelerator_exchangeDevice
+    _C._accelerator_getDeviceIndex _C._accelerator_getDeviceStats _C._accelerator_getMemoryInfo
+    _C._accelerator_getStream _C._accelerator_isAllocatorInitialized _C._accelerator_maybeExchangeDevice
+    _C._accelerator_resetAccumulatedStats _C._accelerator_resetPeakStats _C._accelerator_setDeviceIndex
+    _C._accelerator_setStream _C._accelerator_synchronizeDevice
     _decomp.decomposition_table _dynamo.backends.common.aot_autograd _dynamo.backends.registry.register_backend
     _functorch.partitioners.default_partition _guards.TracingContext.get _ops.HigherOrderOperator
     _prims_common.compute_elementwise_output_strides _prims_common.suggest_memory_format

@@ -15,6 +15,7 @@ from clkern.torch.runtime.pools import Lease, pool
 T = TypeVar("T")
 _Tensor = torch.Tensor
 _default_dtype, _arithmetic = torch.get_default_dtype, core.current_arithmetic
+_NO_RESULT = 0, lambda address, lease: None  # as for a gradient that nobody asked for
 _PACKED = core.Packed._types
 
 
@@ -85,7 +86,7 @@ class Recipe:
         """
         own = pool()
         self.layouts = [None if tensor is None else Layout.of(tensor) for tensor in made]
-        self._makers = [layout and (layout.nbytes, maker_of(own.device, layout)) for layout in self.layouts]
+        self._makers = [(each.nbytes, maker_of(own.device, each)) if each else _NO_RESULT for each in self.layouts]
         self._allocate = own.allocate
         self._offsets = [address & OFFSET_MASK for address in addresses]
         with core.recorded_by(recorder := core.Recorder(core.state_of(own.queue))):
@@ -102,9 +103,9 @@ class Recipe:
                 return None
             buffers.append(allocation.buffer)
             offsets.append(address & OFFSET_MASK)
-        for maker in self._makers:
-            buffers.append(buffer := maker and self._allocate(maker[0]))
-            lease = maker and Lease(allocations, Allocation(buffer))
-            results.append(lease and maker[1](lease.number << OFFSET_BITS, lease))
+        for nbytes, make in self._makers:
+            buffers.append(buffer := self._allocate(nbytes))
+            lease = Lease(allocations, Allocation(buffer))
+            results.append(make(lease.number << OFFSET_BITS, lease))
         self._replay(buffers, () if offsets == self._offsets else [*map(operator.sub, offsets, self._offsets)])
         return results
