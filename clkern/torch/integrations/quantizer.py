@@ -50,7 +50,7 @@ class QuantizationConfig(QuantizationConfigMixin):
         trainable: bool = False,
     ) -> None:
         self.quant_method = METHOD
-        vars(self).update(vars(Settings(format, group_size, calibration, skip, activations, trainable)))
+        self.__dict__.update(vars(Settings(format, group_size, calibration, skip, activations, trainable)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, QuantizationConfig) and self.to_dict() == other.to_dict()
