@@ -18,8 +18,6 @@ import transformers
 
 import clkern as ck
 from benchmarks import smollm
-
-# isort: split
 from clkern.llm.cache import Cache
 from clkern.llm.calibration import load_calibrated
 from clkern.llm.model import Model

@@ -59,10 +59,7 @@ class _Place(NamedTuple):
 
 class GgufFile(Checkpoint):
     def __init__(self, path: Path, queue: cl.CommandQueue) -> None:
-        try:
-            self._file = ck.GgufReader(path, queue)
-        except ck.InvalidProblemError as error:
-            raise BadInput(str(error)) from None
+        self._file = ck.GgufReader(path, queue)
         self.architecture = a = described_by(path.name, self._file)
         self.text = GgufText(path.name, self._file.metadata)
         self._places = {layer: self._places_of(layer) for layer in a.parts()}

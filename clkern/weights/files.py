@@ -24,6 +24,7 @@ from clkern.runtime.target import state_of
 from clkern.runtime.transfer import to_device, to_host
 from clkern.weights.exchange import _from_codes, _from_floats, _to_codes
 from clkern.weights.layouts import file_layout
+from clkern.weights.staging import Staging, finished
 from clkern.weights.weight import PackedWeight, _weight_values, described_layout
 
 FORMAT = "clkern-weights"
@@ -69,7 +70,8 @@ def load_weights(
             names = [*entries] if names is None else [*names]
             if missing := [name for name in names if name not in entries]:
                 raise InvalidProblemError(f"it has no entry {missing[0]!r}")
-            return {name: _put_together(name, entries[name], file, queue) for name in names}
+            staging = Staging(queue)
+            return {name: _put_together(name, entries[name], file, queue, staging) for name in names}
     except safetensors.SafetensorError as error:
         raise InvalidProblemError(f"{path} is cut off, damaged or not safetensors: {error}") from None
 
@@ -121,7 +123,7 @@ def _entries(metadata: Mapping[str, str]) -> dict[str, Any]:
     return entries
 
 
-def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.CommandQueue) -> Any:
+def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.CommandQueue, staging: Staging) -> Any:
     def part(prefix: str) -> NDArray[Any]:
         try:
             values: NDArray[Any] = file.get_tensor(f"{prefix}/{name}")
@@ -142,8 +144,8 @@ def _put_together(name: str, entry: Mapping[str, Any], file: Any, queue: cl.Comm
             has_scales = file_layout(layout).scales is not None
             wanted = {"scales": has_scales, "zeros": layout.format.has_zeros, "g_idx": layout.is_shuffled}
             scales, zeros, g_idx = (to_device(part(prefix), queue) if has else None for prefix, has in wanted.items())
-            return _from_codes(to_device(part("codes"), queue), scales, layout, zeros, g_idx)
+            return finished(_from_codes(staging.upload(part("codes")), scales, layout, zeros, g_idx))
         values = part("values")
         if (values.shape, values.dtype.name) != (layout.shape, layout.format.name):
             raise InvalidProblemError(f"its values are {values.dtype} {values.shape}; expected {layout}")
-        return _from_floats(to_device(values, queue), layout)
+        return finished(_from_floats(to_device(values, queue), layout))

@@ -25,11 +25,11 @@ from clkern.weights.files import loading
 from clkern.weights.gguf_header import StoredTensor, read_header
 from clkern.weights.gguf_widened import WIDENINGS, widened
 from clkern.weights.layouts import LAYOUTS
+from clkern.weights.staging import Staging, finished
 from clkern.weights.weight import PackedWeight, layout_of
 
 _PLAIN = {tag.upper(): BY_TAG[tag] for tag in ("f32", "f16", "bf16", "f64", "i8", "i16", "i32", "i64")}
 _QUANTIZED = {layout.removeprefix("gguf_").upper(): layout for layout in BLOCKS}
-_STAGING_BYTES = 32 << 20  # a larger buffer goes back to the system whole when it is freed
 _PART_NAME = re.compile(r"(.*)-\d{5}-of-\d{5}(\.gguf)", re.DOTALL | re.IGNORECASE)
 
 
@@ -70,7 +70,7 @@ class GgufReader:
         self.shapes = {tensor.name: tensor.shape for tensor in tensors}
         self.types = {tensor.name: tensor.type for tensor in tensors}
         self._queue, self._tensors = queue, {tensor.name: tensor for tensor in tensors}
-        self._staging: Array | None = None
+        self._staging = Staging(queue)
 
     def read(self, name: str, rows: ArrayLike | None = None) -> PackedWeight | NDArray[Any]:
         """A quantized tensor as a PackedWeight on the device, and any other as a read-only NumPy view of the file.
@@ -85,25 +85,15 @@ class GgufReader:
             if tensor.type in _PLAIN:
                 return content.view(_PLAIN[tensor.type].dtype).reshape(shape)
             if tensor.type in WIDENINGS:
-                return _finished(_load_widened(tensor.type, shape, content, self._queue))
+                return finished(_load_widened(tensor.type, shape, content, self._queue))
             foreign = _QUANTIZED[tensor.type]
             block, device = BLOCKS[foreign], state_of(self._queue).target.device
             layout = layout_of(device, shape, block.format, block.group_size, FLOAT16.name)
-            data = self._uploaded(content).reshape(*layout.stack, *LAYOUTS[foreign].data.shape(layout.n, layout.k))
+            data = self._staging.upload(content).reshape(
+                *layout.stack, *LAYOUTS[foreign].data.shape(layout.n, layout.k)
+            )
             del content  # or the file's pages would count as a third copy
-            return _finished(_from_codes(data, None, layout, foreign=foreign))
-
-    def _uploaded(self, content: NDArray[np.uint8]) -> Array:
-        """Small tensors share one buffer, because freeing one for each would fragment a CPU's heap."""
-        if not 0 < content.size <= _STAGING_BYTES:
-            return to_device(content, self._queue)
-        if self._staging is None or self._staging.size < content.size:
-            self._staging = to_device(content, self._queue)
-        else:
-            buffer: Any = self._staging.base_data
-            cl.enqueue_copy(self._queue, buffer, content)  # `Array.set` would keep the file mapped
-        staged: Array = self._staging[: content.size]
-        return staged
+            return finished(_from_codes(data, None, layout, foreign=foreign))
 
 
 def _all_parts(path: Path) -> tuple[dict[str, Any], list[StoredTensor]]:
@@ -167,9 +157,3 @@ def _load_widened(kind: str, shape: Shape, content: NDArray[np.uint8], queue: cl
     (codes, scales), rows = widened(content, kind), shape[:-1]
     codes, scales = codes.reshape(*rows, layout.k // 2), scales.reshape(*rows, layout.k // group_size)
     return _from_codes(to_device(codes, queue), to_device(scales, queue), layout)
-
-
-def _finished(weight: PackedWeight) -> PackedWeight:
-    for event in [*weight.events]:
-        event.wait()  # or the queue would hold the bytes of many tensors at once
-    return weight
