@@ -91,7 +91,7 @@ ${kernel.signature} {
 % if tasks:
         const int task = ${plus(modulo("item", tasks[0].total) if tasks[0].is_shared else "item", tasks[0].first)};
         ${find(tasks[0].side, f"min(begin + {staged.depth} + 4 * quad, K - 4)")}\
-        ${fetch(tasks[0].side)}\
+        ${fetch_side(tasks[0].side)}\
         ${prefetch(tasks[1:])}\
     % if tasks[0].is_shared:
         if (item < ${tasks[0].total}) {
@@ -154,7 +154,7 @@ __attribute__((aligned(32)));\
     for (int task = item; task < ${staged.quads * lines}; task += ${kernel.local_size[0]}) {
         ${find(side, plus(begin, "4 * quad"))}\
         if (k < K) {
-            ${fetch(side)}\
+            ${fetch_side(side)}\
             ${store(side, buffer)}\
         }
     }
@@ -176,7 +176,7 @@ __attribute__((aligned(32)));\
     const int quad = ${over("task", count)}, ${line} = ${times(modulo("task", count), span)};
 % endif
 </%def>\
-<%def name="fetch(side)">\
+<%def name="fetch_side(side)">\
 % if side == "lhs":
     ${lhs.locate(loaded)}\
     ${lhs.fetch(loaded)}\
