@@ -9,7 +9,8 @@ def test_a_block_reaches_operators_and_compiled_models():
         from tests.support import GPU_FACTS, queue_as
 
         facts = {**GPU_FACTS, "compute_units": 1, "half_arithmetic": "stand-in"}
-        clkern.torch.runtime.memory.default_queue = lambda: queue_as(clkern.default_queue(), **facts)
+        described = queue_as(clkern.default_queue(), **facts)
+        clkern.default_queue = lambda: described
         a = torch.tensor([[2048.0] + [1] * 31] * 32).half().to("opencl")  # half loses the ones
         b = torch.ones(32, 32).half().to("opencl")
         for product in torch.mm, torch.compile(lambda a, b: a @ b, backend="clkern"):

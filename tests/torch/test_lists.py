@@ -118,7 +118,7 @@ def test_a_step_on_many_tensors_takes_few_launches(name, launches, queue):
     assert_same(ours, theirs)
     device = probe(queue.device)
     if device.isa or not device.is_cpu:  # a CPU chains its kernels only where its compiler is known
-        assert 1 <= len(launches) <= 10
+        assert 1 <= len(launches) <= (4 if device.is_cpu else 14)  # a GPU's smallest room for arguments holds three
 
 
 def test_a_step_reaches_a_compiled_models_packed_weights(x):

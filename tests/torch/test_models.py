@@ -40,7 +40,8 @@ def test_a_model_on_the_gpu_schedules(gpu_queue):
         from tests.support import GPU_FACTS, queue_as
         from tests.torch import models, test_models
 
-        clkern.torch.runtime.memory.default_queue = lambda: queue_as(clkern.default_queue(), **GPU_FACTS)
+        as_gpu = queue_as(clkern.default_queue(), **GPU_FACTS)
+        clkern.default_queue = lambda: as_gpu
         assert torch.opencl.get_device_name() == GPU_FACTS["name"]
         torch.manual_seed(0)
         test_models.test_outputs_and_gradients(models.vit)

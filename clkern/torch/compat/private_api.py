@@ -39,9 +39,8 @@ _CAN_SWAP = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 DEVICE_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1)
 # A storage that owns nothing, from an address, a device and a size. The public constructor needs a C++ allocator.
 storage_at = torch._C._construct_storage_from_data_pointer
-# Under `torch.func` or a tracing subclass, a composite operator cannot read elements or use a custom gradient.
+# Under `torch.func`, a composite operator cannot read elements or use a custom gradient.
 is_transformed = torch._C._are_functorch_transforms_active
-is_subclass_that_dispatches = torch._C._dispatch_isTensorSubclassLike
 
 
 def register_device(module: ModuleType, guard: Any) -> None:

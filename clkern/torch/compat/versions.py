@@ -20,7 +20,7 @@ PRIVATE_NAMES = """
     _C._ExcludeDispatchKeyGuard _C._ImperativeEngine _C._acc.DeviceGuard _C._acc.create_empty_tensor
     _C._are_functorch_transforms_active _C._autograd.DeviceType.PrivateUse1 _C._construct_storage_from_data_pointer
     _C._disabled_torch_function_impl _C._dispatch_get_all_op_names _C._dispatch_has_kernel_for_dispatch_key
-    _C._dispatch_isTensorSubclassLike _C._dynamo.eval_frame._FrameAction _C._dynamo.eval_frame._FrameExecStrategy
+    _C._dynamo.eval_frame._FrameAction _C._dynamo.eval_frame._FrameExecStrategy
     _C._dynamo.eval_frame.set_code_exec_strategy _C._get_privateuse1_backend_name _C._set_multithreading_enabled
     _TorchCompileInductorWrapper
     _C._accelerator_emptyCache _C._accelerator_emptyHostCache _C._accelerator_exchangeDevice
