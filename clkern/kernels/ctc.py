@@ -6,7 +6,7 @@ A sequence with S labels has 2 S + 1 states: its labels, with a blank before and
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,5 +120,7 @@ class Sequences(Schedule[Ctc]):
         arguments |= {view.name: view.accessor for view in (sums, alpha, dloss)}
         params += [*sums.params(writes=True), *alpha.params(), *dloss.params()]
         stream, name = Stream.of_width(1, device, _FRAMES_PER_CPU_ITEM), f"ctc_gradient_{problem.log_probs.type.tag}"
+        if not device.is_cpu:  # An item takes a whole frame, so there are few items, and small groups spread them.
+            stream = replace(stream, local_size=device.fit_group(device.warp_width)[0])
         adding = stream.launch((batch, frames), "ctc/gradient", name, arguments, params)
         return [walk, adding, *copying(sums.tensor, gradient.out, device)]

@@ -78,7 +78,11 @@ class Triangular(StreamProblem):
 
 @dataclass(frozen=True)
 class Columns(Stream):
-    """Each column is a whole substitution, so a work-item takes fewer than in other streams."""
+    """Each column is a whole substitution, so a work-item takes fewer than in other streams: on a GPU, one."""
+
+    @classmethod
+    def default(cls, problem: StreamProblem, device: Device) -> Stream:
+        return super().default(problem, device) if device.is_cpu else cls.of_width(1, device)
 
     @classmethod
     def of_width(cls, width: int, device: Device, cpu_elements: int = _CPU_COLS_PER_ITEM) -> Stream:

@@ -36,7 +36,8 @@ def put_along_axis(
     flat = result.flatten()
     if accumulate:
         joins: dict[Any, np.ufunc] = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}
-        joins.get(accumulate, np.add).at(flat, targets.ravel(), values.ravel())
+        with np.errstate(invalid="ignore"):
+            joins.get(accumulate, np.add).at(flat, targets.ravel(), values.ravel())
     else:
         np.put(flat, targets.ravel(), values.ravel())
     return np.delete(flat.reshape(result.shape), -1, axis)

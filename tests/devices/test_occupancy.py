@@ -59,6 +59,9 @@ def faults(device, calls, monkeypatch):
             is_sparse |= "_norm_" in launch.name and "_merge_" in launch.name  # it reads x only after an overflow
             moved = min(distinct_elements(pointer.tensor) for pointer in launch.pointers) if is_sparse else moved
             wanted = min(units, moved // ELEMENTS_WORTH_A_UNIT)
+            if any(part in launch.name for part in ("_persistent", "ctc_alpha", "ctc_beta")):
+                # A recurrence's steps run in turn, so only its sequences are shared out, in equal numbers.
+                wanted = min(wanted, math.ceil(problem.sizes["batch"] / math.ceil(problem.sizes["batch"] / units)))
             if math.prod(groups) < wanted and moved >= ELEMENTS_WORTH_A_SECOND_LAUNCH:
                 yield f"{label}: {launch.name} moves {moved} elements in {math.prod(groups)} groups"
             if math.prod(launch.local_size) % device.warp_width:
