@@ -81,8 +81,9 @@ class Columns(Stream):
     """Each column is a whole substitution, so a work-item takes fewer than in other streams: on a GPU, one."""
 
     @classmethod
-    def default(cls, problem: StreamProblem, device: Device) -> Stream:
-        return super().default(problem, device) if device.is_cpu else cls.of_width(1, device)
+    def default(cls, problem: StreamProblem, device: Device) -> Columns:
+        stream = super().default(problem, device) if device.is_cpu else cls.of_width(1, device)
+        return cls(stream.width, stream.vectors, stream.local_size)
 
     @classmethod
     def of_width(cls, width: int, device: Device, cpu_elements: int = _CPU_COLS_PER_ITEM) -> Stream:
