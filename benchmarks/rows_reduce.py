@@ -1,4 +1,4 @@
-"""Reductions, softmax, the norms, GELU and dropout."""
+"""Reductions, softmax, the norms, GELU, powers and dropout."""
 
 from __future__ import annotations
 
@@ -117,6 +117,18 @@ def _gelu(queue: cl.CommandQueue, shape: tuple[int, int] = (1024, 3072), dtype: 
     return _against_torch(ours, functional.gelu, tensors, 2, _EAGER + _COMPILED)
 
 
+def _power(queue: cl.CommandQueue, shape: tuple[int, int] = (1024, 1024)) -> Contest:
+    x, y = np.random.default_rng(0).uniform(0.1, 4, (2, *shape)).astype(np.float32)
+    operands, out = {"x": to_device(x, queue), "y": to_device(y, queue)}, cl.array.empty(queue, shape, np.float32)
+    ours = partial(ck.elementwise, "x ** y", operands, out=out)
+
+    def check() -> None:
+        np.testing.assert_allclose(as_numpy(ours()), x**y, rtol=1e-6)
+
+    exp = partial(ck.elementwise, "exp(x)", {"x": operands["x"]}, out=out)
+    return Contest(ours, {"clkern's exp": exp}, check=check)
+
+
 def _dropout(queue: cl.CommandQueue, shape: tuple[int, int]) -> Contest:
     from torch.nn import functional
 
@@ -165,5 +177,6 @@ ROWS = [
         "log-softmax", "log-softmax of rows, 128 x 49152", None, partial(_log_softmax, shape=(128, 49152), axis=1)
     ).with_neighbours(t=("the other axis", {"axis": 0}), short=("rows of 10", {"shape": (629145, 10)}), **SIXTEEN_BIT),
     *Row("gelu", "GELU, 1024 x 3072", 1.3, _gelu).with_neighbours(**SIXTEEN_BIT),
+    Row("power", "x ** y, 1024 x 1024", 0.25, _power),
     Row("dropout", "dropout, 1024 x 2048", None, partial(_dropout, shape=(1024, 2048))),
 ]

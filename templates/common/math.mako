@@ -47,17 +47,6 @@ INLINE ${v} gelu_tanh_${v.tag}(${v} a) {
 }
 </%def>
 
-<%def name="real_power(v)">
-INLINE ${v} real_power_${v.tag}(${v} a, ${v} b) {
-% if v.scalar.size == 8:
-    // PoCL's pow of eight doubles lets a huge lane spoil the others.
-    ${lanes.one_by_one(v, "pow", "a", "b")}\
-% else:
-    return pow(a, b);
-% endif
-}
-</%def>
-
 <%def name="truncated_mod(v)">
 // PoCL's fmod of eight doubles is wrong, or never returns, when one lane has a zero divisor or a huge quotient.
 INLINE ${v} truncated_mod_${v.tag}(${v} a, ${v} b) {

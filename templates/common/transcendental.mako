@@ -58,16 +58,21 @@ INLINE ${v} exp_${v.tag}(${v} a) {
 }
 </%def>
 
+<%def name="_split(v, a)">\
+    // ${a} is 2 ** n * (1 + f), with 1 + f between the roots of a half and of two.
+    const ${v.mask} is_tiny = ${a} < FLT_MIN, bits = as_${v.mask}(is_tiny ? ${a} * 0x1p23f : ${a});
+    const ${v.mask} octaves = as_${v.mask}(as_${v.unsigned}(bits) - 0x3f3504f3) >> 23;
+    const ${v} n = convert_${v}(is_tiny ? octaves - 23 : octaves);
+    const ${v} f = as_${v}(as_${v.unsigned}(bits) - (as_${v.unsigned}(octaves) << 23)) - 1;\
+</%def>
+
 <%def name="log(v)">
 INLINE ${v} log_${v.tag}(${v} a) {
 % if v.scalar.size == 8:
     return log(a);
 % else:
-    // a is 2 ** n * (1 + f), with 1 + f between the roots of a half and of two.
-    const ${v.mask} is_tiny = a < FLT_MIN, bits = as_${v.mask}(is_tiny ? a * 0x1p23f : a);
-    const ${v.mask} octaves = as_${v.mask}(as_${v.unsigned}(bits) - 0x3f3504f3) >> 23;
-    const ${v} n = convert_${v}(is_tiny ? octaves - 23 : octaves);
-    const ${v} f = as_${v}(as_${v.unsigned}(bits) - (as_${v.unsigned}(octaves) << 23)) - 1, square = f * f;
+    ${_split(v, "a")}
+    const ${v} square = f * f;
     const ${v} low = 0.333333317f - f * 0.25000821f + square * (0.200012269f - f * 0.166233573f);
     const ${v} high = 0.142017579f - f * 0.131601827f + square * (0.127615782f - f * 0.0763449725f);
     const ${v} rest = square * (f * (low + square * square * high) - 0.5f) + n * 0x1.7f7d1cp-20f;
@@ -85,6 +90,48 @@ INLINE ${v} log1p_${v.tag}(${v} a) {
     // The quotient makes up for what the sum lost in rounding.
     const ${v} sum = 1 + a, rough = log_${v.tag}(sum);
     return sum == 1 ? a : fabs(rough) < INFINITY ? rough + (a - (sum - 1)) / sum : rough;
+% endif
+}
+</%def>
+
+<%def name="positive_power(v)">
+// 2 ** (b * log2(a)), for an `a` that is not negative. The product magnifies the logarithm's error, so that is kept
+// in two floats. Each explicit fma recovers what an earlier step lost in rounding.
+INLINE ${v} positive_power_${v.tag}(${v} a, ${v} b) {
+    ${_split(v, "a")}
+    // log2(1 + f) is 2 / ln 2 * (s + s ** 3 / 3 + ...).
+    const ${v} s = f / (2 + f), z = s * s, s_lost = fma(-s, f, f - 2 * s) * (1 - s + z) * M_LOG2E_F;
+    const ${v} series = s * (0x1.4ae0cp-25f + z * (${_horner("z", 0.961796679, 0.577082854, 0.41170624, 0.340220441)}));
+    const ${v} slope = 0x1.715476p+1f, leading = fma(slope, s, n);
+    const ${v} rest = fma(slope, s, n - leading) + s_lost + series, high = leading + rest, low = leading - high + rest;
+
+    const ${v} product = fma(b, a == 0 ? ${v.constant(float("-inf"))} : a < INFINITY ? high : a, ${v.constant(0)});
+    const ${v} shifted = product + 0x1.8001fcp23f, r = product - (shifted - 0x1.8001fcp23f);
+    const ${v} r_lost = fma(b, low, fma(b, high, -product)) * M_LN2_F;
+    const ${v} curve = r * (${_horner(
+        "r", 0.24022651, 0.055504106, 0.00961804334, 0.001333382, 0.00015465371, 1.52135918e-05
+    )});
+    const ${v} small = r * (curve - 1.90465432e-09f) + r_lost * (1 + r * (M_LN2_F + curve));
+    const ${v} near_one = 1 + fma(r, (${v})(M_LN2_F), small);
+    const ${v} beyond = product < 0 ? ${v.constant(0)} : product * INFINITY;
+    const ${v.unsigned} exponents = as_${v.unsigned}(shifted) & 0x1ff, first = exponents >> 1;
+    return fabs(product) < 160 ? near_one * as_${v}(first << 23) * as_${v}((exponents - first) << 23) : beyond;
+}
+</%def>
+
+<%def name="real_power(v)">
+INLINE ${v} real_power_${v.tag}(${v} a, ${v} b) {
+% if v.scalar.size == 8:
+    // PoCL's pow of eight doubles lets a huge lane spoil the others.
+    ${lanes.one_by_one(v, "pow", "a", "b")}\
+% else:
+    const ${v} size = (b == 0) | (fabs(a) == 1) ? ${v.constant(1)} : positive_power_${v.tag}(fabs(a), b);
+    // From 2 ** 23 on every float is whole, and up to 2 ** 24 its last bit says whether it is odd.
+    const ${v} y = fabs(b), rounded = y < 0x1p23f ? y + 0x1p23f : y;
+    const ${v.mask} is_whole = (y >= 0x1p23f) | (rounded - 0x1p23f == y);
+    const ${v.unsigned} sign = as_${v.unsigned}(a) & as_${v.unsigned}(y < 0x1p24f ? rounded : ${v.constant(0)}) << 31;
+    const ${v} of_fraction = (a < 0) & (a > -INFINITY) ? ${v.constant(float("nan"))} : size;
+    return is_whole ? as_${v}(as_${v.unsigned}(size) | sign) : of_fraction;
 % endif
 }
 </%def>

@@ -117,6 +117,33 @@ def test_functions_are_accurate_over_their_range(queue, rng, dtype, ulps, names)
         assert right.all(), (text, x[~right][:3], got[~right][:3], expected[~right][:3])
 
 
+@pytest.mark.parametrize("width", [1, 4])
+def test_a_power_is_accurate_wherever_its_result_is_in_range(queue, rng, width):
+    near_one = 1 + rng.standard_normal(50_000) * 10.0 ** rng.uniform(-6, -1, 50_000)
+    bases = np.float32([*10.0 ** rng.uniform(-37, 38, 50_000), *rng.uniform(0.6, 1.6, 50_000), *near_one])
+    bases = bases[bases != 1]
+    exponents = np.float32(rng.uniform(-126, 127, len(bases)) / np.log2(np.float64(bases)))
+    config = {"schedule": "stream", "width": width}
+    got = ck.elementwise(
+        "a ** b", {"a": ck.to_device(bases, queue), "b": ck.to_device(exponents, queue)}, config=config
+    )
+    np.testing.assert_allclose(ck.to_host(got), np.float64(bases) ** exponents, rtol=4 * np.finfo(np.float32).eps)
+
+
+def test_a_power_is_exact_where_float32_holds_it_and_has_the_special_values_of_c(queue):
+    whole = [(sign * a, b) for a in range(2, 4097) for b in range(25) if a**b <= 1 << 24 for sign in (1, -1)]
+    roots = [(a * a, 0.5) for a in range(4097)] + [(2.0**a, b) for a in range(-12, 13) for b in range(-10, 11)]
+    edges = [0, 0.5, 1, 2, 3, 2**23 - 0.5, 2**23 + 1, 2**24 - 1, 2**24, 2**25, 2.0**127, np.inf, np.nan]
+    special = [(s * a, t * b) for a in (0.0, 1.0, np.inf, np.nan) for b in edges for s in (1, -1) for t in (1, -1)]
+    special += [(a, t * b) for a in (-2, -0.5, 0.5, 2) for b in edges[2:] for t in (1, -1)]
+    a, b = np.float32(whole + roots + special).T.copy()
+    (got,) = computed(queue, ["a ** b"], {"a": a, "b": b})
+    with np.errstate(all="ignore"):
+        expected = np.float32([np.float64(x) ** np.float64(y) for x, y in zip(a, b, strict=True)])
+    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal(np.signbit(got[expected == 0]), np.signbit(expected[expected == 0]))
+
+
 def test_powers_and_remainders_of_mixed_magnitudes(queue, rng):
     a, b = (rng.standard_normal((2, 5000)) * 10.0 ** rng.integers(-9, 10, (2, 5000))).astype(np.float32)
     arrays = {"a": a, "b": b, "e": np.round(rng.standard_normal(5000) * 2, 1).astype(np.float32)}
