@@ -44,12 +44,35 @@ def define_op(
     tunable: Mapping[str, Sequence[Any]] | None = None,
     local_size: Any = None,
 ) -> Callable[..., Any]:
-    """An op from the body of a kernel, as Mako text or the Path of a file. `name` has a dot, as in "mine.row_sums".
+    """An op from the body of an OpenCL C kernel, given as Mako text or as the Path of a UTF-8 file.
 
-    The op takes `arguments`, each an array, a number or None, and `out`, `queue`, `wait_for` and `config`.
-    `results(*arguments)` gives `{name: (shape, dtype)}`, and `grid(*arguments, *tunable)` the work-items along one to
-    three axes, which are rounded up to whole work-groups. `tunable` lists the values of each option, the default first.
-    `local_size`, a tuple or a function like `grid`, is tuned unless it is given.
+    - `name` is words joined by a dot, as in "mine.row_sums", which keeps it apart from clkern's names.
+    - `arguments` names the op's arguments. In a call, each is an array, a Python number or None. The op also takes
+      `out`, `queue`, `wait_for` and `config`. A result that overlaps an argument is refused.
+    - `results(*arguments)` gives `{name: (shape, dtype)}`. The op returns one result as it is, and several as a tuple.
+    - `grid(*arguments, *tunable)` gives the work-items along one to three axes. They are rounded up to whole
+      work-groups and nothing checks an index, so the kernel must skip the work-items past the end.
+    - `tunable` lists the values of each option, the default first. They are bools, ints, floats or strs.
+    - `local_size` is a tuple, or a function like `grid`. Without it, `local_x`, `local_y` and `local_z` are tuned.
+
+    These functions take all their parameters in order, or any of them by name. They see an array's `shape`, `dtype`,
+    `ndim` and `size`. A number that they use gets a plan for each of its values. The template sees these names:
+
+    - `x.load(i, j)` is C text for one element of an array. The 16-bit and 8-bit floats come as `float`.
+    - `y.store(i, j, value=text)` is C text that converts and stores one element of a result.
+    - `x.shape[0]` is C text for a size, so a new size builds nothing. It is an `int`, or a `long` if an array of the
+      call needs one.
+    - `x.ndim`, `x.dtype` and `x.ctype` are the rank, the NumPy type, and the C type that `load` gives.
+    - A number is a C variable of its name: a `long`, a `uchar` for a bool, or a `float`, which is a `double` beside a
+      float64 array.
+    - None is None, for `% if bias is None:`. An option is its value in Python, and `local_size` is a tuple.
+
+    C names that start with `ck_` are clkern's. Each combination of types, ranks and options is a program of its own,
+    and so is a call on an array whose last axis is strided.
+
+    The tuner fills float arguments with random numbers, and integer ones with indices that are valid along every axis.
+    It rejects a config whose result differs from the default's, at the given sizes or with each axis one shorter.
+    Records are stored under a digest of the template, so editing it retires them.
     """
     if not isinstance(name, str) or not _OP_NAME.fullmatch(name):
         raise InvalidProblemError(f"name is {name!r}; expected words of ASCII joined by a dot, as in 'mine.row_sums'")

@@ -72,6 +72,7 @@ class Plan:
 
     @property
     def config(self) -> dict[str, Any]:
+        """The schedule's name and its numbers, as an op's `config` takes them."""
         return self._executable.schedule.config
 
     @property
@@ -86,12 +87,18 @@ class Plan:
 
     @property
     def precision(self) -> dict[str, Any]:
-        """The "accumulator" type's name, whether the result is "deterministic", and any half "arithmetic"."""
+        """The "accumulator" type's name, and whether the result is "deterministic".
+
+        It also has "arithmetic" where the plan multiplies in half, and "rounding" where it uses Winograd's method.
+        """
         return self._executable.problem.precision(self._executable.schedule)
 
     @property
     def source(self) -> str:
-        """OpenCL C with all of its kernels."""
+        """One OpenCL C program with all of its kernels.
+
+        If it uses sub-groups or `dot_4x8packed`, building it needs `-cl-std=CL2.0` or later.
+        """
         return self._executable.source
 
     @property

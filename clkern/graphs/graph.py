@@ -28,6 +28,9 @@ def capture(queue: cl.CommandQueue | None = None) -> Iterator[Graph]:
     """Records this thread's clkern calls on `queue` as a Graph, and runs them once when the block ends.
 
     What a replay could not repeat is refused: a read of the device, and other work on the graph's arrays.
+
+    `queue` defaults to `default_queue()`. The programs that the fused calls lack are built together, when the block
+    ends. If the block raises, the calls before the error still run, once.
     """
     refuse_if_recording("capture is called inside another capture; call the inner graph there instead")
     state = state_of(default_queue() if queue is None else queue)
@@ -46,6 +49,8 @@ class Graph:
     """Recorded calls. Calling it enqueues them again, on the same arrays and with the same Python scalars.
 
     `capture` makes one.
+
+    After `tune`, `autotune` or `clear_caches`, the next replay uses the current plans.
     """
 
     def __init__(self, queue: cl.CommandQueue) -> None:
@@ -57,7 +62,10 @@ class Graph:
         self._own_events: list[cl.Event] = []  # orders the replays, which share the intermediates
 
     def __call__(self, *, wait_for: Iterable[cl.Event] | None = None) -> cl.Event:
-        """Enqueues one replay, after `wait_for` and its arrays' events. Returns the event of its end."""
+        """Enqueues one replay, after `wait_for` and its arrays' events. Returns the event of its end.
+
+        Inside another capture, it records its calls there.
+        """
         use_opencl()
         self._compiled()
         events = [] if wait_for is None else checked_events(wait_for, self._state.target.context)

@@ -39,6 +39,8 @@ def load(
     `weights` is "float16", "int8" or "int4", for float matrices. None packs a folder's as int8, and leaves a file's as
     they are. `activations=None` multiplies quantized weights by floats. `cache` is "float16" or "int8". It holds
     `context` tokens, or for None grows up to the model's limit. `tokenizer` replaces the model's own.
+
+    A cache that grows starts at 4096 tokens, and doubles until it holds a prompt and its `max_new_tokens`.
     """
     _require_one_of("weights", weights, None, "float16", "int8", "int4")
     _require_one_of("activations", activations, "int8", None)
@@ -80,7 +82,7 @@ class LanguageModel:
         return str(self._text.tokenizer.decode(self._checked(ids))) if len(ids) else ""
 
     def logits(self, ids: Sequence[int] | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
-        """`[len(ids), V]`: row n scores the token after the first n + 1. It starts from an empty cache of its own."""
+        """Float32 `[len(ids), V]`: row n scores the token after the first n + 1. It starts from its own empty cache."""
         tokens = self._checked(ids)
         if len(tokens) > self._context:
             raise BadInput(f"ids has {len(tokens)} tokens; the model's context holds {self._context}")
@@ -107,6 +109,9 @@ class LanguageModel:
 
         A sampling setting that is None is the model's own, and a seed that is None is a fresh one. `think` switches a
         reasoning model's thinking. What the prompt shares with the last one and its reply is not read again.
+
+        `prompt` is as for `encode`. `stop` is a string or a list, and `max_new_tokens=None` leaves only the context as
+        a limit.
         """
         require_count("max_new_tokens", max_new_tokens)
         cuts = {"top_k": top_k, "top_p": top_p, "min_p": min_p}

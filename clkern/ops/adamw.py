@@ -117,6 +117,17 @@ def adamw_step(
 
     The four arrays have one shape and any float types. `step` counts from 1. A new `step` or `lr` needs no new plan.
     Either may be a device array of one element, so that it can change between the replays of a graph.
+
+    The decay is decoupled, and the moments are corrected for their bias:
+
+        m     = beta1 * m + (1 - beta1) * grad
+        v     = beta2 * v + (1 - beta2) * grad**2
+        param = (1 - lr * weight_decay) * param - lr * (m / (1 - beta1**step)) / (sqrt(v / (1 - beta2**step)) + eps)
+
+    `lr`, `eps` and `weight_decay` are finite and not negative, and each of `betas` is in [0, 1). All are passed at run
+    time. The arrays must not overlap. The step is one launch, in float32 unless an array is float64, and tuning never
+    repeats it on your arrays. Keep `param` and `v` in float32 where you can: 16 bits round small updates away, and the
+    square of a small gradient underflows in float16.
     """
     if not isinstance(step, Array):
         refuse_if_recording("step is a Python number, which every replay would repeat; pass a device array that counts")

@@ -202,14 +202,21 @@ def attention(
 ) -> Call[Array | tuple[Array, Array]]:
     """`softmax(scale * q @ k.T + mask) @ v` for `q[..., Hq, T, D]`, `k[..., Hkv, S, D]` and `v[..., Hkv, S, Dv]`.
 
-    The result is `[..., Hq, T, Dv]`, typed as `q`. Head h uses key head `h // (Hq / Hkv)`, and `scale` defaults to
-    `1 / sqrt(D)`. `mask` broadcasts to `[..., Hq, T, S]`, and holds floats to add or bools that say what is seen.
-    `lengths` holds each batch's number of keys L, which is otherwise S. Query t stands at `p = L - T + t`: `causal`
-    sees the keys up to p, and `window` those above `p - window`. A query that sees nothing gives zeros.
-    `softcap=c` turns a scaled score s into `c * tanh(s / c)`, before the mask. `sinks[Hq]` gives each softmax one more
-    score, whose value is zero. With `k_scale` and `v_scale`, `[..., Hkv, S, 1]`, `k` and `v` are int8 or 8-bit floats,
-    as `quantize` gives them.
-    `return_stats` also gives `lse[..., Hq, T]`, the log of each softmax's denominator, for `attention_backward`.
+    The result is `[..., Hq, T, Dv]`, typed as `q`. `Hkv` divides `Hq`, and head h uses key head `h // (Hq / Hkv)`. The
+    leading axes of `q` and `k` broadcast, and `v` has those of `k`. Each array may have its own float type. Sums are
+    float32, or float64 if any array is, the mask included. `out` may not overlap an input.
+
+    - `scale` defaults to `1 / sqrt(D)`.
+    - `mask` broadcasts to `[..., Hq, T, S]`, and holds floats to add or bools that say what is seen.
+    - `lengths` holds each batch's number of keys L, which is otherwise S. Query t stands at `p = L - T + t`: `causal`
+      sees the keys up to p, and `window` those above `p - window`. A query that sees nothing gives zeros.
+    - `softcap=c`, from 1e-30 to 1e30, turns a scaled score s into `c * tanh(s / c)`, before the mask.
+    - `sinks[Hq]` gives each softmax one more score, whose value is zero. It is not scaled, capped or masked, and has no
+      effect if it is minus infinity.
+    - With the floats `k_scale` and `v_scale`, `[..., Hkv, S, 1]`, `k` and `v` are int8, float8_e4m3fn or float8_e5m2,
+      as `quantize` gives them.
+    - `return_stats` also gives `lse[..., Hq, T]` for `attention_backward`, in the type of the sums. It is the log of
+      each softmax's denominator, the sink included.
     """
     scale = None if scale is None else _checked_scale(scale)
     softcap = None if softcap is None else _checked_softcap(softcap)
@@ -286,6 +293,10 @@ def attention_backward(
 
     `y` and `lse` are what `attention` returned with `return_stats`, and the other keywords are those that it had.
     `mask_grad` adds the gradient of a float `mask`, in the mask's shape.
+
+    Gradients are summed over grouped heads and broadcast axes. Queries that see nothing, and keys that no query sees,
+    get zeros. No gradient is given for `sinks`: it is the sum of `-exp(sink - lse) * dot(y, dy)` over each head's
+    queries. Rows whose `lse` is beyond 256 in size, as under a mask of -1e9, take one more pass over their keys.
     """
     scale = None if scale is None else _checked_scale(scale)
     softcap = None if softcap is None else _checked_softcap(softcap)

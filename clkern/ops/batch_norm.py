@@ -96,6 +96,8 @@ def batch_norm(
 
     It uses `mean` and `var` if they are given, and else the batch's own. They, `weight` and `bias` are `[C]`.
     `return_stats` gives `(y, mean, var)`; the variance is the biased one.
+
+    There are up to six spatial axes, or none. `out` may be `x`.
     """
     options = bool(channels_last), bool(return_stats), epilogue, dtype
     return Call((x, weight, bias, checked_eps(eps), mean, var), options, queue, wait_for, config, out, operands)

@@ -200,6 +200,9 @@ def conv_transpose(
     As in PyTorch, each of S' is `(S - 1) * stride + (kernel - 1) * dilation + 1 - 2 * padding + output_padding`.
     With `channels_last` the shapes are `[N, *S, C]`, `[C, *kernel, O/groups]` and `[N, *S', O]`. A padding entry
     may be `(before, after)`, and "same" gives `S * stride` outputs. The rest is as for `conv`.
+
+    `output_padding` must be less than the stride or the dilation, and is also added under "same". Note that `groups`
+    comes before `dilation`, as in PyTorch.
     """
     options = stride, padding, output_padding, groups, dilation, bool(channels_last), epilogue, dtype
     return Call((x, weight, bias), options, queue, wait_for, config, out, operands)

@@ -60,6 +60,9 @@ def ctc_loss(
 
     `log_probs[T, B, C]` is a `log_softmax`, and `targets[B, S]` holds labels up to each sequence's `target_lengths`.
     Both results are float32, or float64 for float64. Where no path spells the target, the loss is infinite.
+
+    `input_lengths[B]` counts each sequence's frames, and nothing past a length is read. `blank` is the blank's class.
+    `log_alpha` is `[B, T, 2 * S + 1]`.
     """
     return Call(
         (log_probs, targets, input_lengths, target_lengths), (blank, out_of_range), queue, wait_for, config, out

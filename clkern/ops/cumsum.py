@@ -44,6 +44,7 @@ def cumsum(
 ) -> Call[Array]:
     """The running sums along `axis`, of NumPy's type: 64 bits for bool and the integers. `out` may be `x`.
 
-    The error of a float sum does not grow with its length.
+    Float sums are compensated, so their error does not grow with length. `dtype` or `out` converts the finished sums,
+    and float64 there also makes a float sum accumulate in float64.
     """
     return Call((x,), (axis, epilogue, dtype), queue, wait_for, config, out, operands)

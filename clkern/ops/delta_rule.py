@@ -59,5 +59,7 @@ def gated_delta_rule(
     `[B, Hv, Dk, Dv]`. Head h uses the key head `h // (Hv / Hk)`. For each token: `S *= exp(log_decay)`,
     `S += outer(k, beta * (v - k @ S))` and `y = q @ S`. The caller normalizes and scales `q` and `k`.
     Tokens from a sequence's `lengths[B]` on leave its state alone, and give zeros.
+
+    It takes float32 and the 16-bit floats, and heads up to 1,024 wide. It has no gradient.
     """
     return Call((q, k, v, log_decay, beta, state, lengths), (out_of_range,), queue, wait_for, config, out)

@@ -106,6 +106,9 @@ def elementwise(
     `out` gives another. A sequence of expressions gives a tuple, from one launch for each shape among
     the results. `out` may be exactly an operand. `shape` or `out` may give a larger shape, which the operands
     broadcast to, as a range or random numbers need: `elementwise("index(0)", shape=5)`.
+
+    With several expressions, `dtype` may be a sequence too, and `out` may be an operand only if all the results have
+    one shape.
     """
     return Call((), (expr, dtype, shape), queue, wait_for, config, out, operands)
 

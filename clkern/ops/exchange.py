@@ -62,7 +62,7 @@ def import_weight(
 ) -> Call[PackedWeight]:
     """A PackedWeight of `shape` (N, K), from another program's bytes. Nothing is rounded.
 
-    - "w4x8": flat int32 `data` of K/4 * 4*ceil(N/8) words, and `scales[groups, N]`.
+    - "w4x8": flat int32 `data` of `K/4 * 4*ceil(N/8)` words, and `scales[groups, N]`.
     - "nibbles": uint8 `data[N, ceil(K/2)]`, `scales[N, groups]`, and optionally uint8 `zeros[N, ceil(groups/2)]`.
     - "gguf_q4_0", and likewise q4_1, q5_0, q5_1, q8_0, q2_k to q6_k, iq4_nl, iq4_xs and mxfp4: uint8
       `data[N, bytes of a row]`, with None for `scales` and `group_size`.

@@ -98,6 +98,8 @@ def expert_linear(
     `weight` is [E, N, K], an array or a PackedWeight. `x` is [..., k, K], or [..., 1, K] for one row that all of a
     token's experts take. `activations` and `epilogue` are as in `linear`. For an id outside 0 to E - 1, `y` is NaN,
     and the next wait raises an error unless `out_of_range` is "ignore".
+
+    `experts[..., k]` has any integer type, and may name an expert twice for one token. `bias` is `[E, N]`.
     """
     options = out_of_range, activations, epilogue, dtype
     return Call((x, weight, experts, bias), options, queue, wait_for, config, out, operands)

@@ -69,6 +69,8 @@ def grid_sample(
     There are one to three spatial axes. A point has the last axis's coordinate first, and -1 and 1 are the image's
     edges, or with `align_corners` the centres of its corner cells. `mode` is "nearest", "linear" or "cubic", and
     `padding` "zeros", "border" or "reflection".
+
+    A point that is not finite may give NaN, and spoils no other sample.
     """
     options = bool(channels_last), epilogue, dtype, mode, padding, bool(align_corners)
     return Call((x, grid), options, queue, wait_for, config, out, operands)

@@ -121,6 +121,8 @@ def take_along_axis(
 
     A negative index counts from the end. One out of range gives NaN, or 0 in a type without it, and is an error at
     the next wait unless `out_of_range` is "ignore".
+
+    `indices` has the rank of `x`.
     """
     return Call((x, indices), (axis, out_of_range, epilogue, dtype), queue, wait_for, config, out, operands)
 
@@ -160,9 +162,14 @@ def put_along_axis(
 ) -> Call[None]:
     """Writes `values`, cast to the type of `x`, in place where `take_along_axis` would read.
 
-    Of equal indices the last wins. With `accumulate`, which is "sum" (or True), "prod", "max" or "min", all are joined
-    with what `x` holds, in a fixed order. A negative index counts from the end, and one out of range is dropped. That
-    is an error at the next wait unless `out_of_range` is "ignore".
+    Of equal indices the last in C order wins. With `accumulate`, which is "sum" (or True), "prod", "max" or "min", all
+    are joined with what `x` holds, in a fixed order. A negative index counts from the end, and one out of range is
+    dropped. That is an error at the next wait unless `out_of_range` is "ignore".
+
+    `values` is a Python scalar, or an array that broadcasts to what `take_along_axis` would give. When accumulating,
+    integers wrap, NaN wins a maximum or a minimum, and floats under 32 bits are joined in float32 and rounded once.
+    Bools are joined by "or" for a sum or a maximum, and otherwise by "and". The time does not depend on the length of
+    the indexed axis, and stays linear when most indices are equal.
     """
     how = accumulate if isinstance(accumulate, str) else bool(accumulate)
     return Call((x, indices, values), (axis, how, out_of_range), queue, wait_for, config)

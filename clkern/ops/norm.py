@@ -83,6 +83,8 @@ def group_norm(
     """Normalises each of `num_groups` groups of channels of `x[N, C, *spatial]`, or of `x[N, *spatial, C]`.
 
     `weight` and `bias` are `[C]`. `return_stats` gives `(y, mean, rstd)`, the last two shaped `[N, num_groups]`.
+
+    `x` has a rank from 2 to 8.
     """
     options = num_groups, channels_last, return_stats, epilogue, dtype
     return Call((x, weight, bias, checked_eps(eps)), options, queue, wait_for, config, out, operands)
@@ -123,6 +125,8 @@ def instance_norm(
     """Normalises each channel of each sample of `x[N, C, *spatial]`, or of `x[N, *spatial, C]`.
 
     `weight` and `bias` are `[C]`. `return_stats` gives `(y, mean, rstd)`, the last two shaped `[N, C]`.
+
+    `x` has a rank from 2 to 8. For the gradient, call `group_norm_backward` with one group for each channel.
     """
     options = channels_last, return_stats, epilogue, dtype
     return Call((x, weight, bias, checked_eps(eps)), options, queue, wait_for, config, out, operands)

@@ -95,9 +95,9 @@ def pack_weight(
 ) -> Call[PackedWeight]:
     """Packs `w[N, K]` for `linear`, or a stack `w[E, N, K]` for `expert_linear`, and returns a PackedWeight.
 
-    `format` is "float32", "float16", "bfloat16", "int4", "nf4", "mxfp4", "int8", "float8_e4m3fn" or "float8_e5m2";
-    None keeps the type of `w`. `group_size` defaults to 32 for int4 and mxfp4, 64 for nf4 and the whole row for
-    8-bit formats, and the last group may be short. `scales[N, groups]` replaces the computed scales. Either are
+    `format` is "float32", "float16", "bfloat16", "float64", "int4", "nf4", "mxfp4", "int8", "float8_e4m3fn" or
+    "float8_e5m2"; None keeps the type of `w`. `group_size` defaults to 32 for int4 and mxfp4, 64 for nf4 and the whole
+    row for 8-bit formats, and the last group may be short. `scales[N, groups]` replaces the computed scales. Both are
     rounded to `scale_dtype`, or for mxfp4 down to a power of two.
 
     `calibration` is `X.T @ X` of the layer's inputs, [K, K], or its diagonal, [K]. The diagonal picks scales that

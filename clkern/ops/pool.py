@@ -87,8 +87,11 @@ def max_pool(
     """The largest cell of each window of `x[N, C, *S]`, or of `x[N, *S, C]` with `channels_last`.
 
     `stride` defaults to `kernel`. `padding` is as in `conv`, less than a window, and never wins. A NaN always does.
-    `ceil_mode` keeps a last window that hangs over the end. `return_indices` gives `(y, indices)`: int64 places in
-    the flattened `S`, of the first of equal cells or the last NaN.
+    `ceil_mode` keeps a last window that hangs over the end, if it starts inside the input. `return_indices` gives
+    `(y, indices)`: int64 places in the flattened `S`, of the first of equal cells or the last NaN.
+
+    The padding must be less than the cells that a window spans. A dilated window that meets only padding gives minus
+    infinity.
     """
     options = (kernel, stride, padding, dilation), bool(ceil_mode), bool(return_indices), bool(channels_last)
     return Call((x,), options, queue, wait_for, config, out)
@@ -124,8 +127,8 @@ def avg_pool(
     """The mean of each window of `x[N, C, *S]`, or of `x[N, *S, C]` with `channels_last`.
 
     `stride` defaults to `kernel`. `padding` is as in `conv`, up to `kernel - 1`. It counts as zeros, or without
-    `count_include_pad` is left out of the divisor too. `ceil_mode` keeps a last window that hangs over the end;
-    the overhang is never in the divisor.
+    `count_include_pad` is left out of the divisor too. `ceil_mode` keeps a last window that hangs over the end, if it
+    starts inside the input; the overhang is never in the divisor.
     """
     options = (kernel, stride, padding, 1), bool(ceil_mode), bool(count_include_pad), bool(channels_last)
     return Call((x,), options, queue, wait_for, config, out)
@@ -168,6 +171,8 @@ def max_pool_backward(
 
     The shape of `dy` tells whether it had `ceil_mode`. An index outside its own window adds nothing, and is an error
     at the next wait unless `out_of_range` is "ignore".
+
+    `indices` is int64 or int32. Checking it can take a launch of its own, which "ignore" saves.
     """
     options = input_shape, (kernel, stride, padding, dilation), bool(channels_last), out_of_range
     return Call((dy, indices), options, queue, wait_for, config, out)

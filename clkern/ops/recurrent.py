@@ -84,6 +84,10 @@ def recurrent(
     its own `linear`. `weight[G * H, H]` and `bias` are those of the state. `state` is `[2, B, H]` for an LSTM's h and
     c, and else `[1, B, H]`. Steps from a sequence's `lengths[B]` on leave its state alone, and give zeros.
     `return_saved` adds a third result for `recurrent_backward`, whose `[:, :, 0]` is h before each step.
+
+    The formulas and the order of the gates are PyTorch's, and `bias` is `[G * H]`. `y` holds h after each step, and the
+    saved result is `[T, B, parts, H]`. The arrays are float32, float16 or bfloat16, and the state stays in float32 from
+    step to step. `out=(None, state)` updates it in place. `reverse` takes the steps from the last to the first.
     """
     options = cell, bool(reverse), bool(return_saved), out_of_range
     return Call((x, weight, state, bias, lengths), options, queue, wait_for, config, out)

@@ -122,6 +122,14 @@ def reduce(
     `op` is sum, mean, prod, max, min, maxabs, argmax, argmin, any or all. The result has the shape of `x` without
     those axes, or with ones in their place under `keepdims`, and NumPy's type. `store={"a - b": d}` also writes that
     expression into `d` in the same pass. `epilogue` is an expression over the result `y` and `operands`.
+
+    - "sum" and "prod" of bool and signed integers are int64, and of unsigned ones uint64. Their "mean" is float32. With
+      float64 as `dtype` or `out`, these three also accumulate in float64.
+    - "argmax" and "argmin" give the int64 index of the first NaN, or else of the first of equal values. Over several
+      axes it counts through them in C order. NaN also wins "max" and "min".
+    - Over an empty axis, "sum" is 0, "prod" 1, "mean" NaN, "any" false and "all" true. The others are errors.
+    - A target of `store` may be exactly an operand. One that has only its own expression's smaller shape takes a launch
+      of its own.
     """
     array, text = (None, x) if isinstance(x, str) else (x, None)
     if store is None:

@@ -80,6 +80,19 @@ def resize(
     There are one to three spatial axes. `mode` is "nearest", "linear" or "cubic". With `antialias`, which smooths when
     shrinking, it is "linear", "cubic" or "lanczos". `align_corners` lines up the centres of the corner cells instead of
     their outer edges. If `size` was rounded down from a `scale_factor`, giving that too spaces the outputs by it.
+
+    Along an axis of n cells and m outputs, the scale s is `n / m`, and output i reads these cells:
+
+    - "nearest": the one at or below `i * s`.
+    - "linear": the two around `(i + 0.5) * s - 0.5`, which is held within the axis. A cell whose weight is zero is not
+      read, so an infinity there gives no NaN.
+    - "cubic": the four around that coordinate, by Keys' kernel with a = -0.75. The edge's cell repeats.
+    - With `antialias`: those within 1, 2 or 3 times `max(s, 1)` of it, for "linear", "cubic" and "lanczos", with
+      weights that sum to one. The cubic then has a = -0.5, as Pillow's does.
+
+    With `align_corners`, s is `(n - 1) / (m - 1)`, and without `antialias` the coordinate is then `i * s`. With
+    `scale_factor`, s is its inverse. Coordinates are rounded in float32, as PyTorch's are, but in float64 for a float64
+    image unless the mode is "nearest". `size` is an int, or has one for each spatial axis.
     """
     options = size, bool(channels_last), epilogue, dtype, mode, bool(align_corners), bool(antialias), scale_factor
     return Call((x,), options, queue, wait_for, config, out, operands)

@@ -89,6 +89,14 @@ def rope(
     `position` is an integer, or an array of them that broadcasts to `x.shape[:-2]`. Pair i rotates by
     `(position + t) * frequencies[i]` radians, where `frequencies[D/2]` defaults to `theta**(-2i / D)`. It is the
     columns `(i, i + D/2)`, or `(2i, 2i + 1)` when `interleaved`. `inverse` rotates back, which is also the gradient.
+
+    Hugging Face checkpoints use the first pairing. D must be even; to rotate only some columns, pass the view
+    `x[..., :n]` as both `x` and `out`. `out` may also be any other float view, such as a slice of a cache.
+    `frequencies` is a float device array, as scaled RoPE needs. `position` may be negative, and up to 2^53 in size, and
+    `theta` is from 1e-30 to 1e30. One plan serves all their values.
+
+    Each angle is held as a 64-bit fraction of a revolution. So a float32 result is still within 4e-6 of the largest
+    value at position 2^31, also on a device without float64. If any array is float64, so is the arithmetic.
     """
     inputs = x, _checked_position(position), *_checked_theta(theta), frequencies
     return Call(inputs, (bool(interleaved), bool(inverse)), queue, wait_for, config, out)

@@ -50,7 +50,10 @@ def softmax(
     wait_for: Events = None,
     config: Config = None,
 ) -> Call[Array]:
-    """exp(x) over its sum along `axis`, without overflow. The result has the shape of `x`, and `out` may be `x`."""
+    """exp(x) over its sum along `axis`, without overflow. The result has the shape of `x`, and `out` may be `x`.
+
+    Minus infinity gives exactly 0. A row that holds NaN or `+inf`, or nothing but `-inf`, is all NaN.
+    """
     return Call((x,), (axis, epilogue, dtype), queue, wait_for, config, out, operands)
 
 
@@ -105,5 +108,8 @@ def cross_entropy(
     The loss is 0-d: the mean of -log(softmax(logits)[label]) over the labels that are not negative. The other rows
     have a gradient of zero. A label of C or more gives NaN in its row, and so in the loss, and is an error at the
     next wait unless `out_of_range` is "ignore". `out` may have other float types, such as float32 for 16-bit logits.
+
+    The loss is NaN if every label is negative. Both results have the type of `logits` by default.
+    `out=(None, dlogits32)` keeps the small elements of a 16-bit gradient, for a loss scale.
     """
     return Call((logits, labels), (out_of_range,), queue, wait_for, config, out)

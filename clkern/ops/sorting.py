@@ -76,7 +76,10 @@ def top_k(
     wait_for: Events = None,
     config: Config = None,
 ) -> Call[tuple[Array, Array]]:
-    """`(values, indices)`: the first `k` of `sort(x, axis, descending=largest)`, without sorting the rest."""
+    """`(values, indices)`: the first `k` of `sort(x, axis, descending=largest)`, without sorting the rest.
+
+    `k` is from 0 to the length of the axis.
+    """
     return Call((x,), (k, axis, bool(largest)), queue, wait_for, config, out)
 
 
@@ -139,6 +142,12 @@ def sample(
     It ranks the row by falling logit, keeps the first `top_k`, takes their softmax over `temperature`, and keeps the
     shortest head whose mass reaches `top_p`, less the tokens under `min_p` times the likeliest. The token is the first
     whose running share of the kept mass is above `uniform`. Temperature 0 is argmax.
+
+    `uniform` is a device array that broadcasts to `logits.shape[:-1]`, and values outside [0, 1) are clamped. `top_p`
+    is above 0 and at most 1. New values of `top_p`, `min_p` and a positive `temperature` need no new plan.
+
+    A logit of minus infinity is never drawn unless the whole row is. If a row's highest logit is infinite or NaN, the
+    tokens that have it share all the mass equally, so the result is always a token of the row.
     """
     inputs = logits, uniform, _coldness(temperature), _nucleus(top_p), _least_share(min_p)
     return Call(inputs, (top_k, bool(temperature == 0)), queue, wait_for, config, out)

@@ -44,5 +44,8 @@ def solve_triangular(
     """The `x[..., N, M]` for which `a[..., N, N] @ x` is `b`. The batches broadcast, and `out` may be `b`.
 
     Only the lower triangle of `a` is read, or the `upper` one. With `unit_diagonal`, the diagonal counts as ones.
+
+    It suits many small systems, such as those of chunked linear attention. For N in the hundreds, halve the system and
+    join the halves with `matmul`, as the PyTorch device does.
     """
     return Call((a, b), (bool(upper), bool(unit_diagonal)), queue, wait_for, config, out)

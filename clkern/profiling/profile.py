@@ -89,7 +89,11 @@ class Profile:
 
     @property
     def rows(self) -> list[Row]:
-        """One for each op, kernel and shapes, the slowest first. The first use measures the device's ceilings."""
+        """One for each op, kernel and shapes, the slowest first. The first use measures the device's ceilings.
+
+        Each has `op`, `kernel`, `shapes`, `calls`, the device's `seconds`, and its call's `share` of the ceiling. The
+        share stands beside the call's slowest kernel, and is None for the others.
+        """
         found: dict[tuple[str, str, Any], tuple[int, float, float | None]] = {}
         for workload in self._finished():
             lowered, total = workload.executable.lowered, sum(workload.seconds)
@@ -108,7 +112,7 @@ class Profile:
         return sorted(rows, key=lambda row: -row.seconds)
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes each launch in Chrome's trace format, which Perfetto opens. Each queue has a track."""
+        """Writes the first 500,000 launches in Chrome's trace format, which Perfetto opens. Each queue has a track."""
         self._finished()
         origin = min((span.start_s for span in self._spans), default=0)
         tracks = {queue: n for n, queue in enumerate(dict.fromkeys(span.queue for span in self._spans))}

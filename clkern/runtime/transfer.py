@@ -26,6 +26,8 @@ def to_device(array: Any, queue: cl.CommandQueue | None = None) -> Array:
     """A C-contiguous device copy of a NumPy array, or of a CPU tensor that speaks DLPack, in the same type.
 
     `queue` defaults to `default_queue()`. The copy is complete on return, and waits for nothing on the queue.
+
+    bfloat16 and the 8-bit floats are accepted too.
     """
     if isinstance(array, (Array, cl.CommandQueue)):
         raise TypeError(f"array is a pyopencl {type(array).__name__}; expected to_device(host_array, queue)")

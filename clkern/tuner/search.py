@@ -30,7 +30,10 @@ class Bench(Protocol):
 
 @dataclass(frozen=True)
 class TuneResult:
-    """What `tune` found. A trial's seconds are None if it failed to build or gave a wrong result."""
+    """What `tune` found: the winning `config`, its time `best_s`, and the heuristic's time `default_s`.
+
+    `trials` lists pairs of a config and its seconds, which are None if it failed to build or gave a wrong result.
+    """
 
     config: Config
     best_s: float

@@ -20,7 +20,10 @@ from clkern.runtime.target import state_of
 
 
 class PackedFilter(Packed):
-    """A filter in the layout that its device convolves fastest, for either layout of x. `pack_filter` makes one."""
+    """A filter in the layout that its device convolves fastest, for either layout of x. `pack_filter` makes one.
+
+    It is as large as the plain filter, with each group's outputs rounded up to a whole panel.
+    """
 
     _layout: FilterLayout
 
@@ -38,10 +41,12 @@ class PackedFilter(Packed):
 
     @property
     def format(self) -> str:
+        """The name of its float type."""
         return self._layout.type.name
 
     @property
     def groups(self) -> int:
+        """The groups that it was packed for, which `conv` must be given too."""
         return self._layout.groups
 
     def _description(self) -> dict[str, Any]:

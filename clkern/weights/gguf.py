@@ -41,6 +41,13 @@ def load_gguf(
     A quantized matrix or stack is a PackedWeight, and any other tensor an array; shapes are NumPy's. The metadata is
     plain Python. Any part of a split file stands for them all. `progress(bytes done, bytes in all)` is called after
     each tensor. It needs the extra clkern[gguf].
+
+    Tensors go to the device one at a time, so there is no second copy of the model. Bytes of a string that are not
+    UTF-8 are kept with `surrogateescape`.
+
+    Before anything is loaded, an InvalidProblemError names the file, the tensor and the type for a cut-off file,
+    another version, a missing part, an unknown type, an absurd shape, tensors that overlap, or a quantized tensor that
+    is not a matrix or a stack. If the device runs out of memory, it raises UnsupportedError, as `load_weights` does.
     """
     reader = GgufReader(path, queue)
     tensors = reader._tensors.values()
@@ -57,12 +64,13 @@ def load_gguf(
 
 
 class GgufReader:
-    """A GGUF file whose tensors are read one at a time. Making it reads and checks only the header.
+    """A GGUF file whose tensors are read one at a time.
 
     `metadata` is as from `load_gguf`. `shapes` and `types`, such as "Q4_K", are dicts by the tensors' names.
     """
 
     def __init__(self, path: str | os.PathLike[str], queue: cl.CommandQueue) -> None:
+        """Reads and checks only the header. Quantized tensors will go to `queue`'s device."""
         state_of(queue)
         self.metadata, tensors = _all_parts(path_of(path))
         for tensor in tensors:

@@ -43,10 +43,12 @@ class PackedWeight(Packed):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """`(N, K)`, or `(E, N, K)` for a stack."""
         return self._layout.shape
 
     @property
     def format(self) -> str:
+        """The name of its format, such as "int4" or "q4_k"."""
         return self._layout.format.name
 
     @property

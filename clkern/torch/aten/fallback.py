@@ -28,7 +28,10 @@ class FallbackError(UnsupportedError, RuntimeError):
 
 
 def fallbacks() -> Counter[str]:
-    """How often each operator, named as in "aten.linalg_qr.default", has run on the CPU instead. It may be cleared."""
+    """A Counter of the operators that have run on the CPU instead, named as in "aten.linalg_qr.default".
+
+    It may be cleared.
+    """
     return _counts
 
 

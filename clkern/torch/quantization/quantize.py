@@ -81,9 +81,15 @@ def quantize(
 ) -> Model:
     """Packs the linear layers and experts of `model`, which is on the device, and frees the floats. Returns `model`.
 
-    `skip` names modules to leave, with all that is in them. A table that is tied to a layer is packed once, as int8.
-    Each entry of `calibration` is an input of `model`: a tensor, a tuple of arguments or a dict of keywords.
-    `activations="int8"` rounds the layers' inputs too. `trainable` keeps float copies for an optimizer to move.
+    - `format` is "int4", "nf4", "mxfp4", "int8", "float8_e4m3fn" or "float8_e5m2". A table of embeddings that is tied
+      to a layer is packed once, as int8.
+    - `group_size` weights share a scale. None is the format's own default, such as 64 for nf4.
+    - Each entry of `calibration` is an input of `model`: a tensor, a tuple of arguments or a dict of keywords. They
+      choose better codes. Past 1 GiB of second moments, the model takes several passes over them.
+    - `skip` names modules to leave, with all that is in them. Whole parts of a name will do, such as "lm_head" or
+      "mlp.down_proj".
+    - `activations="int8"` rounds the layers' inputs too, which is faster.
+    - `trainable` keeps float copies for an optimizer to move.
     """
     settings = Settings(format, group_size, calibration, skip, activations, trainable)
     if not isinstance(model, nn.Module):
