@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 APT = [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || dpkg -s $(1) >/dev/null 2>&1 \
 	|| { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $(1) >/dev/null; } || true
 
-.PHONY: demo test test-torch test-torch-versions test-all test-runtimes test-gpu-compilers test-arm lint bench runtime checkers
+.PHONY: demo test test-torch test-torch-versions test-all test-runtimes test-gpu-compilers test-arm lint reference bench runtime checkers
 
 demo: runtime
 	$(BIN)/clkern demo
@@ -35,6 +35,9 @@ lint: .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+reference:
+	$(PYTHON) scripts/reference.py
 
 bench: .venv/has-bench .venv/has-examples .venv/has-compiled-peers runtime
 	$(BIN)/python -m benchmarks $(foreach row,$(ROWS),'$(row)')

@@ -1,5 +1,6 @@
-"""The manual's code samples run, and its links lead somewhere."""
+"""The manual's code samples run, its links lead somewhere, and its reference is current."""
 
+import ast
 import re
 
 import numpy as np
@@ -9,6 +10,7 @@ import clkern as ck
 from clkern.calls.dispatch import OPERATIONS
 from clkern.resources import TEMPLATES
 from clkern.templating import LOOKUP
+from scripts import reference
 from tests.support import ROOT, scattered
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -74,9 +76,19 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_api_page_has_every_public_name():
-    shown = set(re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text()))
-    assert set(ck.__all__) - shown == set()
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "run `make reference`"
+
+
+def test_every_public_name_is_in_the_reference_with_a_docstring():
+    exports = [export for listed in reference.sections().values() for export in listed]
+    assert {*ck.__all__, "clkern.llm.load", "clkern.torch.QuantizationConfig"} <= {export.name for export in exports}
+    assert [export.name for export in exports if not ast.get_docstring(export.node)] == []
+
+
+def test_the_ops_page_lists_every_op():
+    table = (ROOT / "docs/ops.md").read_text().partition("\n## ")[0]
+    assert [name for name in ck.__all__ if name in OPERATIONS and f"`{name}`" not in table] == []
 
 
 def test_the_readme_lists_every_page():

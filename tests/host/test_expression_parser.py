@@ -70,7 +70,7 @@ def test_an_unknown_function_is_told_those_of_the_manual_and_no_others():
     with pytest.raises(InvalidProblemError) as refusal:
         parse("order(a, b)", "expr")
     listed = set(str(refusal.value).partition("expected one of ")[2].split(", "))
-    language = (ROOT / "docs" / "expressions.md").read_text().partition("## The language")[2].partition("\n## ")[0]
+    language = (ROOT / "docs" / "ops.md").read_text().partition("### The language")[2].partition("\n#")[0]
     assert "exp" in listed and listed - set(CASTS) <= set(re.findall(r"\w+", " ".join(language.split("`")[1::2])))
 
 

@@ -4,8 +4,6 @@ import ast
 import configparser
 import graphlib
 import importlib
-import inspect
-import re
 from typing import is_typeddict
 
 import pytest
@@ -115,9 +113,3 @@ def test_setup_lists_every_package():
     setup.read(ROOT / "setup.cfg")
     found = {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES}
     assert set(setup["options"]["packages"].split()) == found | {"clkern.templates", "clkern.tuning"}
-
-
-@pytest.mark.parametrize("name", ck.__all__)
-def test_everything_public_is_documented(name):
-    assert inspect.getdoc(getattr(ck, name))
-    assert re.search(rf"\b{name}\b", (ROOT / "docs" / "api.md").read_text())

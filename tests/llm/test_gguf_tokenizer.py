@@ -17,7 +17,7 @@ from tests.llm.tiny_model import TEMPLATE, update
 from tests.support import ROOT
 
 HARD_TEXT = "It's 12345 o'clock,  café \N{SNOWMAN}\n\n\tx = y**2;<|im_end|> WE'LL see \N{GRINNING FACE} "
-SAMPLE = HARD_TEXT + "camelCase नमस्ते a/\n/b <tool>  x\r\n" * 9 + (ROOT / "docs" / "checkpoints.md").read_text("utf-8")
+SAMPLE = HARD_TEXT + "camelCase नमस्ते a/\n/b <tool>  x\r\n" * 9 + (ROOT / "docs" / "transformers.md").read_text("utf-8")
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, BYTE = 1, 2, 3, 4, 6
 
 
