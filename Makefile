@@ -59,9 +59,11 @@ $(BIN)/python:
 	$(PIP) --editable ".[$*]"
 	@touch $@
 
-# These two compile from source. A row whose peer is missing is reported as not run.
+# CLBlast's binding and llama.cpp compile from source, and OpenVINO comes without its telemetry package.
+# A row whose peer is missing is reported as not run.
 .venv/has-compiled-peers: | .venv/has-bench
 	$(call APT,libclblast-dev ocl-icd-opencl-dev g++ cmake)
 	-$(PIP) pyclblast
+	-$(PIP) --no-deps openvino
 	-CMAKE_ARGS="-DGGML_NATIVE=ON" $(PIP) --no-binary llama-cpp-python llama-cpp-python
 	@touch $@

@@ -16,7 +16,7 @@ from clkern.profiling.table import duration
 Result = dict[str, Any]
 _CLIFF = 1.5
 _MODELS = ("llm-", "resnet", "torch-")
-_PACKAGES = ("pyopencl", "numpy", "torch", "onnxruntime", "pyclblast", "llama-cpp-python")
+_PACKAGES = ("pyopencl", "numpy", "torch", "onnxruntime", "openvino", "pyclblast", "llama-cpp-python")
 
 
 def one_line(result: Result) -> str:

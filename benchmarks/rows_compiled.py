@@ -1,20 +1,23 @@
-"""Models under `torch.compile(backend="clkern")`, against the faster of PyTorch's eager and compiled CPU paths."""
+"""Models under `torch.compile(backend="clkern")`, against ONNX Runtime, OpenVINO and PyTorch's own CPU paths."""
 
 from __future__ import annotations
 
 import copy
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
-from benchmarks import smollm
+from benchmarks import onnx_peers, smollm
 from benchmarks.harness import Contest, Row
-from benchmarks.rows_torch import TITLES, model_and_inputs
+from benchmarks.models import TITLES, model_and_inputs
 
 _TOKENS, _NEW_TOKENS = 128, 32
+_INT8_ERROR = 0.05  # of the result, as a share of its norm
 
 
 def _on_device(model: Any) -> Any:
@@ -32,20 +35,51 @@ def _first_call(side: Callable[[], Any]) -> dict[str, float]:
     return {"first_call_s": round(time.perf_counter() - start, 1)}
 
 
+def _calling(model: Any, inputs: dict[str, Any], device: str = "cpu") -> Callable[[], Any]:
+    """Each call takes its inputs from the host and brings its result back."""
+    import torch
+
+    return torch.no_grad()(lambda: model(**{key: x.to(device) for key, x in inputs.items()}).cpu())
+
+
 def inference(queue: cl.CommandQueue, name: str) -> Contest:
-    """Each call takes its inputs from the host and brings its result back. Inductor may freeze the weights too."""
     import torch
 
     model, inputs = model_and_inputs(name)
+    ours = _calling(torch.compile(_on_device(model), backend="clkern"), inputs, "opencl")
+    notes = _first_call(ours)
+    with tempfile.TemporaryDirectory() as folder:
+        path = onnx_peers.exported(model, inputs, Path(folder))
+        peers = {
+            "ONNX Runtime": onnx_peers.onnx_runtime(path, inputs),
+            "OpenVINO": onnx_peers.open_vino(path, inputs),
+            "PyTorch eager": _calling(model, inputs),
+        }
+    return Contest(ours, peers, tolerance=1e-3, notes=notes)
 
-    @torch.no_grad()
-    def run(model: Any, device: str = "cpu") -> Any:
-        return model(**{key: x.to(device) for key, x in inputs.items()}).pooler_output.cpu()
 
-    ours = partial(run, torch.compile(_on_device(model.eval()), backend="clkern"), "opencl")
-    frozen = torch.compile(copy.deepcopy(model), options={"freezing": True})
-    peers = {"PyTorch eager": partial(run, model), "torch.compile": partial(run, frozen)}
-    return Contest(ours, peers, notes=_first_call(ours))
+def int8_inference(queue: cl.CommandQueue, name: str) -> Contest:
+    """The sides round differently, so each is compared with the float32 model."""
+    import torch
+
+    import clkern.torch
+
+    model, inputs = model_and_inputs(name)
+    quantized = clkern.torch.quantize(_on_device(model), "int8", None, activations="int8")
+    ours = _calling(torch.compile(quantized, backend="clkern"), inputs, "opencl")
+    notes: dict[str, Any] = _first_call(ours)
+    with tempfile.TemporaryDirectory() as folder:
+        path = onnx_peers.dynamically_quantized(onnx_peers.exported(model, inputs, Path(folder)))
+        peers = {"ONNX Runtime": onnx_peers.onnx_runtime(path, inputs)}
+
+    def check() -> None:
+        expected = _calling(model, inputs)()
+        for side, run in {"clkern": ours, **peers}.items():
+            error = float((torch.as_tensor(run()) - expected).norm() / expected.norm())
+            notes[f"error of {side}"] = round(error, 4)
+        assert notes["error of clkern"] < _INT8_ERROR, notes
+
+    return Contest(ours, peers, check=check, notes=notes)
 
 
 def _training(sides: dict[str, tuple[Any, str]], inputs: dict[str, Any]) -> Contest:
@@ -119,8 +153,8 @@ def generate(queue: cl.CommandQueue) -> Contest:
     import torch
     import transformers as hf
 
-    (ours, model), text = _language_models(), "A lighthouse keeper wrote down the weather, the ships and"
-    ids = hf.AutoTokenizer.from_pretrained(smollm.name("135M"))(text, return_tensors="pt").input_ids
+    ours, model = _language_models()
+    ids = hf.AutoTokenizer.from_pretrained(smollm.name("135M"))(smollm.PROMPT, return_tensors="pt").input_ids
     compiled = copy.deepcopy(model)
     ours.forward, compiled.forward = torch.compile(ours.forward, backend="clkern"), torch.compile(compiled.forward)
 
@@ -133,10 +167,15 @@ def generate(queue: cl.CommandQueue) -> Contest:
     return Contest(partial(static, ours), peers, tolerance=0, notes=_first_call(partial(static, ours)))
 
 
+_TARGETS = dict.fromkeys(TITLES, 1.0) | {"query": 1.1, "resnet50": 1.3}
 ROWS = [
     *(
         Row(f"torch-compiled-{name}", f"{TITLES[name]}, compiled", target, partial(inference, name=name))
-        for name, target in [("minilm", 1.1), ("vit", 1.1), ("resnet50", 1.5)]
+        for name, target in _TARGETS.items()
+    ),
+    *(
+        Row(f"torch-int8-{name}", f"{TITLES[name]}, int8, compiled", 1.1, partial(int8_inference, name=name))
+        for name in ("query", "distilbert", "dinov2")
     ),
     Row("torch-compiled-training", "a training step of ResNet-18, batch 8, compiled", 1.1, resnet18_step),
     Row("torch-compiled-lora", f"a LoRA step of SmolLM2-135M in int4, {_TOKENS} tokens, compiled", 1.0, lora_step),

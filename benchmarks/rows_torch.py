@@ -1,4 +1,4 @@
-"""Unchanged models on the PyTorch device, against PyTorch's CPU. Their weights are random, and their sizes real."""
+"""Unchanged models on the PyTorch device, against PyTorch's CPU."""
 
 from __future__ import annotations
 
@@ -8,22 +8,11 @@ from typing import Any
 
 import pyopencl as cl
 
+from benchmarks import smollm
 from benchmarks.harness import Contest, Row
+from benchmarks.models import TITLES, model_and_inputs
 
-TITLES = {"minilm": "MiniLM, 8 x 128 padded tokens", "vit": "ViT-B/16", "resnet50": "ResNet-50"}
-
-
-def model_and_inputs(name: str) -> tuple[Any, dict[str, Any]]:
-    import torch
-    import transformers as hf
-
-    torch.manual_seed(0)
-    if name == "minilm":
-        config = hf.BertConfig(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
-        mask = torch.arange(128) < torch.arange(128, 64, -8)[:, None]
-        return hf.BertModel(config), {"input_ids": torch.randint(30_000, (8, 128)), "attention_mask": mask.long()}
-    model = hf.ViTModel(hf.ViTConfig()) if name == "vit" else hf.ResNetModel(hf.ResNetConfig())
-    return model, {"pixel_values": torch.randn(1, 3, 224, 224)}
+_NEW_TOKENS = 16
 
 
 def eager(queue: cl.CommandQueue, name: str) -> Contest:
@@ -35,13 +24,49 @@ def eager(queue: cl.CommandQueue, name: str) -> Contest:
     model, inputs = model_and_inputs(name)
 
     @torch.inference_mode()
-    def run(model: Any) -> Any:
-        return model(**{key: x.to(model.device) for key, x in inputs.items()}).pooler_output.cpu()
+    def run(model: Any, device: str) -> Any:
+        return model(**{key: x.to(device) for key, x in inputs.items()}).cpu()
 
-    return Contest(partial(run, copy.deepcopy(model.eval()).to("opencl")), {"PyTorch": partial(run, model)})
+    ours = partial(run, copy.deepcopy(model).to("opencl"), "opencl")
+    return Contest(ours, {"PyTorch": partial(run, model, "cpu")}, tolerance=1e-3)
+
+
+def generate(queue: cl.CommandQueue, dtype: str) -> Contest:
+    """The whole call, with its short prompt. Rounding may change a token in bfloat16, so the logits are compared."""
+    import torch
+    import transformers as hf
+
+    import clkern.torch  # noqa: F401
+
+    model = hf.AutoModelForCausalLM.from_pretrained(smollm.name("135M"), dtype=getattr(torch, dtype))
+    ours = copy.deepcopy(model).to("opencl")
+    ids = hf.AutoTokenizer.from_pretrained(smollm.name("135M"))(smollm.PROMPT, return_tensors="pt").input_ids
+
+    def run(model: Any) -> Any:
+        counts = {"max_new_tokens": _NEW_TOKENS, "min_new_tokens": _NEW_TOKENS}
+        return model.generate(ids.to(model.device), do_sample=False, **counts).cpu()
+
+    @torch.no_grad()
+    def check() -> None:
+        got, expected = (each(ids.to(each.device)).logits.cpu().float() for each in (ours, model))
+        assert (got - expected).norm() < (1e-4 if dtype == "float32" else 0.05) * expected.norm(), "the logits differ"
+        run(ours)
+
+    return Contest(partial(run, ours), {"PyTorch": partial(run, model)}, check=check)
 
 
 ROWS = [
-    Row(f"torch-eager-{name}", f"{title}, eager on the PyTorch device", 0.7, partial(eager, name=name))
-    for name, title in TITLES.items()
+    *(
+        Row(f"torch-eager-{name}", f"{TITLES[name]}, eager", 0.7, partial(eager, name=name))
+        for name in ("minilm", "vit", "resnet50")
+    ),
+    *(
+        Row(
+            f"torch-eager-generate-{dtype}",
+            f"generate() of {_NEW_TOKENS} tokens, SmolLM2-135M in {dtype}, eager",
+            0.9,
+            partial(generate, dtype=dtype),
+        )
+        for dtype in ("float32", "bfloat16")
+    ),
 ]

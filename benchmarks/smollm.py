@@ -7,6 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
+PROMPT = "A lighthouse keeper wrote down the weather, the ships and"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
