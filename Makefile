@@ -60,10 +60,11 @@ $(BIN)/python:
 	@touch $@
 
 # CLBlast's binding and llama.cpp compile from source, and OpenVINO comes without its telemetry package.
+# Without the two flags, GCC 12 drops the stores that configure AMX, and llama.cpp crashes.
 # A row whose peer is missing is reported as not run.
 .venv/has-compiled-peers: | .venv/has-bench
 	$(call APT,libclblast-dev ocl-icd-opencl-dev g++ cmake)
 	-$(PIP) pyclblast
 	-$(PIP) --no-deps openvino
-	-CMAKE_ARGS="-DGGML_NATIVE=ON" $(PIP) --no-binary llama-cpp-python llama-cpp-python
+	-CXXFLAGS="-fno-tree-dse -fno-dse" CMAKE_ARGS="-DGGML_NATIVE=ON" $(PIP) --no-binary llama-cpp-python llama-cpp-python
 	@touch $@
