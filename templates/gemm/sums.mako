@@ -66,7 +66,8 @@ ${plus(f"{rhs.value(tile, v, j)} * scale{v}", f"minimum{v}" if tile.has_minimum 
 </%def>
 
 ## Adds K from `begin` to `end` to the totals. The body multiplies the quad at `k`, or with a `step` of 1 one float.
-<%def name="segments(begin, end, step=4)">\
+## `first` is statements for the start of each segment.
+<%def name="segments(begin, end, step=4, first='')">\
 % if tile.is_one_segment:
     {
         int k = ${begin};
@@ -84,6 +85,7 @@ ${plus(f"{rhs.value(tile, v, j)} * scale{v}", f"minimum{v}" if tile.has_minimum 
 % if tile.unrolls_groups:
         k = group * ${tile.group};  // tells the compiler where each quad lies in its bundle
 % endif
+${first}\
 % if tile.has_runs:
         ${declare("runs", tile.exact)}\
     % if tile.unrolls_groups:

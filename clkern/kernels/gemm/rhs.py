@@ -21,7 +21,7 @@ MemoryOrder = Literal["row_major", "col_major", "panels", "gathered"]
 
 QUAD_DEFS = ("functions", "locate", "fetch", "value")  # all that a schedule needs to load floats, a quad at a time
 _PACKED_LOADERS = {2: "decoded", 4: "nibbles", 8: "bytes"}
-_PREFETCH_BYTES = 4096
+_PREFETCH_BYTES, _SHORT_GROUP_BYTES = 4096, 1024
 
 
 class Strip(NamedTuple):
@@ -149,6 +149,12 @@ class PackedCode(NamedTuple):
         return tuple(range(-format.offset, 16 - format.offset)) if format.bits < 4 else format.values
 
     @property
+    def has_short_groups(self) -> bool:
+        """Whether a group of a panel is few enough cache lines to prefetch at once."""
+        bundles, rest = divmod(self.panels.depth.padded_group or 0, self.panels.bundle)
+        return not rest and 0 < bundles * self.panels.bundle_step * self.panels.stored.size <= _SHORT_GROUP_BYTES
+
+    @property
     def prefetch_distance(self) -> int:
         """In values of k."""
         return _PREFETCH_BYTES // (self.panels.quad_step * self.panels.stored.size) * QUAD
@@ -175,9 +181,9 @@ class PackedRhs(PanelRhs):
 
     @property
     def defs(self) -> tuple[str, ...]:
-        chunks = () if self.format.is_quantized else ("chunk", "depth_stride")
+        of_floats = () if self.format.is_quantized else ("chunk", "depth_stride", "prefetch_next_block")
         copies = ("async_copy",) * (self.format.element is FLOAT32)
-        return (*QUAD_DEFS, *_format_defs(self.format), *chunks, *copies, "prefetch")
+        return (*QUAD_DEFS, *_format_defs(self.format), *of_floats, *copies, "prefetch")
 
     @property
     def strip(self) -> Strip:

@@ -62,35 +62,40 @@ ${plus("batch * w_columns" if w.is_batched else 0, f"min({col}, w_columns - {spa
 <%def name="quad(v)" filter="trim" buffered="True">strip${v} + ${panels.quad(w.panels, "k")}</%def>
 
 ## The hardware's own prefetcher starts anew with each page and each panel, so it misses much of a short panel.
-<%def name="prefetch(tile)">${_prefetch(tile, len(range(0, tile.cols, w.panels.panel)))}</%def>
-
-## The tile spans `abreast` panels. Past their end, it asks for the start of the next tile's.
-<%def name="_prefetch(tile, abreast)">\
-    const int reach = min(4 * w_quads, ${w.prefetch_distance});
-    const long ahead = k + reach + (k + reach < 4 * w_quads ? 0 : ${times(4 * (abreast - 1), "w_quads")});
-% if w.panels.bundle > 4:
-    if (k % ${w.panels.bundle} == 0) {
-        ${_prefetch_bundle(tile)}\
-    }
-% else:
-    ${_prefetch_bundle(tile)}\
-% endif
+## A short group is asked for all at once, which keeps the arithmetic on addresses out of the hot loop.
+<%def name="prefetch_group(tile)">\
 % if tile.group:
-    if (k % ${tile.group} == 0) {
-    % for panel in range(abreast):
-        const uint coming${panel} = col + ${(abreast + panel) * w.panels.panel};
+    % for panel in range(tile.cols // w.panels.panel or 1):
+    const uint coming${panel} = col + ${max(tile.cols, w.panels.panel) + panel * w.panels.panel};
         % for plane in w.panels.format.planes:
-        prefetch_${w.panels.type_of(plane).tag}x1(${panels.entry(w.panels, plane, f"coming{panel}", "group")});
+    prefetch_${w.panels.type_of(plane).tag}x1(${panels.entry(w.panels, plane, f"coming{panel}", "group")});
         % endfor
     % endfor
-    }
+% endif
+% if w.has_short_groups:
+    ${_prefetch(tile, tile.group // w.panels.bundle)}\
 % endif
 </%def>
 
-<%def name="_prefetch_bundle(tile)">\
+<%def name="prefetch(tile)">\
+% if w.panels.bundle > 4 and not w.has_short_groups:
+    if (k % ${w.panels.bundle} == 0) {
+        ${_prefetch(tile, 1)}\
+    }
+% elif not w.has_short_groups:
+    ${_prefetch(tile, 1)}\
+% endif
+</%def>
+
+## Past the end of the tile's panels, it asks for the start of the next tile's.
+<%def name="_prefetch(tile, bundles)">\
+    const int reach = min(4 * w_quads, ${w.prefetch_distance});
+    const long ahead = k + reach + \
+(k + reach < 4 * w_quads ? 0 : ${times(4 * ((tile.cols - 1) // w.panels.panel), "w_quads")});
 % for v in range(0, tile.vectors, w.panels.panel // tile.width):
-    % for line in range(0, w.panels.bundle_step, 64 // w.panels.stored.size):
-    prefetch_${w.panels.stored.tag}x1(${plus(f"strip{v}", panels.bundle(w.panels, "ahead"), line)});
+    global const ${w.panels.stored.stored} *ahead${v} = strip${v} + ${panels.bundle(w.panels, "ahead")};
+    % for line in range(0, bundles * w.panels.bundle_step, 64 // w.panels.stored.size):
+    prefetch_${w.panels.stored.tag}x1(${plus(f"ahead{v}", line)});
     % endfor
 % endfor
 </%def>
