@@ -1,8 +1,9 @@
 ## For work-groups of one item. Each `*_size` is that of a private array, or 0 where the config does without it.
 ## `lhs_steps` are as Lhs.staged_steps gives them. `column` is the vector of a transposed store, if there is one.
+## `prefetch` is for plain weights, and `prefetch_block` for packed ones.
 ## `scaled_first` is the tile as it is loaded, where the weights are scaled as they are copied.
 <%page args="kernel, tile, grid, lhs_file, rhs_file, block_tiles, lhs_size, lhs_steps, index_size, rhs_size,
-             rhs_along_depth, rhs_has_stage, scaled_first, prefetch, column"/>\
+             rhs_along_depth, rhs_has_stage, scaled_first, prefetch, prefetch_block, column"/>\
 <%namespace name="place" file="grid.mako"/>\
 <%namespace name="sums" file="sums.mako"/>\
 <%namespace name="pairs" file="dot/pairs.mako"/>\
@@ -51,6 +52,7 @@ ${kernel.signature} {
 
         ${tile.total} *carried = totals;
         for (int row = first_row; row < ${"min(last_row, M)" if grid.routing else "last_row"}; row += ${tile.rows}) {
+            ${rhs.locate_next_block(tile) if prefetch_block else ""}\
 % if index_size:
             ${lhs.locate_indexed(tile)}\
             if (!is_indexed) {
@@ -151,6 +153,7 @@ ${(sums.dequantized if scaled_first else sums.unpacked)(scaled_first or tile, v,
 <%def name="fetch_weights()">\
     ${rhs.prefetch_rows(tile, "k + block_depth") if prefetch else ""}\
     ${rhs.fetch(tile)}\
+    ${rhs.prefetch_next_block(tile) if prefetch_block else ""}\
 </%def>\
 <%def name="each_k()" buffered="True">for (int k = begin; k < end; k += 4)</%def>\
 <%def name="each_col()" buffered="True">for (int col = first_col; col < last_col; col += ${tile.cols})</%def>\

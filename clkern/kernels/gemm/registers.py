@@ -20,6 +20,7 @@ from clkern.layout import ceil_div, next_power_of_two, round_up
 BLOCKS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _MAX_TILE_VECTORS = 32
 _ROWS_TO_REPAY_A_COPY = 12
+_SHORT = 32  # rows; with fewer, fetching float weights takes as long as multiplying by them
 # With few registers, table look-ups and cache-set conflicts cost enough that a copy pays once so many tiles reuse it.
 _TILES_TO_REPAY_A_COPY = {"indexed": 2, "direct": 4}
 _LEAST_WORK_TO_SHARE = 1 << 17  # multiplications; waking another thread costs about as much
@@ -41,7 +42,7 @@ class Registers(ProductSchedule):
     # Whether the hot loop reads each operand where it lies, or from a private copy in the loop's own order.
     inputs: str = option("direct", "indexed", "copied")
     weights: str = option("direct", "copied")
-    prefetch: bool = option(False, True)  # whether a block of row-major weights prefetches the next block's rows
+    prefetch: bool = option(False, True)  # whether a block of float weights asks for the next as it goes
 
     @classmethod
     def default(cls, problem: Product, device: Device) -> Registers:
@@ -81,6 +82,10 @@ class Registers(ProductSchedule):
             if problem.m <= (rows if rhs.format.has_minimum else _ROWS_TO_REPAY_A_COPY):
                 return replace(tiled, block_rows=256, block_cols=256, block_depth=1024 if inputs == "direct" else 512)
         shrink, is_direct = problem.accumulator.size // 4, reads_in_place(rhs) and not rhs.format.is_quantized
+        tiled = replace(tiled, prefetch=prefetch or (is_direct and "prefetch_next_block" in rhs.defs))
+        if is_direct and inputs == "direct" and is_roomy:
+            # With few rows, the wait for the first block shows, as nothing could prefetch that one.
+            return replace(tiled, block_rows=128, block_cols=64, block_depth=128 if problem.m < _SHORT else 512)
         return replace(
             tiled,
             # A copy of the weights needs many rows to pay. Without one, short blocks balance the cores better.
@@ -132,8 +137,8 @@ class Registers(ProductSchedule):
             return f"inputs is {self.inputs!r}; expected one of {list(problem.lhs.inputs)}"
         if self.inputs == "indexed" and self.weights == "direct" and problem.rhs.memory_order != "panels":
             return "inputs is 'indexed', which takes one k at a time, so it needs packed or copied weights"
-        if self.prefetch and "prefetch_rows" not in problem.rhs.defs:
-            return "prefetch is True, which needs plain weights whose columns are adjacent"
+        if self.prefetch and not {"prefetch_rows", "prefetch_next_block"}.intersection(problem.rhs.defs):
+            return "prefetch is True, which needs plain weights whose columns are adjacent, or packed floats"
         return problem.rhs.strip.why_not(self.vectors, self.width)
 
     def lower(self, problem: Product, device: Device) -> list[Launch]:
@@ -161,7 +166,8 @@ class Registers(ProductSchedule):
             "scaled_first": self._scaled_first(problem, device),
             "rhs_along_depth": problem.rhs.memory_order != "row_major",
             "rhs_has_stage": "stage" in problem.rhs.defs,
-            "prefetch": self.prefetch,
+            "prefetch": self.prefetch and "prefetch_rows" in problem.rhs.defs,
+            "prefetch_block": self.prefetch and self.weights == "direct" and "prefetch_next_block" in problem.rhs.defs,
         }
         return problem.launches(
             device,

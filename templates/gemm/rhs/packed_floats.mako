@@ -15,6 +15,23 @@ ${tile.piece.convert(
 )}
 </%def>
 
+## For the schedule `registers`. After the last block of K, the next is the first one of the following columns.
+## Each tile of rows takes its `share` of every quad, which is two cache lines.
+<%def name="locate_next_block(tile)">\
+    const int share = (row - first_row) / ${tile.rows} * ${128 // w.panels.stored.size};
+    const long next_block = end < K ? block_depth * ${w.panels.panel} \
+: (long)(last_col - first_col) * K - (long)begin * ${w.panels.panel};
+    const long ahead = share < ${w.panels.quad_step} ? next_block + share : 0;
+</%def>
+
+<%def name="prefetch_next_block(tile)">\
+% for v in range(0, tile.vectors, max(1, w.panels.panel // tile.width)):
+    % for line in range(2):
+    prefetch_${w.panels.stored.tag}x1(${plus(f"weights{v} + ahead", line * 64 // w.panels.stored.size)});
+    % endfor
+% endfor
+</%def>
+
 <%def name="chunk(span)">\
     global const ${w.panels.stored.stored} *chunk = ${_address("col", "k", span)};
     const int chunk_length = ${span};\

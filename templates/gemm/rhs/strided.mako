@@ -11,8 +11,10 @@
 ##                               they start at `k` and `col`, and run along K in a col_major array, or else along N
 ##     depth_stride()            with a chunk that runs along N: the elements from it to that of the next k
 ##     async_copy(row, cols)     copies `cols` floats from `k` and `first_col` to the local `row`, in the event `copied`
-##     prefetch(tile)            asks a CPU for what the tile will fetch some way past `k`
+##     prefetch(tile)            asks a CPU for what the tile will fetch some way past `k`: call it for each quad,
+##                               and prefetch_group(tile) at the start of each `group`
 ##     prefetch_rows(tile, k)    asks a CPU for the tile's columns of the quad at `k`
+##     prefetch_next_block       asks a CPU for a part of the next block of packed floats; see packed_floats.mako
 ##     stage(tile)               in place of locate, fetch and value: writes the vector at `col` for each k from `begin`
 ##                               to `end` to the private `strip`, `tile.vectors` apart
 ##
