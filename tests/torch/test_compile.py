@@ -77,7 +77,20 @@ def test_a_batch_norm_joins_the_convolution(programs):
             assert_same(found, expected)
             assert found.stride() == expected.stride()
             model.train()(x), model.eval()  # moves the running statistics
-    assert [graph.launches for graph in graphs(*programs)] == [3]  # the scale, the shift, the convolution
+    assert [graph.launches for graph in graphs(programs[-1])] == [1]
+
+
+@pytest.mark.parametrize(
+    ("widths", "value", "joins"),
+    [((0, 1, 2, 0), 0, True), ((3, 0), 0, True), ((1, 1), 2, False), ((-1, 1), 0, False), ((0,) * 5 + (1,), 0, False)],
+)
+def test_padding_with_zeros_joins_the_convolution(programs, widths, value, joins):
+    layer, x = nn.Conv2d(3 + sum(widths[4:]), 16, 3, 2, (1, 0)), torch.randn(1, 3, 8, 9)
+    ours = on_device(layer)
+    with torch.no_grad():
+        found = compiled(lambda x: ours(F.pad(x, widths, value=value)))(on_device(x))
+        assert_same(found, layer(F.pad(x, widths, value=value)))
+    assert any("pad" in node.name for node in programs[0].steps[0].nodes) != joins
 
 
 def load(layer):

@@ -11,7 +11,7 @@ from clkern import InvalidProblemError, UnsupportedError
 from clkern.torch.aten import decompositions, factories, foreach, indexed_writes, optimizers, random, tensors
 from clkern.torch.aten.fallback import on_cpu
 from clkern.torch.aten.lowerings.table import LOWERINGS, Declined, lower, results_of
-from clkern.torch.aten.schemas import forms, functional, mapped, named, outs, tensors_in, written
+from clkern.torch.aten.schemas import changed, forms, functional, mapped, named, outs, tensors_in, written
 from clkern.torch.compat.private_api import (
     NAME,
     Op,
@@ -223,7 +223,7 @@ def _on_its_device(op: Op, kernel: Callable[..., Any]) -> Callable[..., Any]:
 def _dropping_packed(op: Op, kernel: Callable[..., Any]) -> Callable[..., Any]:
     """A tensor's version would miss a write through `.data`, so writes are noticed here."""
     names = [argument.name for argument in schema(op).arguments]
-    places = [(names.index(name), name) for name in written(op)]
+    places = [(names.index(name), name) for name in changed(op)]
 
     @untraced
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -250,6 +250,6 @@ def register() -> None:
             untraced(kernel)
         elif isinstance(kernel, Kernel):
             kernel = kernel.__call__  # C++ calls a method sooner than an object
-        kernel = _dropping_packed(op, kernel) if written(op) and op not in on_lists else kernel
+        kernel = _dropping_packed(op, kernel) if changed(op) and op not in on_lists else kernel
         (library if op.namespace == "aten" else own_library).impl(op, kernel, "PrivateUse1")
     every_namespace.fallback(untraced(lambda op, *args, **kwargs: Kernel(op)(*args, **kwargs)), "PrivateUse1")

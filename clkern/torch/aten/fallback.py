@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from clkern import UnsupportedError
-from clkern.torch.aten.schemas import mapped, name_of, named, tensors_in, written
+from clkern.torch.aten.schemas import changed, mapped, named, tensors_in, written
 from clkern.torch.compat.private_api import NAME, Op
 from clkern.torch.core import refuse_if_recording, switch
 from clkern.torch.runtime.generators import default_generator
@@ -19,8 +19,6 @@ from clkern.torch.runtime.transfer import copy_to_device, download, download_ele
 
 _counts: Counter[str] = Counter()
 _warned: set[str] = set()
-_UNDECLARED_WRITES = {"native_batch_norm": ("running_mean", "running_var")}
-_UNDECLARED_WRITES["batch_norm_update_stats"] = _UNDECLARED_WRITES["native_batch_norm"]
 
 
 class FallbackError(UnsupportedError, RuntimeError):
@@ -49,7 +47,7 @@ def on_cpu(op: Op, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str =
     count(str(op), reason)
 
     originals = {id(tensor): tensor for tensor in tensors_in(arguments)}
-    for tensor in tensors_in([arguments[name] for name in written(op) + _UNDECLARED_WRITES.get(name_of(op), ())]):
+    for tensor in tensors_in([arguments[name] for name in changed(op)]):
         if (host := hosts.get(id(tensor))) is not None:
             originals[id(host)] = tensor
             _write_back(tensor, host)

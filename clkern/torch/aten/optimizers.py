@@ -111,7 +111,8 @@ def _fused_step(is_decoupled: bool) -> Any:
             numbers.append(float(lr))
         if run_on_lists(work, lists, numbers) is None:
             for tensors in zip(*lists, strict=True):
-                drop_packed(tensors[0])
+                for tensor in tensors[: work.written]:
+                    drop_packed(tensor)
                 work.launch(*work.settings, *tensors, *numbers)
 
     return kernel

@@ -35,6 +35,12 @@ def written(op: Op) -> tuple[str, ...]:
     return tuple(a.name for a in schema(op).arguments if a.alias_info and a.alias_info.is_write)
 
 
+def changed(op: Op) -> tuple[str, ...]:
+    """As `written`, with the running statistics that a batch norm's schema leaves out."""
+    moves_statistics = name_of(op) in ("native_batch_norm", "batch_norm_update_stats")
+    return written(op) + ("running_mean", "running_var") * moves_statistics
+
+
 @cache
 def outs(op: Op) -> tuple[str, ...]:
     return tuple(argument.name for argument in schema(op).arguments if argument.is_out)

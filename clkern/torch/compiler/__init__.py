@@ -1,7 +1,8 @@
 """`torch.compile(model, backend="clkern")`.
 
-PyTorch traces, differentiates and decomposes. `rewrites` then changes each graph of ATen operators a little, and a
-`Program` records it on the device's own kernels, as `ck.capture` would, fuses the calls and replays them.
+PyTorch traces, differentiates and decomposes. `rewrites` then changes each graph of ATen operators a little, and
+`folding` takes out the work on weights alone. A `Program` records the rest on the device's own kernels, as `ck.capture`
+would, fuses the calls and replays them.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from clkern.torch.compat.private_api import aot_autograd, default_partition, traced_roles
 from clkern.torch.compiler import rewrites
+from clkern.torch.compiler.folding import fold
 from clkern.torch.compiler.program import Program
 
 
@@ -48,5 +50,6 @@ def _compiled(direction: str, module: fx.GraphModule, example_inputs: Sequence[A
     graph = fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))  # PyTorch keeps the original
     weights, visible_results = traced_roles() if direction != "backward" else ([], None)
-    rewrites.rewrite(graph, weights if direction == "inference" else [], visible_results)
-    return Program(module, graph)
+    constants = weights if direction == "inference" else []
+    rewrites.rewrite(graph, constants, visible_results)
+    return Program(module, graph, fold(graph, constants, partial(Program, module)))

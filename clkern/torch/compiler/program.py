@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from clkern.torch.compat.private_api import aten
+from clkern.torch.compiler.folding import Folded
 from clkern.torch.compiler.nodes import Node, Values, devices_of, evaluate, is_on_device, traced
 from clkern.torch.compiler.segment import Segment, Unrecordable
 from clkern.torch.compiler.weights import is_packer
@@ -23,8 +24,9 @@ def _may_follow_a_latent(node: Node) -> bool:
 
 
 class Program:
-    def __init__(self, module: fx.GraphModule, graph: fx.Graph) -> None:
+    def __init__(self, module: fx.GraphModule, graph: fx.Graph, folded: Folded | None = None) -> None:
         self._boxed_call = True  # it takes one list and empties it, so that a backward pass frees what was saved
+        self._folded = folded
         self._inputs = graph.find_nodes(op="placeholder")
         self._output = graph.output_node()
         self._constants = {node: operator.attrgetter(node.target)(module) for node in graph.find_nodes(op="get_attr")}
@@ -38,6 +40,8 @@ class Program:
         self.steps = self._steps_of(self._calls)
 
     def __call__(self, inputs: list[Any]) -> Any:
+        if self._folded:
+            inputs += self._folded(inputs)
         values: Values = {**self._constants, **dict(zip(self._inputs, inputs, strict=True))}
         inputs.clear()
         if self._writes_host:

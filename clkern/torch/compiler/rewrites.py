@@ -11,7 +11,7 @@ from torch import Tensor, fx
 
 import clkern as ck
 from clkern.torch.aten.lowerings.images import max_pool_options
-from clkern.torch.aten.lowerings.table import call, on_meta, sum_type
+from clkern.torch.aten.lowerings.table import call, on_meta, per_axis, sum_type
 from clkern.torch.aten.schemas import named
 from clkern.torch.aten.tensors import is_computed
 from clkern.torch.compat.private_api import NAME, aten, memory_format, traced_sizes
@@ -101,9 +101,22 @@ def _put_channels_last(node: Node, constants: set[Node]) -> None:
     shape = traced(weight).shape
     if weight in constants and not is_transposed and all(type(size) is int for size in (*shape, groups)):
         packed = _inserted(node, weights.packed_filter, weight, groups)
-        _become(node, weights.convolution, x, packed, bias, stride, padding, dilation, groups, tuple(shape))
+        x, pairs = _with_outer_padding(x, per_axis(padding, len(shape) - 2))
+        _become(node, weights.convolution, x, packed, bias, stride, pairs, dilation, groups, tuple(shape))
     elif len(shape) == 4:
         node.update_arg(0, _inserted(node, _channels_last, x))
+
+
+def _with_outer_padding(x: Node, padding: Sequence[Any]) -> tuple[Node, list[tuple[Any, Any]]]:
+    """A convolution's input, and its padding before and after each axis, which takes in an `F.pad` with zeros."""
+    outer = [0] * 2 * len(padding)  # from the last axis back, as PyTorch lists it
+    if x.target is aten.constant_pad_nd.default:
+        inner, widths, value = named(x.target, x.args, x.kwargs).values()
+        is_plain = all(type(width) is int and width >= 0 for width in (*widths, *padding))
+        if is_plain and value == 0 and len(widths) <= len(outer) and _suits(inner):
+            x, outer[: len(widths)] = inner, widths
+    pairs = reversed([*zip(outer[::2], outer[1::2], strict=True)])
+    return x, [(own + a, own + b) if a or b else (own, own) for own, (a, b) in zip(padding, pairs, strict=True)]
 
 
 def _channels_last(x: Tensor) -> Tensor:

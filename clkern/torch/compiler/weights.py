@@ -36,11 +36,11 @@ def linear(x: Tensor, weight: ck.PackedWeight | Tensor, bias: Tensor | None) -> 
 
 
 def convolution(x: Tensor, weight: ck.PackedFilter | Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    """Its result has its channels last."""
-    stride, padding, dilation = (per_axis(sizes, x.ndim - 2) for sizes in options[:3])
-    groups, (outputs, _, *kernel) = options[3], options[4]
+    """Its padding is a pair for each axis, and its result has its channels last."""
+    stride, padding, dilation, groups, (outputs, _, *kernel) = options
+    stride, dilation = per_axis(stride, len(kernel)), per_axis(dilation, len(kernel))
     axes = zip(x.shape[2:], kernel, stride, padding, dilation, strict=True)
-    size = [(cells + 2 * pad - spacing * (taps - 1) - 1) // step + 1 for cells, taps, step, pad, spacing in axes]
+    size = [(cells + sum(pad) - spacing * (taps - 1) - 1) // step + 1 for cells, taps, step, pad, spacing in axes]
     y = torch.empty(len(x), *size, outputs, dtype=x.dtype, device=x.device).movedim(-1, 1)
     call(ck.conv, x, weight, bias, stride, padding, dilation, groups, out=y)
     return y
