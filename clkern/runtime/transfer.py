@@ -73,9 +73,11 @@ def synchronize(queue: cl.CommandQueue | None = None) -> None:
     Raises InvalidProblemError, once, if a kernel there has met a bad value such as an index out of range.
     """
     refuse_if_recording("synchronize is called inside capture, whose calls run only when the block ends")
-    queue = state_of(default_queue() if queue is None else queue).queue
-    queue.finish()
-    raise_faults(queue)
+    state = state_of(default_queue() if queue is None else queue)
+    if not state.in_order:  # its flags could be read before the kernels have run
+        state.queue.finish()
+    with raising_faults(state.queue):
+        state.queue.finish()
 
 
 def read(queue: cl.CommandQueue, host: Any, buffer: Any, offset: int, events: Sequence[cl.Event]) -> None:
