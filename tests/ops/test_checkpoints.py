@@ -109,7 +109,10 @@ def test_every_schedule_and_dot(request, rng, kind, activations, on):
     plan = ck.plan(ck.linear, *arguments, activations=activations)
     foreign = "staged" if on == "queue" else "registers"
     configs = [config for config in one_of_each_schedule(plan) if config["schedule"] != foreign]
-    configs += [{**plan.config, "dot": dot} for dot in sorted({config["dot"] for config in plan.candidates})]
+    first = next(config for config in configs if "dot" in config)
+    configs += [
+        {**first, "dot": dot} for dot in sorted({config.get("dot", first["dot"]) for config in plan.candidates})
+    ]
     for config in configs:
         assert_close(ck.linear(*arguments, activations=activations, config=config), product(x, checkpoint, activations))
 

@@ -145,7 +145,7 @@ def test_integer_sums_are_exact_past_int32(queue, rng, group_size):
     arguments = to_device(x, queue), to_device(q, queue), to_device(np.ones((3, 2 if group_size else 1), "f"), queue)
     keywords = {"group_size": group_size, "activations": "int8"}
     plan = ck.plan(ck.quantized_matmul, *arguments, **keywords)
-    dots = {config["dot"] for config in plan.candidates}
+    dots = {config["dot"] for config in plan.candidates if config["schedule"] == plan.config["schedule"]}
     for config in [*one_of_each_schedule(plan), *({**plan.config, "dot": dot} for dot in dots)]:
         result = to_host(ck.quantized_matmul(*arguments, **keywords, config=config))
         # Two groups are each rounded to float32 before they are added.

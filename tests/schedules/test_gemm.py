@@ -117,10 +117,10 @@ def test_a_direct_product_is_right_at_any_offset(queue, rng, dtype, is_transpose
 @pytest.mark.parametrize("loader", LOADERS[3:], ids=str)
 def test_every_integer_dot_gives_the_same_bits(queue, rng, loader):
     arguments, expected = problem(queue, rng, loader, 20, 70, 2100)
-    plan = ck.plan(ck.linear, *arguments, activations="int8")
+    plan = ck.plan(ck.linear, *arguments, activations="int8", config={"schedule": "registers"})
     results = [
         to_host(ck.linear(*arguments, activations="int8", config={**plan.config, "dot": dot}))
-        for dot in {config["dot"] for config in plan.candidates}
+        for dot in {config["dot"] for config in plan.candidates if "dot" in config}
     ]
     assert_close(results[0], expected)
     assert all(np.array_equal(result, results[0]) for result in results)

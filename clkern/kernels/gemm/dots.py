@@ -27,7 +27,7 @@ class Dot:
     is_integer: bool = True
     needs_native_width: bool = False
     has_halves: bool = False  # whether a sum is two of 16 bits: one for the first two k of each quad, one for the rest
-    flips_codes: bool = False  # whether it makes 8-bit codes signed, which takes their offset out
+    flips_codes: bool = False  # whether it makes the codes signed, which takes their offset out
     takes_pairs: bool = False  # of rows and of quads, which only the schedule `registers` gives
 
     @property
@@ -52,7 +52,9 @@ class Dot:
 
 _OF_CPUS = ("x86", "vnni", "avxvnni", "sdot", "i8mm")
 NAMES = ("float", "half", "portable", *_OF_CPUS, "khr", "khr_sat", "khr_signed", "dp4a", "sdot4", "sudot4")
-SIGNED = ("khr_signed", "sdot4", "sdot", "i8mm")  # both operands are signed bytes, as codes of fewer than 8 bits are
+SIGNED = ("khr_signed", "sdot4", "sdot", "i8mm", "amx")  # both operands are signed bytes, as narrower codes are
+# Only the schedule `amx` takes this one.
+AMX = Dot("amx", "amx", 1, UINT32, INT32, INT32_RUN, flips_codes=True)
 
 
 def float_dot(accumulator: ScalarType) -> Dot:
@@ -79,5 +81,5 @@ def integer_dot(name: str, weights: Format) -> Dot:
 
 def integer_dots(device: Device, weights: Format, width: int) -> list[Dot]:
     """The dots that `device` has proven and that work on vectors of `width`, best first."""
-    dots = (integer_dot(name, weights) for name in device.integer_dots)
+    dots = (integer_dot(name, weights) for name in device.integer_dots if name != AMX.name)
     return [dot for dot in dots if width == device.vector_width or not dot.needs_native_width]

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from clkern.device import Device
 from clkern.dtypes import ScalarType
 from clkern.kernels.base import Problem, Schedule, ScheduleKind, Wrapper
+from clkern.kernels.gemm.gemm import Gemm
 from clkern.kernels.gemm.inner import Inner
 from clkern.kernels.gemm.problem import FEW_ROWS, Product
 from clkern.kernels.gemm.routing import Routing
-from clkern.kernels.gemm.split import SplitK
 from clkern.kernels.gemm.staged import Staged
 from clkern.kernels.gemm.thin import Thin
 from clkern.kernels.launch import Launch
@@ -31,20 +31,20 @@ _CROWDED_TILE = 8  # vectors; beside these and the rows that are looked up, a pr
 class Experts(Problem):
     family = "experts"
 
-    product: Product  # of every pair with one matrix
+    product: Gemm  # of every pair with one matrix
     routing: Routing
     tokens: int
 
     def schedules(self, device: Device) -> Sequence[ScheduleKind]:
         pairs, count = self.routing.pairs, self.routing.count
-        grouped = [Grouped(kind) for kind in self.typical.schedules(device) if not isinstance(kind, SplitK)]
+        grouped = [Grouped(kind) for kind in self.typical.unsplit_schedules(device)]
         alone = [Pairwise(kind) for kind in ((Inner, Thin) if Inner.serves(self.product) else (Thin,))]
         if self.tokens == 1 or pairs * _EXPERTS_PER_LONE_PAIR <= count:
             return *alone, *grouped
         return (*grouped, *alone) if pairs <= FEW_ROWS * count else grouped
 
     @property
-    def typical(self) -> Product:
+    def typical(self) -> Gemm:
         """The product that a grouped config is chosen for. Routing is never even, so it has a row above the mean."""
         pairs, count = self.routing.pairs, self.routing.count
         return replace(self.product, batch=smallest(count, pairs), m=max(2, pairs // count + 1))

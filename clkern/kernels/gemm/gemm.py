@@ -9,6 +9,7 @@ from typing import Any
 from clkern.device import Device
 from clkern.dtypes import FLOAT16, FLOAT32
 from clkern.kernels.base import ScheduleKind
+from clkern.kernels.gemm.amx import Amx
 from clkern.kernels.gemm.direct import Direct
 from clkern.kernels.gemm.inner import Inner
 from clkern.kernels.gemm.mma import Mma
@@ -26,7 +27,13 @@ _THIN_VECTORS = 2  # the fewest that a GEMV tile spans
 @dataclass(frozen=True)
 class Gemm(Product):
     def schedules(self, device: Device) -> Sequence[ScheduleKind]:
-        unsplit = self._unsplit_schedules(device)
+        others = self._schedules_with_splits(device)
+        if not Amx.serves(self, device):
+            return others
+        return (Amx, *others) if self.m > FEW_ROWS else (*others, Amx)
+
+    def _schedules_with_splits(self, device: Device) -> Sequence[ScheduleKind]:
+        unsplit = self.unsplit_schedules(device)
         if self.padded_k < LEAST_K:
             return unsplit
         first, *others = map(SplitK, unsplit[:-1])  # the last is meant for the other class of device
@@ -39,7 +46,7 @@ class Gemm(Product):
         has_halves = self.lhs.element is self.rhs.format.element is FLOAT16 and self.accumulator is FLOAT32
         return replace(self, arithmetic=FLOAT16) if has_halves and self.m > FEW_ROWS else self
 
-    def _unsplit_schedules(self, device: Device) -> Sequence[Any]:
+    def unsplit_schedules(self, device: Device) -> Sequence[Any]:
         thin = (Inner, Thin) if Inner.serves(self) else (Thin,)
         if device.is_cpu:
             return (Registers, *thin, Staged) if self._is_worth_blocking(device) else (*thin, Registers, Staged)

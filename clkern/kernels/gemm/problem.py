@@ -6,7 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,7 @@ from clkern.layout import Tensor, ceil_div, next_power_of_two, odd, round_up
 FEW_ROWS = 8
 _MULTIPLICATIONS_PER_MOVE = 8
 SPLIT_UNIT = 128  # Split-K cuts K at multiples of this, which every schedule's step divides
+_Product = TypeVar("_Product", bound="Product")
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Product(Problem):
     def flops(self) -> int:
         return 2 * self.batch * self.m * self.n * self.k
 
-    def off_tile(self) -> Product:
+    def off_tile(self: _Product) -> _Product:
         # Quantized rows and groups fix K. The other sizes can shrink inside the same tensors.
         k = self.k if self.rhs.format.is_quantized else odd(self.k)
         return replace(self, m=odd(self.m), n=odd(self.n), k=k)
@@ -225,7 +226,7 @@ class Product(Problem):
 
     def _label(self, tile: Tile) -> str:
         weights = self.rhs.format.tag + (f"g{self.depth.group}" if self.depth.group else "")
-        dot = [tile.dot.name] if tile.dot.name != "float" else []
+        dot = [] if tile.dot.name in ("float", "amx") else [tile.dot.name]
         return "_".join([self.op, self.lhs.tag, weights, self.epilogue.sinks[0].type.tag, *dot])
 
 

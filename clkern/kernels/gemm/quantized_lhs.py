@@ -121,8 +121,8 @@ class QuantizedLhs(Lhs):
         pieces = round_up(self.depth.padded(self._length), _LINE) // QUAD * tile.dot.pieces
         # An odd number of lines keeps a tile's rows off one cache set.
         row_step = round_up(pieces, 2 * _LINE) + _LINE
-        group_step = round_up(rows, tile.rows)  # a tile at the edge reads scales that it does not use
-        tensors = {"x_pieces": workspace("pieces", tile.dot.piece, rows, row_step)}
+        group_step = round_up(rows, tile.rows)  # a tile at the edge reads rows and scales that it does not use
+        tensors = {"x_pieces": workspace("pieces", tile.dot.piece, group_step, row_step)}
         if tile.dot.is_integer:
             tensors["x_scales"] = workspace("scales", FLOAT32, groups_in_row, group_step)
         if tile.needs_compensation:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import re
 import shutil
 from dataclasses import replace
@@ -42,6 +43,7 @@ _AMD_CHIPS = {
     "strix_halo": "gfx1151", "krackan1": "gfx1152",
 }  # fmt: skip
 _CPU_PRIVATE_BYTES = 1 << 20  # half of the smallest stack that a driver's thread is likely to get
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18  # on x86-64 Linux
 
 _known: dict[int, Device] = {}
 # Facts to believe about a context's device in place of its own, so that other devices' paths can be run.
@@ -216,8 +218,14 @@ def _claimed_dots(facts: Device, device: cl.Device) -> list[str]:
         return [name for name, claimed in claims.items() if claimed]
     flags = _cpu_flags()
     if "avx512_vnni" in flags and "avx512vl" in flags:
-        return ["vnni", "x86"]
+        has_amx = facts.isa == "avx512" and "amx_int8" in flags and not settings.switch("CLKERN_NO_MATRIX_UNIT")
+        return ["vnni", "x86", "amx"] if has_amx and _allow_tile_registers() else ["vnni", "x86"]
     return ["avxvnni", "x86"] if "avx_vnni" in flags and facts.isa == "avx2" else ["x86"]
+
+
+def _allow_tile_registers() -> bool:
+    """Linux ends a process that uses AMX without having asked. It refuses one whose signal stacks are too small."""
+    return bool(ctypes.CDLL(None).syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA) == 0)
 
 
 def _cpu_flags() -> list[str]:
