@@ -28,7 +28,8 @@ ${kernel.signature} {
         for (int top = first_row; top < last_row; top += ${amx.rows}) {
             global const char *rows = (global const char *)(x_pieces + top * x_row_step);
             const int bottom = min(top + ${amx.rows}, last_row);
-            for (int first = begin; first < end; first += ${groups_at_once * tile.group if tile.group else "block_depth"}) {
+            const int step = ${groups_at_once * tile.group if tile.group else "block_depth"};
+            for (int first = begin; first < end; first += step) {
                 ${multiply()}
                 ${fold()}
             }

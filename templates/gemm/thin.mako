@@ -72,7 +72,8 @@ ${kernel.signature} {
     }\
 </%def>\
 <%def name="stream(begin, end)">\
-    <%sums:segments begin="${begin}" end="${end}" first="${capture(rhs.prefetch_group, tile) if thin.prefetch else ''}">\
+    <%sums:segments begin="${begin}" end="${end}"
+                    first="${capture(rhs.prefetch_group, tile) if thin.prefetch else ''}">\
 % if tile.unrolls_short_groups and tile.unrolls_groups:
         const long k = (long)group * ${tile.group} + 4 * quad;  // in 64 bits, the addresses differ by constants
 % endif
