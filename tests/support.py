@@ -69,6 +69,12 @@ def queue_with_stand_in(queue, architecture, **facts):
     return queue_as(queue, **{**GPU_FACTS, "local_bytes": 48 << 10, "matrix_unit": unit, **facts})
 
 
+def slow_but(cases, *quick):
+    """Parameters, of which `make test` runs only the `quick` ones."""
+    assert set(quick) <= set(cases)
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
+
+
 def each_matrix_unit(*quick):
     """Runs a test for an `architecture` of each instruction. Given some `quick` ones, the others are slow tests."""
     cases = [

@@ -15,7 +15,7 @@ from clkern.runtime.build import programs
 from clkern.runtime.devices import probe
 from clkern.runtime.target import state_of
 from tests.devices.described import DEVICES
-from tests.support import assert_close, queue_as, scattered
+from tests.support import assert_close, queue_as, scattered, slow_but
 
 # Where the processor would fault on registers whose shapes do not match, the sums are spoiled.
 STAND_INS = """
@@ -119,14 +119,11 @@ def test_packed_weights(amx_queue, rng, format, group, m, n, k):
     check(scattered(amx_queue, x, rng), weight, packed_values(w, format, group), group)
 
 
-@pytest.mark.parametrize(
-    "layout",
-    [
-        pytest.param(name, marks=() if name == "gguf_q5_k" else pytest.mark.slow)
-        for name in (*GGUF_LAYOUTS, "gptq", "awq")
-        if name not in ("gguf_q2_k", "gguf_q3_k", "gguf_q6_k")  # their groups of 16 are too short
-    ],
-)
+# The groups of Q2_K, Q3_K and Q6_K are too short for it.
+LAYOUTS = [name for name in (*GGUF_LAYOUTS, "gptq", "awq") if not name.endswith(("q2_k", "q3_k", "q6_k"))]
+
+
+@pytest.mark.parametrize("layout", slow_but(LAYOUTS, "gguf_q5_k"))
 def test_checkpoints(amx_queue, rng, layout):
     checkpoint = random_checkpoint(layout, 40, 1280, rng)
     data, scales, *zeros = [*(to_device(array, amx_queue) for array in checkpoint.arrays), None]

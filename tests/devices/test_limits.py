@@ -5,7 +5,7 @@ import pytest
 import clkern as ck
 from clkern.selftest.case import cases_of, families
 from clkern.selftest.worker import check_family
-from tests.support import GPU_FACTS, queue_as
+from tests.support import GPU_FACTS, queue_as, slow_but
 
 LIMITS = {
     "one item": {"max_group_size": 1, "max_item_sizes": (1, 1, 1)},
@@ -14,7 +14,6 @@ LIMITS = {
     "kernels of 64 items": {"kernel_group_limit": 64},
     "one axis": {"max_group_size": 1024, "max_item_sizes": (1024, 1, 1), "has_exact_divide": False},
 }
-QUICK = ("one item", "kernels of one item")
 
 
 def fault_of(case):
@@ -25,10 +24,8 @@ def fault_of(case):
         return str(error)
 
 
-@pytest.mark.parametrize(
-    "limits", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in LIMITS]
-)
-@pytest.mark.parametrize("family", families())
+@pytest.mark.parametrize("limits", slow_but(LIMITS, "one item", "kernels of one item"))
+@pytest.mark.parametrize("family", slow_but(families(), "conv", "indexing", "norm", "order", "products", "reduce"))
 def test_small_work_groups_and_no_float64_give_the_same_results(queue, family, limits):
     poorer = queue_as(queue, **{**GPU_FACTS, "has_float64": False, **LIMITS[limits]})
     assert [(case.label, fault) for case in cases_of(family, poorer) if (fault := fault_of(case))] == []

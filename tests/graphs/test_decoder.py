@@ -9,7 +9,7 @@ import pytest
 import clkern as ck
 from clkern import to_device, to_host
 from clkern.reference import transformer as reference
-from tests.support import assert_close, reports
+from tests.support import assert_close, reports, slow_but
 
 WIDTH, HEADS, KV_HEADS, HEAD, HIDDEN, CONTEXT = 256, 4, 2, 32, 256, 12
 SHAPES = {
@@ -114,7 +114,7 @@ STYLES = {
 }
 
 
-@pytest.mark.parametrize("name", STYLES)
+@pytest.mark.parametrize("name", slow_but(STYLES, "int4 by int8", "plain weights and norms of heads"))
 def test_a_layer_takes_five_launches_beside_attention(gpu_queue, name):
     layer, plain = Layer(gpu_queue, STYLES[name]), Layer(gpu_queue, STYLES[name])
     expected = plain.with_numpy()

@@ -16,7 +16,7 @@ from clkern.runtime.target import state_of
 from clkern.selftest.case import cases_of, families
 from clkern.tuner import records
 from tests.runtime.gates import COMPLETE, out_of_order, shut_gate
-from tests.support import assert_close, queue_as
+from tests.support import assert_close, queue_as, slow_but
 
 SIDE = 24
 # Each takes two arrays [SIDE, SIDE] and a weight, and gives one such array.
@@ -90,7 +90,12 @@ def new_arrays(results, kwargs):
     return [array for array in results if isinstance(array, cl.array.Array) and "out" not in kwargs]
 
 
-@pytest.mark.parametrize("family", families())
+@pytest.mark.parametrize(
+    "family",
+    slow_but(
+        families(), "adamw", "elementwise", "experts", "indexing", "norm", "order", "products", "reduce", "transformer"
+    ),
+)
 @pytest.mark.parametrize("repeats", [1, pytest.param(8, marks=pytest.mark.slow)], ids=["launched", "chained"])
 def test_every_op(queue, family, repeats):
     checked = 0

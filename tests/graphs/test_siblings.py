@@ -132,7 +132,9 @@ def test_the_norm_survives_overflow_and_underflow(gpu_queue, rng):
     ("dtype", "activations", "k", "formats"),
     [
         (np.float16, "int8", 4200, [("int4", 32), ("int8", 128)]),  # in several chunks, of which the last is short
-        (bfloat16, "int8", 1150, [("int8", None), ("int8", 6), ("float8_e4m3fn", None)]),
+        pytest.param(
+            bfloat16, "int8", 1150, [("int8", None), ("int8", 6), ("float8_e4m3fn", None)], marks=pytest.mark.slow
+        ),
         (np.float16, None, 70, [("int4", 32), ("float16", None)]),
     ],
 )

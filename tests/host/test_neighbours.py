@@ -1,6 +1,7 @@
 """Tuning one layer changes another only by a config that beat what the other would have run."""
 
 import itertools
+from dataclasses import replace
 
 import pytest
 
@@ -23,7 +24,8 @@ def conv(channels, side):
 @pytest.fixture(params=["avx512", "nvidia"])
 def device(request, tuning_dir, monkeypatch):
     monkeypatch.setattr(records, "SHIPPED", tuning_dir / "shipped")
-    return DEVICES[request.param]
+    device = DEVICES[request.param]
+    return replace(device, compute_units=2) if device.is_cpu else device  # each core lengthens Winograd's estimates
 
 
 @pytest.fixture

@@ -36,7 +36,10 @@ def test_prompts_of_different_lengths_decode_as_they_do_alone(model, folder):
         assert [*tokens] == greedy(folder, prompt, 21 - len(prompt)) + [None] * (len(prompt) - 1)
 
 
-@pytest.mark.parametrize(("weights", "activations", "tolerance"), [("float16", None, 2e-3), ("int8", "int8", 4e-2)])
+@pytest.mark.parametrize(
+    ("weights", "activations", "tolerance"),
+    [("float16", None, 2e-3), pytest.param("int8", "int8", 4e-2, marks=pytest.mark.slow)],
+)
 def test_the_gpu_schedules_give_the_references_logits(folder, gpu_queue, weights, activations, tolerance):
     ids = [*range(3, 23)]
     expected = numpy_logits(tensors_of(folder), ids)

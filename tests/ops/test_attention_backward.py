@@ -136,7 +136,7 @@ def test_bad_input(queue, rng, changes, message):
         ck.attention_backward(**moved(queue, arguments | changes))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 def test_rows_whose_lse_is_too_large_to_hold_their_total(queue, rng, dtype):
     """The scores are whole numbers, so a fill either leaves them exact or swallows them whole."""
     q, k, v = (np.round(array).astype(dtype) for array in inputs(rng, heads=2, kv_heads=1, depth=6))

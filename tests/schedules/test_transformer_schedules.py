@@ -5,7 +5,7 @@ import clkern as ck
 from clkern import to_device
 from clkern.reference import transformer as reference
 from tests.ops.attention_inputs import backward_arguments, inputs, moved, sparse_bias
-from tests.support import GPU_FACTS, assert_close, queue_as
+from tests.support import GPU_FACTS, assert_close, queue_as, slow_but
 
 # Around the tiles of rows and of keys.
 LENGTHS = [(2, 2), (2, 31), (7, 32), (8, 33), (9, 63), (11, 64), (16, 65), (17, 17), (33, 130), (70, 70)]
@@ -101,7 +101,7 @@ def test_tuning_the_gradients_finds_no_config_wrong(queue, rng, tuning_dir):
     assert all(seconds is not None for _, seconds in trials)
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", slow_but(DEVICES, "gpu", "wide cpu"))
 def test_the_heuristic_on_other_devices(queue, rng, device):
     queue = queue_as(queue, **DEVICES[device])
     check_attention(queue, rng, None, [(1, 150), (40, 70)], depth=40)
