@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyopencl as cl
 
-from clkern.calls.cache import autotune_budget, draft_for, plan_for, plans
+from clkern.calls.cache import autotune_budget, draft_for, drop_plans, plan_for, plans
 from clkern.calls.signature import Signature
 from clkern.errors import BuildError, UnsupportedError
 from clkern.graphs.arena import placed
-from clkern.graphs.chain import chained
+from clkern.graphs.chain import SHORTEST, chained, is_link
 from clkern.graphs.fusion import fused
 from clkern.graphs.recording import Memory, Recorded, Recording
 from clkern.graphs.relay import relayed, with_plain_head_norms
@@ -24,20 +24,37 @@ from clkern.graphs.siblings import with_siblings_joined
 from clkern.runtime.replay import Replay
 from clkern.runtime.target import QueueState, Target
 
+T = TypeVar("T")
 
-def planned(calls: list[Recorded], target: Target, fuse: bool) -> list[Recorded]:
-    """The calls under today's plans. All the programs that they lack are built together."""
+
+def fused_for_many_runs(calls: list[Recorded], target: Target, assemble: Callable[[list[Recorded]], T]) -> T:
+    """`assemble` of the fused and planned calls. A kernel that ends up in a chain is not built alone as well."""
+    try:
+        return assemble(planned(calls, target, fuse=True, postpone=True))
+    except (BuildError, UnsupportedError):
+        # Some plans may hold a kernel that the driver refuses. Built at once, it gives way to another config.
+        target.kernels.drop(lambda kernel: is_link(kernel.launch, target.device))
+        drop_plans(lambda plan: plan.target is target)
+        return assemble(planned(calls, target, fuse=True))
+
+
+def planned(calls: list[Recorded], target: Target, fuse: bool, postpone: bool = False) -> list[Recorded]:
+    """The calls under today's plans. The programs that they lack are built together; `postpone` spares a chain's."""
     if fuse:
         with suppress(BuildError, UnsupportedError):  # a driver may refuse a fused kernel, and take its parts
             joined = fused(calls)
             if not target.device.is_cpu:  # a CPU's chains hide its launches
                 joined = [*with_plain_head_norms(with_siblings_joined(joined))]
-            return planned(joined, target, fuse=False)
+            return planned(joined, target, False, postpone)
     keys = [call.key and Signature._make(call.key)._replace(target=target) for call in calls]
     if not autotune_budget():
         missing = {key: call.executable for key, call in zip(keys, calls, strict=True) if key and not plans.peek(key)}
         drafts = [draft_for(key) if known.is_built else known for key, known in missing.items()]
-        target.build([launch for draft in drafts if not draft.is_built for launch in draft.lowered.running])
+        launches = [launch for draft in drafts if not draft.is_built for launch in draft.lowered.running]
+        for launch in launches:
+            if postpone and len(calls) >= SHORTEST and is_link(launch, target.device):
+                target.postpone(launch)
+        target.build(launches)
     return [
         replace(call, key=key, executable=plans.get(key) or plan_for(key, call.values)) if key else call
         for key, call in zip(keys, calls, strict=True)

@@ -23,7 +23,7 @@ from clkern.render import with_distinct_names
 from clkern.runtime.commands import Command, CompiledKernel
 from clkern.runtime.target import Target
 
-_SHORTEST = 8  # launches; fewer would not repay building their kernels a second time
+SHORTEST = 8  # launches; fewer would not repay building their kernels a second time
 _MOST_KERNELS = 24  # in one program
 _BUFFER_SLOTS = (12, 60)  # each costs every launch, and 62 pointers fill the smallest room for arguments
 _TASKS_PER_CORE = 4
@@ -35,7 +35,7 @@ def chained(commands: Sequence[Command], target: Target, slot_of: Callable[[Any]
     runs = [*_runs(commands, target.device)]
     launches: dict[int, Launch] = {}
     for n, run in enumerate(runs):
-        if len(run) >= _SHORTEST:
+        if len(run) >= SHORTEST:
             with suppress(UnsupportedError):
                 launches[n] = _launch(run, target.device)
     for (n, launch), chain in zip(launches.items(), target.build(launches.values()), strict=True):
@@ -44,13 +44,18 @@ def chained(commands: Sequence[Command], target: Target, slot_of: Callable[[Any]
     return [*itertools.chain(*runs)]
 
 
+def is_link(launch: Launch, device: Device) -> bool:
+    """Whether it can be part of a chain."""
+    return bool(device.is_cpu and device.isa and launch.is_serial and len(launch.pointers) <= _BUFFER_SLOTS[-1])
+
+
 def _runs(commands: Sequence[Command], device: Device) -> Iterator[list[Command]]:
     """Runs of commands that one program can serve. A command that cannot be chained stands alone."""
     run: list[Command] = []
     kernels: set[CompiledKernel] = set()
     for command in commands:
-        kernel, _, _, buffers, _ = command
-        can_chain = device.is_cpu and device.isa and kernel.launch.is_serial and len(buffers) <= _BUFFER_SLOTS[-1]
+        kernel = command[0]
+        can_chain = is_link(kernel.launch, device)
         together = kernels | {kernel}
         private_bytes = sum(each.launch.private_bytes for each in together)
         if not can_chain or len(together) > _MOST_KERNELS or private_bytes > device.private_bytes:

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from clkern.calls.cache import dependents
 from clkern.errors import ClkernError, InvalidProblemError
-from clkern.graphs.assembly import assembled, planned
+from clkern.graphs.assembly import assembled, fused_for_many_runs, planned
 from clkern.graphs.guard import GuardedRecorder, watching
 from clkern.graphs.recording import Recorded, Recording, current_recorder
 from clkern.runtime.devices.listing import default_queue
@@ -102,7 +102,7 @@ class Graph:
     def _start(self, recording: Recording, events: list[cl.Event]) -> None:
         """The first run skips the recording's actions, as the block itself has done their work."""
         self._recording = recording
-        self._take(planned(recording.calls, state_of(self._queue).target, fuse=True))
+        fused_for_many_runs(recording.calls, state_of(self._queue).target, self._take)
         dependents[self] = Graph._expire
         self._enqueue(events)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -16,16 +17,29 @@ _enqueue = cl.enqueue_nd_range_kernel
 
 
 class CompiledKernel:
-    """A program's one kernel, which many plans share. Set its arguments and enqueue it only under `launching`."""
+    """A program's one kernel, which many plans share. Set its arguments and enqueue it only under `launching`.
 
-    def __init__(self, program: cl.Program, launch: Launch, text: str, group_limit: int) -> None:
-        self.program = program
+    `build` gives the program when it is first needed, so a kernel that runs only inside chains never has one.
+    """
+
+    def __init__(self, build: Callable[[], cl.Program], launch: Launch, text: str, group_limit: int) -> None:
+        self._build = build
         self.launch = launch  # the first that needed it; all others differ only in their numbers
         self.text = text
         self.group_limit = group_limit  # a kernel that needs many registers takes fewer items than the device does
-        self.shared = self.instance()
-        self.set_arg = self.shared.set_arg
         self.numbers: Numbers | None = None  # that are set on `shared` now
+
+    @cached_property
+    def program(self) -> cl.Program:
+        return self._build()
+
+    @cached_property
+    def shared(self) -> cl.Kernel:
+        return self.instance()
+
+    @cached_property
+    def set_arg(self) -> Callable[[int, Any], None]:
+        return self.shared.set_arg
 
     def instance(self) -> cl.Kernel:
         """A new kernel object, whose arguments are its own. `Kernel.clone` would need OpenCL 2.1."""

@@ -48,11 +48,17 @@ class Target:
         found.update(zip(missing, together([*missing.values()]), strict=True))
         return [found[text] for text, _ in texts]
 
+    def postpone(self, launch: Launch) -> None:
+        """Gives a serial launch a kernel that is built at its first launch. A refusal is then raised there."""
+        text = launch.text(self.device)
+        build = partial(build_program, self.context, self.cl_device, self.device, launch)
+        self.kernels.add(text, CompiledKernel(build, launch, text, group_limit=1))
+
     def _build(self, launch: Launch, text: str) -> CompiledKernel:
         program = build_program(self.context, self.cl_device, self.device, launch)
         kernel = cl.Kernel(program, launch.name)  # before pyopencl 2026.1.5, `all_kernels` leaks them
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.cl_device)
-        return CompiledKernel(program, launch, text, min(limit, self.device.kernel_group_limit or limit))
+        return CompiledKernel(lambda: program, launch, text, min(limit, self.device.kernel_group_limit or limit))
 
 
 class QueueState:

@@ -6,7 +6,7 @@ from clkern.calls.packed import Packed
 from clkern.dtypes import ALL_TYPES
 from clkern.errors import CaptureError
 from clkern.formats.panels import PackedLayout
-from clkern.graphs.assembly import assembled, planned
+from clkern.graphs.assembly import assembled, fused_for_many_runs, planned
 from clkern.graphs.guard import watch
 from clkern.graphs.recording import Recorder, current_recorder
 from clkern.kernels.recurrent.problem import CELLS
@@ -32,7 +32,7 @@ __all__ = [  # noqa: RUF022
     "working_devices", "has_passed", "tick_seconds",
     # Recording and replaying.
     "Recorder", "current_recorder", "recorded_by", "recorders", "refuse_if_recording", "watch",
-    "CaptureError", "planned", "assembled", "Replay", "dependents", "current_arithmetic",
+    "CaptureError", "planned", "assembled", "fused_for_many_runs", "Replay", "dependents", "current_arithmetic",
     # Packed weights.
     "Packed", "PackedLayout", "described_layout", "_from_codes", "_to_codes", "_weight_values",
     # The sizes of recurrent cells.

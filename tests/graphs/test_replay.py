@@ -2,8 +2,10 @@
 
 import gc
 import random
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pyopencl as cl
@@ -11,6 +13,7 @@ import pytest
 
 import clkern as ck
 from clkern import to_device, to_host
+from clkern.runtime.build import programs
 from clkern.runtime.build.parallel import together
 from clkern.runtime.target import state_of
 from clkern.selftest.case import cases_of, families
@@ -272,6 +275,37 @@ def test_the_programs_of_a_graph_are_built_together_and_after_fusion(queue, rng,
         assert not any(batches)
     assert [count for count in batches if count] == [2] and len(state_of(own).target.kernels) == 2
     np.testing.assert_array_equal(to_host(z), to_host(y).T)
+
+
+def turned(x, times):
+    for _ in range(times):
+        x = ck.elementwise("tanh(y)", {"y": ck.cumsum(x)})[:, ::-1]
+    return x
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_chains_kernels_are_built_alone_only_when_they_run_alone(cpu_queue, rng, monkeypatch, is_refused):
+    own, sources, real_build = queue_as(cpu_queue), [], programs.build
+    if not state_of(own).target.device.isa:
+        pytest.skip("this driver takes no chains")
+    x = normal(own, rng, SIDE, SIDE)
+    default = ck.plan(ck.cumsum, normal(cpu_queue, rng, SIDE, SIDE)).name
+
+    def build(context, device, source, options):
+        sources.append(source)
+        if is_refused and re.search(rf"void ({default}|chain)\(", source):
+            raise ck.BuildError("refused", "not today", source)
+        return real_build(context, device, source, options)
+
+    monkeypatch.setattr(programs, "build", build)
+    with pytest.warns(match="refused a kernel") if is_refused else nullcontext(), ck.capture(own) as graph:
+        y = turned(x, 8)
+    assert is_refused or (graph.launches, len(sources)) == (1, 1)
+    expected = to_host(x).astype(np.float64)
+    for _ in range(8):
+        expected = np.tanh(expected.cumsum(-1))[:, ::-1]
+    assert_close(y, expected, 1e-4)
+    assert_close(turned(x, 8), expected, 1e-4)
 
 
 def test_a_graph_takes_up_a_tuned_config(queue, rng, tuning_dir):

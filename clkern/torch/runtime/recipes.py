@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -69,9 +70,14 @@ def replay_cache(capacity: int) -> core.BoundedCache[Hashable, T]:
 
 def replay_of(recorder: core.Recorder, given: Sequence[Any], is_whole_graph: bool) -> core.Replay:
     """Each call of it takes buffers in place of `given`, and its temporaries from the current device's pool."""
-    recording = recorder.finish()
-    recording.calls = core.planned(recording.calls, recorder.state.target, fuse=is_whole_graph)
-    return core.assembled(recording, recorder.state, given, pool().allocate, for_many_runs=is_whole_graph)[0]
+    recording, state = recorder.finish(), recorder.state
+
+    def assemble(calls: list[Any]) -> core.Replay:
+        return core.assembled(replace(recording, calls=calls), state, given, pool().allocate, is_whole_graph)[0]
+
+    if is_whole_graph:
+        return core.fused_for_many_runs(recording.calls, state.target, assemble)
+    return assemble(core.planned(recording.calls, state.target, fuse=False))
 
 
 class Recipe:
