@@ -15,7 +15,7 @@ from clkern.profiling.table import duration
 
 Result = dict[str, Any]
 _CLIFF = 1.5
-_MODELS = ("llm-", "resnet", "torch-")
+_MODELS = ("llm-", "resnet", "torch-compiled-", "torch-int8-", "torch-eager-")
 _PACKAGES = ("pyopencl", "numpy", "torch", "onnxruntime", "openvino", "pyclblast", "llama-cpp-python")
 
 

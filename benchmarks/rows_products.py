@@ -196,7 +196,7 @@ ROWS = [
     *Row("int4-a8-m1", "int4 linear, int8 activations, M=1", 1.6, partial(int4, m=1, int8=True)).with_neighbours(
         **_AROUND_ONE_ROW
     ),
-    *Row("int4-a8-m128", "int4 linear, int8 activations, M=128", 2.0, partial(int4, m=128, int8=True)).with_neighbours(
+    *Row("int4-a8-m128", "int4 linear, int8 activations, M=128", 2.2, partial(int4, m=128, int8=True)).with_neighbours(
         **_AROUND_MANY_ROWS
     ),
     Row("int4-many", "int4 linear, M=1, 12 distinct weights", None, partial(int4, m=1, layers=12)),
@@ -221,6 +221,6 @@ ROWS = [
         x10=("40960 x 4096", {"n": 40960}),
     ),
     Row("requantize-w4x8", "the same, to W_4X8", 4, partial(requantize, w4x8=True)),
-    Row("host-call", "host time of a cached int4 linear", 0.35, partial(host_cost, through_plan=False)),
-    Row("host-plan", "host time of its Plan call", 0.35, partial(host_cost, through_plan=True)),
+    Row("host-call", "host time of a cached int4 linear", 0.3, partial(host_cost, through_plan=False)),
+    Row("host-plan", "host time of its Plan call", 0.3, partial(host_cost, through_plan=True)),
 ]
