@@ -8,6 +8,7 @@ from clkern.calls.cache import plans
 from clkern.llm.generator import Generator
 from clkern.llm.sampling import Sampling
 from tests.llm.tiny_model import WORDS, assert_logits, greedy, loaded, numpy_logits, tensors_of
+from tests.support import queue_as
 
 PROMPT = [*range(3, 11)]
 
@@ -41,7 +42,7 @@ def test_prompts_of_different_lengths_decode_as_they_do_alone(model, folder):
     [("float16", None, 2e-3), pytest.param("int8", "int8", 4e-2, marks=pytest.mark.slow)],
 )
 def test_the_gpu_schedules_give_the_references_logits(folder, gpu_queue, weights, activations, tolerance):
-    ids = [*range(3, 23)]
+    ids, gpu_queue = [*range(3, 23)], queue_as(gpu_queue)  # a context of its own holds no other test's plans
     expected = numpy_logits(tensors_of(folder), ids)
     assert_logits(loaded(folder, gpu_queue, weights, activations), ids, 18, expected, tolerance)
     used = {plan.schedule.config["schedule"] for plan in plans.values() if plan.target.context == gpu_queue.context}
