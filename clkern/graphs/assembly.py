@@ -39,7 +39,10 @@ def fused_for_many_runs(calls: list[Recorded], target: Target, assemble: Callabl
 
 
 def planned(calls: list[Recorded], target: Target, fuse: bool, postpone: bool = False) -> list[Recorded]:
-    """The calls under today's plans. The programs that they lack are built together; `postpone` spares a chain's."""
+    """The calls under today's plans. The programs that they lack are built together.
+
+    With `postpone`, a kernel that may join a chain is built only if it comes to be launched alone.
+    """
     if fuse:
         with suppress(BuildError, UnsupportedError):  # a driver may refuse a fused kernel, and take its parts
             joined = fused(calls)

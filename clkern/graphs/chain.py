@@ -23,7 +23,7 @@ from clkern.render import with_distinct_names
 from clkern.runtime.commands import Command, CompiledKernel
 from clkern.runtime.target import Target
 
-SHORTEST = 8  # launches; fewer would not repay building their kernels a second time
+SHORTEST = 8  # launches; fewer would not repay a program that only this run can use
 _MOST_KERNELS = 24  # in one program
 _BUFFER_SLOTS = (12, 60)  # each costs every launch, and 62 pointers fill the smallest room for arguments
 _TASKS_PER_CORE = 4

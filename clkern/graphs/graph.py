@@ -29,7 +29,7 @@ def capture(queue: cl.CommandQueue | None = None) -> Iterator[Graph]:
 
     What a replay could not repeat is refused: a read of the device, and other work on the graph's arrays.
 
-    `queue` defaults to `default_queue()`. The programs that the fused calls lack are built together, when the block
+    `queue` defaults to `default_queue()`. The programs that the fused calls lack are built when the block
     ends. If the block raises, the calls before the error still run, once.
     """
     refuse_if_recording("capture is called inside another capture; call the inner graph there instead")

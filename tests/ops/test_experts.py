@@ -17,6 +17,7 @@ from tests.support import (
     queue_with_stand_in,
     reports,
     scattered,
+    slow_but,
 )
 
 E, N, K = 5, 37, 74
@@ -73,9 +74,7 @@ def test_on_a_matrix_unit(queue, rng, stack, architecture, activations):
 
 
 @pytest.mark.parametrize("tokens", [1, 300])
-@pytest.mark.parametrize(
-    "layout", [pytest.param(name, marks=() if name == "gguf_q4_k" else pytest.mark.slow) for name in GGUF_LAYOUTS]
-)
+@pytest.mark.parametrize("layout", slow_but(GGUF_LAYOUTS, "gguf_q4_k"))
 def test_a_stack_of_gguf_blocks(queue, rng, layout, tokens):
     rows = random_checkpoint(layout, E * N, 256, rng)
     weight = ck.import_weight(layout, to_device(rows.data.reshape(E, N, -1), queue), None, (E, N, 256), None)

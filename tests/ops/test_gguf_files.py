@@ -15,7 +15,7 @@ from clkern.reference.checkpoints import GGUF_LAYOUTS, random_checkpoint
 from clkern.reference.quantization import packed_values
 from clkern.runtime.executable import Executable
 from clkern.weights.gguf_widened import WIDENINGS, widened
-from tests.support import assert_close, bfloat16, run_python
+from tests.support import assert_close, bfloat16, run_python, slow_but
 
 Type = gguf.GGMLQuantizationType
 
@@ -97,9 +97,7 @@ def test_widening_is_exact(rng, name):
     np.testing.assert_array_equal(values.reshape(-1, 256), gguf.dequantize(data, Type[name]))
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name == "IQ2_XS" else pytest.mark.slow) for name in WIDENINGS]
-)
+@pytest.mark.parametrize("name", slow_but(WIDENINGS, "IQ2_XS"))
 def test_a_widened_type_serves_every_op(queue, rng, tmp_path, name):
     data = random_blocks(rng, Type[name], 37, 512)
     values, x = gguf.dequantize(data, Type[name]), rng.standard_normal((1, 512), np.float32)

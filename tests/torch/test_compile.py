@@ -33,7 +33,7 @@ def graphs(program):
 @pytest.mark.parametrize("chains", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("architecture", models.ARCHITECTURES, ids=lambda make: make.__name__)
 def test_every_architecture(architecture, chains, programs, monkeypatch):
-    if not chains:  # they build every kernel a second time
+    if not chains:  # a chain is a program that no other test has built
         monkeypatch.setattr("clkern.graphs.assembly.chained", lambda commands, *others: commands)
     model, _ = architecture()
     ours = on_device(without_dropout(model))

@@ -69,6 +69,14 @@ def test_models_that_share_their_code_keep_their_own_values(computed):
     assert len(computed) == 5  # the two that share a weight take turns
 
 
+def test_what_half_arithmetic_computed_does_not_outlive_its_block(computed):
+    fast, x = compiled(on_device(Gate())), random(2, 16)
+    with ck.arithmetic("float16"):
+        fast(x), fast(x)
+    fast(x), fast(x)
+    assert len(computed) == 2
+
+
 def test_a_write_through_an_array_is_seen():
     layer, x = on_device(Gate()), random(2, 16)
     fast, array = compiled(layer), as_array(layer.bias)

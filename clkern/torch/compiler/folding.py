@@ -13,7 +13,7 @@ import clkern as ck
 from clkern.torch.aten.schemas import named, tensors_in, written
 from clkern.torch.compat.private_api import NAME, is_higher_order
 from clkern.torch.compiler.nodes import Node, is_on_device, traced
-from clkern.torch.core import current_recorder
+from clkern.torch.core import current_arithmetic, current_recorder
 from clkern.torch.runtime.memory import OFFSET_BITS, allocations
 from clkern.torch.runtime.pools import pool
 
@@ -34,8 +34,9 @@ class Folded:
 
     def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
         weights = [inputs[place] for place in self._places]
-        key = [(weight.data_ptr(), weight.dtype, weight.shape, weight.stride()) for weight in weights]
+        key: list[Any] = [(weight.data_ptr(), weight.dtype, weight.shape, weight.stride()) for weight in weights]
         holders = [allocations[each[0] >> OFFSET_BITS] for each in key]
+        key.append(current_arithmetic())  # what was multiplied in half must not serve outside that block
         # A write through an array, or between a graph's replays, would go unseen.
         if current_recorder() or any(holder.events is not None for holder in holders):
             return self._compute(weights)
@@ -54,11 +55,13 @@ def fold(graph: fx.Graph, constant_inputs: Sequence[int], compiled: Callable[[fx
     inputs = graph.find_nodes(op="placeholder")
     exposed = _storages(_exposed(graph))
     weights = {inputs[place] for place in constant_inputs if _is_steady(inputs[place], exposed)}
+    # Constants that follow from no weight, as an `arange` does, have no memory to be kept with.
     constant, weighted = set(weights), set(weights)
     for node in graph.nodes:
         if _is_pure(node) and _is_steady(node, exposed) and constant.issuperset(node.all_input_nodes):
             constant.add(node)
-            weighted.update([node] if weighted.intersection(node.all_input_nodes) else ())
+            if weighted.intersection(node.all_input_nodes):
+                weighted.add(node)
 
     # Views stay, since they cost nothing, and a weight that held a view of itself would never be freed.
     staying, results = set(graph.nodes) - constant, []

@@ -116,6 +116,7 @@ def _with_outer_padding(x: Node, padding: Sequence[Any]) -> tuple[Node, list[tup
         if is_plain and value == 0 and len(widths) <= len(outer) and _suits(inner):
             x, outer[: len(widths)] = inner, widths
     pairs = reversed([*zip(outer[::2], outer[1::2], strict=True)])
+    # The convolution's own padding may be a symbol's node, to which not even 0 can be added.
     return x, [(own + a, own + b) if a or b else (own, own) for own, (a, b) in zip(padding, pairs, strict=True)]
 
 
